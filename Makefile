@@ -1,0 +1,179 @@
+# linkd's build. docs/install.md and docs/development.md describe the targets and variables.
+# ./configure is optional: it writes config.mk, which overrides the defaults below.
+
+VERSION := 0.1.0
+
+-include config.mk
+
+CFLAGS ?= -O2 -g
+PKG_CONFIG ?= pkg-config
+BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
+
+.PHONY: all units check fuzz fuzzers clean FORCE
+.DELETE_ON_ERROR:
+.SUFFIXES:
+
+all: $(BUILD)/linkd $(BUILD)/libraryd
+
+# Libraries
+
+PACKAGES := libevent_core libevent_pthreads libcurl jansson yaml-0.1 openssl libnghttp2 zlib
+LIBRARYD_PACKAGES := libevent_core libevent_extra jansson
+
+has_package = $(shell $(PKG_CONFIG) --exists $1 2>/dev/null && echo yes || echo no)
+package_flags = $(shell $(PKG_CONFIG) $1 2>/dev/null)
+
+ifndef SYSTEMD
+SYSTEMD := $(call has_package,libsystemd)
+endif
+ifeq ($(SYSTEMD),yes)
+PACKAGES += libsystemd
+FEATURES += -DHAVE_SYSTEMD
+endif
+
+# Debian 12 has llhttp only as sources, which accept smuggled requests unless built strict.
+LLHTTP_SOURCE_DIR ?= /usr/share/llhttp
+LLHTTP_INCLUDE_DIR ?= /usr/share/include/llhttp
+ifeq ($(call has_package,libllhttp),yes)
+PACKAGES += libllhttp
+else
+LLHTTP_OBJECTS := $(patsubst %,$(BUILD)/obj/llhttp/%.o,api http llhttp)
+FEATURES += -isystem $(LLHTTP_INCLUDE_DIR) -DLLHTTP_STRICT_MODE=1
+endif
+
+MISSING = $(strip \
+    $(foreach p,$(sort $(PACKAGES) $(LIBRARYD_PACKAGES)),$(if $(filter no,$(call has_package,$p)),$p)) \
+    $(if $(LLHTTP_OBJECTS),$(if $(wildcard $(LLHTTP_SOURCE_DIR)/llhttp.c),,libllhttp)))
+
+PACKAGE_CFLAGS := $(call package_flags,--cflags $(PACKAGES) $(LIBRARYD_PACKAGES))
+PACKAGE_LIBS := $(call package_flags,--libs $(PACKAGES)) -lm
+
+# A library that PKG_CONFIG_PATH finds outside the system's folders must be the one loaded too.
+comma := ,
+RUNPATH := $(patsubst -L%,-Wl$(comma)-rpath$(comma)%,$(sort $(filter -L%,$(PACKAGE_LIBS))))
+
+# Flags. CPPFLAGS, CFLAGS and LDFLAGS are the user's, and come last.
+
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+    $(if $(filter 1,$(WERROR)),-Werror)
+
+SANITIZER_address := -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZER_thread := -fsanitize=thread
+SANITIZER_fuzzer := -fsanitize=fuzzer-no-link $(SANITIZER_address)
+
+ifdef SANITIZE
+SAFETY := $(or $(SANITIZER_$(SANITIZE)),$(error SANITIZE must be address or thread)) \
+    -fno-omit-frame-pointer
+LATE_CFLAGS := -O1
+else
+# Fortified calls would bypass a sanitizer's own checks.
+FORTIFY := $(if $(findstring _FORTIFY_SOURCE,$(CPPFLAGS) $(CFLAGS)),,\
+    -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+SAFETY := -fstack-protector-strong -fstack-clash-protection
+endif
+
+ALL_CPPFLAGS := -Iinclude -D_GNU_SOURCE -DLINKD_VERSION=\"$(VERSION)\" $(FEATURES) $(FORTIFY) \
+    $(PACKAGE_CFLAGS) $(CPPFLAGS)
+ALL_CFLAGS := -std=c11 -pthread -fPIE $(SAFETY) $(CFLAGS) $(LATE_CFLAGS)
+ALL_LDFLAGS := -pie -Wl,-z,relro,-z,now,-z,noexecstack -Wl,--as-needed $(RUNPATH) $(LDFLAGS)
+
+COMPILE = $(CC) $(ALL_CPPFLAGS) $(WARNINGS) $(ALL_CFLAGS)
+LINK = $(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS)
+
+# V=1 shows whole commands.
+say = $(if $(filter 1,$(V)),,@printf '  %-4s %s\n' $1 $@;) mkdir -p $(@D);
+
+# Programs
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$1)
+
+LIBRARY_SOURCES := $(filter-out src/daemon/main.c src/libraryd/%,$(sort $(wildcard src/*/*.c)))
+LIBRARY := $(BUILD)/liblinkd.a
+
+$(BUILD)/linkd: $(call objects,src/daemon/main.c) $(LIBRARY)
+	$(call say,LD) $(LINK) -o $@ $^ $(PACKAGE_LIBS)
+
+$(BUILD)/libraryd: $(call objects,$(sort $(wildcard src/libraryd/*.c) $(wildcard src/base/*.c)))
+	$(call say,LD) $(LINK) -o $@ $^ $(call package_flags,--libs $(LIBRARYD_PACKAGES)) $(PACKAGE_LIBS)
+
+$(LIBRARY): $(call objects,$(LIBRARY_SOURCES)) $(LLHTTP_OBJECTS)
+
+$(BUILD)/%.a: $(BUILD)/sources
+	$(call say,AR) rm -f $@; $(AR) qcs $@ $(filter %.o,$^)
+
+$(BUILD)/obj/%.o: %.c $(BUILD)/flags
+	$(call say,CC) $(COMPILE) -MMD -MP -c -o $@ $<
+
+$(BUILD)/obj/llhttp/%.o: $(BUILD)/flags
+	$(call say,CC) $(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -c -o $@ $(LLHTTP_SOURCE_DIR)/$*.c
+
+# The assembler embeds the page, so the compiler's dependency file doesn't know of it.
+$(BUILD)/obj/src/gateway/status_page.o: src/gateway/status.html
+
+# These two files change only when what they record does, and so rebuild what depends on it.
+quote = '$(subst ','\'',$1)'
+record = @mkdir -p $(@D); echo $(call quote,$1) | cmp -s - $@ || echo $(call quote,$1) > $@
+
+$(BUILD)/flags: FORCE
+	$(if $(MISSING),$(error missing libraries: $(MISSING); docs/install.md lists the packages))
+	$(call record,$(CC) $(ALL_CPPFLAGS) $(WARNINGS) $(ALL_CFLAGS) $(ALL_LDFLAGS) $(PACKAGE_LIBS))
+
+$(BUILD)/sources: FORCE
+	$(call record,$(LIBRARY_SOURCES) $(SUPPORT_SOURCES))
+
+# Unit tests
+
+UNIT_SOURCES := $(sort $(wildcard tests/unit/test_*.c))
+SUPPORT_SOURCES := $(filter-out $(UNIT_SOURCES),$(sort $(wildcard tests/unit/*.c)))
+SUPPORT := $(BUILD)/libsupport.a
+UNITS := $(UNIT_SOURCES:tests/unit/%.c=$(BUILD)/tests/%)
+
+$(SUPPORT): $(call objects,$(SUPPORT_SOURCES))
+
+# Check's own macros pass their formats a spare argument.
+$(BUILD)/obj/tests/unit/%.o: private WARNINGS += -Wno-format-extra-args
+$(BUILD)/obj/tests/unit/%.o: private COMPILE += $(call package_flags,--cflags check)
+
+$(UNITS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(SUPPORT) $(LIBRARY)
+	$(call say,LD) $(LINK) -o $@ $^ $(call package_flags,--libs check) $(PACKAGE_LIBS)
+
+units: $(UNITS)
+
+check: $(UNITS:$(BUILD)/tests/%=run-%)
+
+run-test_%: $(BUILD)/tests/test_% FORCE
+	@$<
+
+# Fuzzers. `make fuzz` runs them all, and `make fuzz-NAME` one.
+
+FUZZ_SECONDS ?= 30
+FUZZ_CC ?= clang
+FUZZ_NAMES := $(patsubst tests/fuzz/fuzz_%.c,%,$(sort $(wildcard tests/fuzz/fuzz_*.c)))
+
+ifeq ($(SANITIZE),fuzzer)
+FUZZERS := $(FUZZ_NAMES:%=$(BUILD)/fuzz_%)
+
+$(BUILD)/obj/tests/fuzz/%.o: private WARNINGS += -Wno-missing-prototypes
+
+$(FUZZERS): $(BUILD)/%: $(BUILD)/obj/tests/fuzz/%.o $(LIBRARY)
+	$(call say,LD) $(LINK) -fsanitize=fuzzer -o $@ $^ $(PACKAGE_LIBS)
+
+fuzzers: $(FUZZERS)
+
+fuzz: $(FUZZ_NAMES:%=fuzz-%)
+
+fuzz-%: $(BUILD)/fuzz_% FORCE
+	@mkdir -p $(BUILD)/corpus/$*
+	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(BUILD)/$*- \
+	    $(BUILD)/corpus/$* $(wildcard tests/fuzz/seeds/$*) > $(BUILD)/$*.log 2>&1 \
+	    || { tail -n 80 $(BUILD)/$*.log; exit 1; }
+	@echo "fuzz_$*: $$(grep '^Done' $(BUILD)/$*.log)"
+else
+fuzz fuzzers $(FUZZ_NAMES:%=fuzz-%): FORCE
+	@$(MAKE) --no-print-directory SANITIZE=fuzzer CC=$(FUZZ_CC) BUILD=$(BUILD)/fuzzer $@
+endif
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(wildcard $(BUILD)/obj/*/*/*.d)
