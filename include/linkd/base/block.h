@@ -1,0 +1,45 @@
+/* Blocks: the memory behind arenas and chains.
+ *
+ * Each client loop has a store, a bounded free list of blocks in two sizes. Any thread may take
+ * from it, and a block goes back to the store that it came from. A NULL store is plain malloc,
+ * for memory that is not a request's. */
+#pragma once
+
+#include "linkd/base/core.h"
+
+struct block {
+    struct block *next;
+    struct block_store *store;
+    size_t start, end, capacity; /* data[start..end) is in use */
+    _Alignas(max_align_t) char data[];
+};
+
+#define BLOCK_SMALL (4 * KIB - sizeof(struct block))
+#define BLOCK_LARGE (32 * KIB - sizeof(struct block))
+
+struct block_stats {
+    uint64_t used_bytes, cached_bytes;
+    uint64_t reused, allocated; /* blocks taken from the free list, and from malloc */
+};
+
+struct block_store *block_store_create(void);
+
+/* Returns how many bytes were never given back, which is a leak. */
+size_t block_store_destroy(struct block_store *store);
+
+/* Frees the blocks that nobody has needed since the last call. */
+void block_store_trim(struct block_store *store);
+
+/* Adds the store's figures to `stats`. */
+void block_store_stats(struct block_store *store, struct block_stats *stats);
+
+/* The budget for the blocks in use from this store. It is advice, which block_take() ignores:
+ * whoever lets a peer grow a buffer asks block_store_is_spent() first. */
+void block_store_set_budget(struct block_store *store, size_t bytes);
+bool block_store_is_spent(struct block_store *store);
+
+/* An empty block with room for at least `size` bytes. */
+struct block *block_take(struct block_store *store, size_t size);
+
+/* Gives back `first` and all that follow it. */
+void block_give_back(struct block *first);

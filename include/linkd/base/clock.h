@@ -1,0 +1,20 @@
+/* Time. Instants are monotonic, and instants and durations are both in nanoseconds. */
+#pragma once
+
+#include <stdint.h>
+
+typedef int64_t nanos;
+
+#define MICROSECOND ((nanos)1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+#define MINUTE (60 * SECOND)
+#define HOUR (60 * MINUTE)
+
+/* An instant that never comes, or a duration that is `off`. Adding two cannot overflow. */
+#define NEVER (INT64_MAX / 4)
+
+nanos clock_now(void);
+
+/* Since the epoch: for showing to people, never for measuring. */
+nanos clock_wall(void);
