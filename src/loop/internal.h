@@ -1,0 +1,55 @@
+/* What the files of this module share. */
+#pragma once
+
+#include "linkd/loop/loop.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* More than this many receivers in one turn are woken without delay. */
+#define MAX_OWED_RINGS 16
+
+struct mailbox {
+    pthread_mutex_t
+        lock; /* guards the next three, and the link and bits of each mail in `waiting` */
+    struct list waiting;
+    size_t count;
+    bool is_rung; /* or a sender owes it a ring */
+
+    struct event doorbell;
+
+    /* For this loop's own thread: the loops that it has posted to, and will wake after its turn. */
+    struct loop *owed[MAX_OWED_RINGS];
+    size_t owed_count;
+};
+
+struct loop {
+    char name[64];
+    struct event_base *base;
+    atomic_uint references; /* its owner's, and one for each ring that it is owed */
+    struct mailbox mailbox;
+    struct mail stop;
+    bool is_stopped;
+    pthread_t thread;
+
+    /* Written by its thread, and read by whoever takes its pulse. */
+    struct link in_registry;
+    const char *_Atomic activity, *_Atomic longest_activity;
+    _Atomic nanos turn_began, longest_turn;
+};
+
+/* The loop that the calling thread runs, if any. */
+extern _Thread_local struct loop *running_loop;
+
+void loop_unref(struct loop *loop);
+
+void mailbox_init(struct loop *loop);
+void mailbox_destroy(struct loop *loop);
+void mailbox_ring_owed(struct loop *loop);
+
+void pulse_register(struct loop *loop);
+void pulse_unregister(struct loop *loop);
+
+/* Before each callback, and after the last of a turn. */
+void pulse_enter(struct loop *loop, const char *activity);
+void pulse_end_turn(struct loop *loop);

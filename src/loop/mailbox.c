@@ -1,0 +1,96 @@
+/* Mail between threads. event_active() is only a doorbell: it is rung once for however much mail
+ * arrives before the receiver looks. internal.h says what the lock guards. */
+#include "internal.h"
+
+static void ring(struct loop *receiver)
+{
+    event_active(&receiver->mailbox.doorbell, EV_READ, 0);
+    loop_unref(receiver);
+}
+
+void mailbox_ring_owed(struct loop *loop)
+{
+    struct mailbox *box = &loop->mailbox;
+    while (box->owed_count > 0)
+        ring(box->owed[--box->owed_count]);
+}
+
+/* Ringing at once would let the receiver take this CPU for each mail in turn. */
+static void ring_soon(struct loop *receiver)
+{
+    struct mailbox *own = running_loop ? &running_loop->mailbox : NULL;
+    if (own && own->owed_count < MAX_OWED_RINGS)
+        own->owed[own->owed_count++] = receiver;
+    else
+        ring(receiver);
+}
+
+void mail_post(struct loop *loop, struct mail *mail, unsigned bits)
+{
+    struct mailbox *box = &loop->mailbox;
+    pthread_mutex_lock(&box->lock);
+    mail->bits |= bits;
+    if (!link_is_listed(&mail->link)) {
+        list_append(&box->waiting, &mail->link);
+        box->count++;
+    }
+    const bool must_ring = !box->is_rung;
+    box->is_rung = true;
+    if (must_ring) /* it may find the mail by itself, and be destroyed, before we ring */
+        atomic_fetch_add(&loop->references, 1);
+    pthread_mutex_unlock(&box->lock);
+
+    if (must_ring)
+        ring_soon(loop);
+}
+
+static unsigned unlist(struct mailbox *box, struct mail *mail)
+{
+    const unsigned bits = mail->bits;
+    box->count -= link_is_listed(&mail->link);
+    link_remove(&mail->link);
+    mail->bits = 0;
+    return bits;
+}
+
+void mail_withdraw(struct loop *loop, struct mail *mail)
+{
+    pthread_mutex_lock(&loop->mailbox.lock);
+    unlist(&loop->mailbox, mail);
+    pthread_mutex_unlock(&loop->mailbox.lock);
+}
+
+/* Mail is taken one at a time, since delivering one may withdraw another. What arrives meanwhile
+ * waits for the next ring, so that sockets and timers get their turn. */
+static void on_doorbell(evutil_socket_t fd, short events, void *argument)
+{
+    (void)fd;
+    (void)events;
+    struct loop *loop = argument;
+    struct mailbox *box = &loop->mailbox;
+
+    pthread_mutex_lock(&box->lock);
+    box->is_rung = false;
+    for (size_t left = box->count; left > 0 && box->count > 0; left--) {
+        struct mail *mail = CONTAINER_OF(list_first(&box->waiting), struct mail, link);
+        const unsigned bits = unlist(box, mail);
+        pthread_mutex_unlock(&box->lock);
+        pulse_enter(loop, mail->name);
+        mail->deliver(mail, bits);
+        pthread_mutex_lock(&box->lock);
+    }
+    pthread_mutex_unlock(&box->lock);
+}
+
+void mailbox_init(struct loop *loop)
+{
+    pthread_mutex_init(&loop->mailbox.lock, NULL);
+    list_init(&loop->mailbox.waiting);
+    event_assign(&loop->mailbox.doorbell, loop->base, -1, 0, on_doorbell, loop);
+}
+
+void mailbox_destroy(struct loop *loop)
+{
+    event_del(&loop->mailbox.doorbell);
+    pthread_mutex_destroy(&loop->mailbox.lock);
+}
