@@ -1,0 +1,36 @@
+/* From linkd.conf to settings, and back. Errors start `FILE:LINE:`. */
+#pragma once
+
+#include "linkd/config/settings.h"
+
+#include <stdio.h>
+
+#define CONFIG_MAX_BYTES (16 * MIB)
+
+/* The name of the pool that compresses, which no other may take. */
+#define COMPRESSION_POOL "compression"
+
+/* Reads a file whole, so that it can be parsed again later. Never on a loop or a worker. */
+bool config_read(const char *file, struct arena *arena, struct slice *text, struct error *error);
+
+/* `text` is what `file` held. `pools`, unless empty, is a document from `pools_from`, whose keys
+ * override those of the file's pools one by one. NULL on any error. */
+struct config *config_parse(const char *file, struct slice text, struct slice pools,
+                            struct error *error);
+
+/* One catch-all route. `listen` and `deadline` may be NULL. */
+struct config *config_from_flags(const char *upstream, const char *listen, const char *deadline,
+                                 struct error *error);
+
+void config_free(struct config *config);
+
+/* As a valid file with every default filled in, and no secret. */
+void config_print(const struct config *config, FILE *out);
+
+/* Reports each value that differs, and returns how many do. A side without the key is NULL. */
+size_t config_diff(const struct config *before, const struct config *after,
+                   void (*report)(const char *key, const char *was, const char *is, void *context),
+                   void *context);
+
+/* Parse one value as the file would, for the command line. */
+bool config_parse_duration(struct slice text, nanos *duration);

@@ -1,0 +1,190 @@
+/* What linkd.conf says, with every default filled in and every `auto` worked out.
+ *
+ * Settings never change once loaded, so any thread may read them. Members are named after their
+ * keys. A string that was not given is NULL, and a path is ready to open. */
+#pragma once
+
+#include "linkd/base/address.h"
+#include "linkd/base/arena.h"
+#include "linkd/base/clock.h"
+#include "linkd/base/log.h"
+
+/* A size that is `off`. A duration that is `off` is NEVER. */
+#define UNLIMITED (UINT64_MAX / 4)
+
+#define LIST_OF(type) \
+    struct {          \
+        type *items;  \
+        size_t count; \
+    }
+
+struct strings {
+    const char **items;
+    size_t count;
+};
+
+struct name_value {
+    const char *name, *value;
+};
+
+struct name_values {
+    struct name_value *items;
+    size_t count;
+};
+
+struct certificate_settings {
+    const char *cert, *key;
+    unsigned line;
+};
+
+struct listener_settings {
+    struct address address;
+    const char *name;
+    LIST_OF(struct certificate_settings) tls; /* empty for cleartext; the first is the default */
+};
+
+struct limit_settings {
+    uint64_t request_head, response_head;
+    unsigned header_fields;
+    nanos head_timeout, handshake_timeout, keepalive_timeout;
+    nanos body_timeout;     /* of waiting on a client, in which it must move `body_progress` */
+    uint64_t body_progress; /* bytes */
+    uint64_t buffer_memory;
+    unsigned http2_streams;
+};
+
+struct server_settings {
+    const char *url;         /* in its one spelling: `http://host:port` or `unix:/path` */
+    const char *host;        /* a name or an address without brackets; NULL for a Unix socket */
+    const char *socket_path; /* NULL for TCP */
+    uint16_t port;
+    bool tls;
+    unsigned weight;
+};
+
+struct health_check_settings {
+    const char *path;
+    nanos interval, timeout;
+};
+
+enum host_header { HOST_HEADER_CLIENT, HOST_HEADER_UPSTREAM };
+
+struct upstream_settings {
+    const char *name;
+    unsigned line;
+    LIST_OF(struct server_settings) servers;
+    nanos connect_timeout;
+    enum host_header host_header;
+    const char *ca_file;
+    bool tls_verify;
+    unsigned max_idle_connections; /* on each worker thread */
+    nanos max_idle_time, max_lifetime, tcp_keepalive;
+    unsigned retries;
+    nanos resolve_interval;
+    const struct health_check_settings *health_check;
+};
+
+enum growth { GROWTH_EAGER, GROWTH_QUEUE_FIRST };
+enum when_full { WHEN_FULL_REJECT, WHEN_FULL_DROP_OLDEST };
+
+struct pool_settings {
+    const char *name;
+    unsigned threads, max_threads, requests_per_thread, max_in_flight, queue, max_streams;
+    enum growth growth;
+    nanos thread_idle;
+    enum when_full when_full;
+    bool adaptive;
+};
+
+struct header_edits {
+    struct name_values set;
+    struct strings remove;
+};
+
+struct fixed_response {
+    unsigned status;
+    const char *type, *body;
+};
+
+struct redirect_settings {
+    const char *to; /* a prefix for the request's path and query, in which `{host}` is its host */
+    unsigned status;
+};
+
+struct api_key_settings {
+    const char *file, *header;
+};
+
+struct forward_auth_settings {
+    const char *upstream;
+    size_t upstream_index, pool_index; /* its pool is the one named after it */
+    const char *path;
+    struct strings copy_headers;
+    const char *identity_from; /* the header of its answer that names the caller */
+};
+
+/* One of the two is set. */
+struct auth_settings {
+    const struct api_key_settings *api_keys;
+    const struct forward_auth_settings *forward;
+};
+
+enum priority { PRIORITY_CRITICAL, PRIORITY_NORMAL, PRIORITY_LOW };
+
+struct route_settings {
+    const char *name; /* for logs and metrics; by default its host and path */
+    unsigned line;
+    const char *path;
+    struct strings host; /* in lower case, without a final dot */
+    const char *listener;
+    struct strings methods; /* in upper case; empty for all */
+
+    /* Exactly one of these three is set. */
+    const char *upstream;
+    const struct redirect_settings *redirect;
+    const struct fixed_response *respond;
+
+    const char *pool;
+    size_t upstream_index, pool_index;
+    nanos deadline, idle_timeout;
+    uint64_t buffer_request, max_body;
+    bool long_poll, cancel_on_close, compress;
+    enum priority priority;
+    const char *strip_prefix, *replace_prefix; /* the second takes the place of the first */
+    struct header_edits request_headers, response_headers;
+    const struct fixed_response *fallback;
+    const struct auth_settings *auth;
+};
+
+struct compression_settings {
+    unsigned threads, queue, level;
+};
+
+struct pools_from_settings {
+    const char *url;
+    nanos interval;
+    struct name_values headers;
+};
+
+struct config {
+    struct arena arena;
+    const char *file; /* NULL if it came from the command line */
+
+    LIST_OF(struct listener_settings) listen;
+    const struct address *admin_listen;
+    unsigned loops, max_connections;
+    const char *access_log; /* a path, "stdout", or NULL for off */
+    enum log_level log_level;
+    nanos shutdown_delay, shutdown_timeout;
+    LIST_OF(struct network) trusted_proxies;
+    bool trust_unix_peers; /* `unix` was among them */
+    const char *tenant_header, *identity_header;
+    bool watch;
+    struct limit_settings limits;
+    struct compression_settings compression;
+    const struct pools_from_settings *pools_from;
+
+    LIST_OF(struct upstream_settings) upstreams;
+    LIST_OF(struct pool_settings) pools; /* with those that routes use without declaring them */
+    LIST_OF(struct route_settings) routes;
+};

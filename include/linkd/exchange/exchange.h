@@ -1,0 +1,135 @@
+/* One request's life, from its first byte to the last of its answer.
+ *
+ * A protocol makes the exchange and moves its bytes (client.h), a handler decides what to do with
+ * it (this file), and workers do that in stages (relay.h). It belongs to the loop that accepted
+ * the client's connection: everything here and in client.h is for that thread, and that thread
+ * alone decides the outcome. It is freed once the protocol has released it and no stage is out. */
+#pragma once
+
+#include "linkd/base/address.h"
+#include "linkd/exchange/pipe.h"
+#include "linkd/http/message.h"
+#include "linkd/pool/pool.h"
+
+struct exchange;
+
+/* Who sent a request, and where to. */
+struct peer {
+    struct ip ip;
+    uint16_t local_port;
+    bool is_unix; /* so it has neither of those */
+    bool is_tls;
+    bool is_admin;         /* it came to `admin_listen` */
+    struct slice listener; /* its name, if it has one */
+};
+
+/* A response on its way to a client. */
+struct answer {
+    struct response head;
+    struct chain bytes; /* `encoded` bytes of the head as the protocol sends it, then any body */
+    size_t encoded;
+    bool is_whole; /* if not, the body follows through the download pipe */
+};
+
+struct exchange_handler {
+    /* The request is settled. The handler answers, fails, reads the body or submits a stage. */
+    void (*start)(struct exchange *exchange);
+
+    /* Answers a failure, by exchange_respond(). It may come without `start`, for a bad request. */
+    void (*explain)(struct exchange *exchange, enum reason reason);
+
+    /* Last, for every exchange that was started or failed. No stage is out. */
+    void (*finish)(struct exchange *exchange);
+};
+
+/* What the exchanges of one loop have in common. */
+struct exchange_home {
+    struct loop *loop;
+    struct block_store *store;
+    const struct exchange_handler *handler;
+    void *context; /* the handler's */
+    size_t live;   /* exchanges not yet freed */
+};
+
+/* One job that a pool does for an exchange. An exchange has at most one out at a time. */
+struct stage {
+    struct job job; /* whose `done` is stage_done() */
+    struct exchange *exchange;
+
+    /* Back on the loop, unless the exchange was answered or its client left meanwhile. */
+    void (*then)(struct stage *stage);
+
+    /* On the loop, when the exchange is freed. May be NULL. */
+    void (*dispose)(struct stage *stage);
+
+    enum reason failure; /* the pool's refusal, or what the worker found */
+    nanos ended_at;
+
+    struct stage *previous; /* the rest is the exchange's own */
+    struct pool *pool;
+    unsigned news;
+};
+
+struct exchange {
+    /* Fixed while a stage is out, so its worker may read them. */
+    struct exchange_home *home;
+    const struct client_ops *client_ops;
+    struct request request;
+    struct peer peer;
+    void *context;           /* the handler's */
+    struct chain whole_body; /* the request's, if `has_whole_body` */
+    bool has_whole_body;     /* if not, it comes through the upload pipe */
+
+    /* Shared with the worker. */
+    struct pipe upload, download;
+    _Atomic nanos deadline; /* which the worker moves while it sends an upload */
+    struct mail mail;
+    struct interim *_Atomic interims;
+    struct answer *relayed; /* written before the mail that announces it */
+
+    /* For the loop only. The handler may read the first group. */
+    struct arena arena;
+    nanos began_at, ended_at;
+    struct answer *answer;        /* NULL until there is one */
+    enum reason reason;           /* the first failure, even one after the answer began */
+    uint64_t bytes_in, bytes_out; /* of bodies */
+
+    void *client; /* NULL once released */
+    struct stage *stage;
+    struct timer timer;
+    nanos budget;
+    struct answer own_answer;
+    struct interim *interims_taken;
+    struct body_rules {
+        uint64_t buffer, max;
+    } body_rules;
+    void (*on_body)(struct exchange *exchange);
+    bool is_announced; /* to the handler */
+    bool stage_is_out, stage_expired;
+    bool wants_body, owes_continue, input_ended, is_cut;
+    bool cancel_on_close; /* the handler may set this */
+};
+
+/* Reads the request's body, and calls `then` once it is whole or longer than `rules.buffer`, which
+ * may be at once. A body longer than `rules.max` fails the exchange, whenever that shows. */
+void exchange_read_body(struct exchange *exchange, struct body_rules rules,
+                        void (*then)(struct exchange *));
+
+/* Starts the one deadline that covers the stages to come; NEVER lifts it. */
+void exchange_set_deadline(struct exchange *exchange, nanos budget);
+
+/* Hands `stage` to `pool`, having set its job's times. A refusal calls `then` at once. */
+void exchange_submit(struct exchange *exchange, struct stage *stage, struct pool *pool);
+
+/* Answers with a whole response, taking the bytes of `body`, which may be NULL. Where a body is
+ * allowed, its length becomes the response's; for HEAD the bytes themselves are dropped. What
+ * `response` points to must last as long as the exchange. */
+void exchange_respond(struct exchange *exchange, const struct response *response,
+                      struct chain *body);
+
+/* Cancels any stage. If there is no answer yet the handler explains `reason`; an answer that is
+ * still coming is cut short. */
+void exchange_fail(struct exchange *exchange, enum reason reason);
+
+/* The `done` of every stage's job. */
+void stage_done(struct job *job, enum job_end end);

@@ -1,0 +1,31 @@
+/* A bounded pipe of unframed body bytes, from one thread to another.
+ *
+ * Neither end ever blocks. An end that cannot go on is remembered as waiting, and the call that
+ * lets it go on sets `*wake`, for its caller to pass on as mail. */
+#pragma once
+
+#include "linkd/base/chain.h"
+
+#include <pthread.h>
+
+enum flow { FLOW_OPEN, FLOW_ENDED, FLOW_CUT };
+
+struct pipe {
+    pthread_mutex_t lock; /* guards all below */
+    struct chain bytes;
+    enum flow flow;
+    bool reader_waits, writer_waits;
+};
+
+void pipe_init(struct pipe *pipe, struct block_store *store);
+void pipe_destroy(struct pipe *pipe);
+
+/* The writer asks before it takes on more bytes, and waits if the answer is no. */
+bool pipe_has_room(struct pipe *pipe);
+
+/* Takes all the bytes, room or not, so a pipe can hold one write more than its bound. */
+void pipe_write(struct pipe *pipe, struct slice bytes, bool *wake);
+void pipe_close(struct pipe *pipe, enum flow how, bool *wake);
+
+/* Moves all that it holds to `out`. If it is still open, the reader now waits. */
+enum flow pipe_take(struct pipe *pipe, struct chain *out, bool *wake);

@@ -1,0 +1,41 @@
+/* The figures that each module reports of itself, as plain values. */
+#pragma once
+
+#include "linkd/base/address.h"
+#include "linkd/metrics/histogram.h"
+
+/* Always, submitted = completed + rejected + queue + active. */
+struct pool_stats {
+    uint64_t submitted, completed, rejected, expired;
+    uint64_t shed; /* those of `rejected` that the adaptive limit turned away */
+    uint64_t queue, active, streams, threads;
+    uint64_t limit; /* the slots that may be used now */
+    uint64_t max_limit, max_queue;
+    uint64_t shedding;        /* 0 or 1 */
+    uint64_t leaked;          /* slots that were held far past their deadline */
+    const char *limit_reason; /* why `limit` last moved; a static string */
+    struct histogram queue_wait;
+};
+
+/* One address of one of an upstream's servers. */
+struct endpoint_stats {
+    const char *server; /* its URL, as configured */
+    struct address_text address;
+    const char *state; /* a static string */
+    uint64_t healthy;  /* 0 or 1 */
+    uint64_t in_flight, requests, failures, ejections;
+};
+
+struct upstream_stats {
+    uint64_t connections_opened, connections_reused, connections_open, connections_failed;
+    uint64_t retries, retries_denied;
+    uint64_t healthy_endpoints;
+    struct endpoint_stats *endpoints;
+    size_t endpoint_count;
+};
+
+struct client_stats {
+    uint64_t accepted, open, idle;
+    uint64_t evicted; /* idle connections that were closed to make room */
+    uint64_t tls_handshakes, tls_failures;
+};

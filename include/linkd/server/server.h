@@ -1,0 +1,50 @@
+/* The client side of one loop: it accepts connections, and turns their requests into exchanges.
+ * Unless a function says otherwise, it is for that loop's thread. */
+#pragma once
+
+#include "linkd/exchange/exchange.h"
+#include "linkd/server/tls.h"
+
+struct server;
+
+/* A listening socket that does not block, which all loops share. Its opener closes it, once no
+ * server's plan has it. Returns -1 on failure, and the error names the address. */
+int listener_open(const struct address *address, struct error *error);
+
+/* Also removes a Unix socket's file. */
+void listener_close(int fd, const struct address *address);
+
+struct listener_plan {
+    int fd;
+    const char *name;        /* may be NULL */
+    struct tls_context *tls; /* NULL for cleartext */
+    bool is_admin;
+};
+
+struct server_plan {
+    const struct listener_plan *listeners;
+    size_t listener_count;
+    struct limit_settings limits;
+    unsigned max_connections; /* for all loops together */
+    unsigned loops;
+};
+
+/* Any thread, before the loop runs. `handler` serves every exchange, with `context` in its home. */
+struct server *server_create(struct loop *loop, const struct exchange_handler *handler,
+                             void *context);
+
+/* Any thread, once it has drained and its loop has stopped. Reports any memory still in use. */
+void server_destroy(struct server *server);
+
+/* Copies the plan. Open connections stay, even those of a listener that is gone. */
+void server_configure(struct server *server, const struct server_plan *plan);
+
+/* Stops accepting, but for `admin_listen`; closes idle connections, and each other once it has its
+ * answers. When no connection and no exchange is left, it posts `drained` to `control`. */
+void server_drain(struct server *server, struct loop *control, struct mail *drained);
+
+/* Ends a drain: what is unanswered gets 503, and every connection is closed. */
+void server_abandon(struct server *server);
+
+/* Any thread. Adds this loop's figures to those given. */
+void server_stats(struct server *server, struct client_stats *clients, struct block_stats *memory);

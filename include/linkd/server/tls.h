@@ -1,0 +1,18 @@
+/* The certificates and TLS settings of one listener. */
+#pragma once
+
+#include "linkd/config/settings.h"
+
+struct tls_context;
+
+/* Reads the files, so never on a loop. An error starts `FILE:LINE:` and names the file at fault. */
+struct tls_context *tls_context_create(const char *config_file,
+                                       const struct listener_settings *listener,
+                                       struct error *error);
+
+/* It is counted, since handshakes under way outlive a reload. Any thread may call these. */
+struct tls_context *tls_context_retain(struct tls_context *context);
+void tls_context_release(struct tls_context *context);
+
+/* When the certificate at `index` of the listener's `tls` expires, in seconds since the epoch. */
+int64_t tls_context_expiry(const struct tls_context *context, size_t index);
