@@ -38,6 +38,7 @@ bool network_contains(const struct network *network, const struct ip *ip);
 
 /* `127.0.0.1:8000`, `[::1]:8000`, `localhost:8000`, `:8000`, `*:8000` or `unix:/run/linkd.sock`. */
 bool address_parse(struct slice text, struct address *address);
+void address_from_ip(const struct ip *ip, uint16_t port, struct address *address);
 struct slice address_format(const struct address *address, struct address_text *out);
 bool address_equal(const struct address *a, const struct address *b);
 

@@ -8,3 +8,17 @@ unsigned machine_cpus(void);
 
 /* The hard limit on descriptors, to which linkd raises its soft limit. */
 uint64_t machine_descriptors(void);
+
+/* The lesser of the physical memory and the cgroup's limit, in bytes. */
+uint64_t machine_memory(void);
+
+/* The lesser of the user's limit on threads and the cgroup's. UINT64_MAX if there is neither. */
+uint64_t machine_threads(void);
+
+/* What a process's cgroups allow, with UINT64_MAX for no limit. */
+struct cgroup_limits {
+    uint64_t cpus, memory, threads;
+};
+
+/* `membership` is a file like /proc/self/cgroup, and `mount` a folder like /sys/fs/cgroup. */
+struct cgroup_limits cgroup_limits(const char *membership, const char *mount);

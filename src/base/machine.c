@@ -1,0 +1,123 @@
+#include "linkd/base/machine.h"
+
+#include "linkd/base/slice.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* The number that is word `index` of a file's first line. `max`, -1 or no file is UINT64_MAX. */
+static uint64_t read_limit(const char *folder, const char *name, unsigned index)
+{
+    char path[PATH_MAX + NAME_MAX], line[64] = "";
+    (void)snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return UINT64_MAX;
+    struct slice rest = slice_of(fgets(line, sizeof line, file)), word = SLICE("");
+    (void)fclose(file);
+
+    rest = slice_upto(rest, slice_find(rest, '\n'));
+    for (unsigned i = 0; i <= index; i++)
+        if (!slice_next(&rest, ' ', &word))
+            return UINT64_MAX;
+    uint64_t value;
+    return slice_to_u64(word, &value) ? value : UINT64_MAX;
+}
+
+static void lower(uint64_t *limit, uint64_t to)
+{
+    *limit = MIN(*limit, to);
+}
+
+static uint64_t cpus_of_quota(uint64_t quota, uint64_t period)
+{
+    if (quota == UINT64_MAX || period == UINT64_MAX || period == 0)
+        return UINT64_MAX;
+    return howmany(quota, period);
+}
+
+/* A folder has the files of one version of cgroups, or of the other. */
+static void apply_cgroup(const char *folder, struct cgroup_limits *limits)
+{
+    lower(&limits->cpus,
+          cpus_of_quota(read_limit(folder, "cpu.max", 0), read_limit(folder, "cpu.max", 1)));
+    lower(&limits->cpus, cpus_of_quota(read_limit(folder, "cpu.cfs_quota_us", 0),
+                                       read_limit(folder, "cpu.cfs_period_us", 0)));
+    lower(&limits->memory, read_limit(folder, "memory.max", 0));
+    lower(&limits->memory, read_limit(folder, "memory.limit_in_bytes", 0));
+    lower(&limits->threads, read_limit(folder, "pids.max", 0));
+}
+
+/* A line is `id:controllers:path`. The limits of every ancestor apply too. */
+static void apply_hierarchy(struct slice line, const char *mount, struct cgroup_limits *limits)
+{
+    struct slice id, controllers;
+    if (!slice_next(&line, ':', &id) || !slice_next(&line, ':', &controllers))
+        return;
+    for (struct slice path = slice_upto(line, slice_find(line, '\n'));;) {
+        char folder[PATH_MAX];
+        (void)snprintf(folder, sizeof folder, "%s/%.*s%.*s", mount, SLICE_ARG(controllers),
+                       SLICE_ARG(path));
+        apply_cgroup(folder, limits);
+        const char *slash = memrchr(path.at, '/', path.len);
+        if (!slash)
+            return;
+        path.len = (size_t)(slash - path.at);
+    }
+}
+
+struct cgroup_limits cgroup_limits(const char *membership, const char *mount)
+{
+    struct cgroup_limits limits = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
+    FILE *file = fopen(membership, "re");
+    if (!file)
+        return limits;
+    char line[PATH_MAX];
+    while (fgets(line, sizeof line, file))
+        apply_hierarchy(slice_of(line), mount, &limits);
+    (void)fclose(file);
+    return limits;
+}
+
+static struct cgroup_limits own_limits(void)
+{
+    return cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
+}
+
+static struct rlimit resource_limit(int resource)
+{
+    struct rlimit limit;
+    ASSERT(getrlimit(resource, &limit) == 0);
+    return limit;
+}
+
+unsigned machine_cpus(void)
+{
+    /* The call fails only on a machine with more CPUs than the set holds. */
+    cpu_set_t set;
+    uint64_t cpus = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : CPU_SETSIZE;
+    lower(&cpus, own_limits().cpus);
+    return (unsigned)MAX(cpus, 1);
+}
+
+uint64_t machine_descriptors(void)
+{
+    return resource_limit(RLIMIT_NOFILE).rlim_max;
+}
+
+uint64_t machine_memory(void)
+{
+    uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    lower(&bytes, own_limits().memory);
+    return bytes;
+}
+
+uint64_t machine_threads(void)
+{
+    uint64_t threads = resource_limit(RLIMIT_NPROC).rlim_cur;
+    lower(&threads, own_limits().threads);
+    return threads;
+}
