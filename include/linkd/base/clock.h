@@ -18,3 +18,9 @@ nanos clock_now(void);
 
 /* Since the epoch: for showing to people, never for measuring. */
 nanos clock_wall(void);
+
+/* Spells a reading of clock_wall() in UTC, as `2026-01-31T12:00:00.000Z`. */
+struct timestamp {
+    char text[sizeof "2026-01-31T12:00:00.000Z"];
+};
+struct timestamp clock_format(nanos wall);

@@ -15,6 +15,9 @@ void log_start(void);
 void log_stop(void);
 void log_set_level(enum log_level level);
 
+/* How many messages were lost, because standard error was blocked or failed. */
+uint64_t log_dropped(void);
+
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 #define log_error(...) log_write(LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_write(LEVEL_WARNING, __VA_ARGS__)

@@ -9,10 +9,16 @@
 struct histogram {
     uint64_t buckets[HISTOGRAM_BUCKETS];
     uint64_t count;
-    nanos sum;
+    double sum; /* of nanoseconds; 10,000 open streams would overflow an integer in days */
 };
 
 void histogram_record(struct histogram *histogram, nanos duration);
 
 /* An estimate of the duration that `share` of those recorded did not exceed; 0 if it is empty. */
 nanos histogram_quantile(const struct histogram *histogram, double share);
+
+/* The longest duration that a bucket holds; NEVER for the last. */
+nanos histogram_bound(unsigned bucket);
+
+/* What `now` has recorded since it was `before`. */
+struct histogram histogram_since(const struct histogram *now, const struct histogram *before);
