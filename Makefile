@@ -7,9 +7,15 @@ VERSION := 0.1.0
 
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+DATADIR ?= $(PREFIX)/share
+MANDIR ?= $(DATADIR)/man
+SYSCONFDIR ?= $(if $(filter /usr /usr/,$(PREFIX)),/etc,$(PREFIX)/etc)
+UNITDIR ?= $(PREFIX)/lib/systemd/system
 BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
 
-.PHONY: all units check fuzz fuzzers clean FORCE
+.PHONY: all units check fuzz fuzzers install uninstall dist print-flags clean distclean FORCE
 .DELETE_ON_ERROR:
 .SUFFIXES:
 
@@ -20,8 +26,9 @@ all: $(BUILD)/linkd $(BUILD)/libraryd
 PACKAGES := libevent_core libevent_pthreads libcurl jansson yaml-0.1 openssl libnghttp2 zlib
 LIBRARYD_PACKAGES := libevent_core libevent_extra jansson
 
-has_package = $(shell $(PKG_CONFIG) --exists $1 2>/dev/null && echo yes || echo no)
-package_flags = $(shell $(PKG_CONFIG) $1 2>/dev/null)
+pkg_config = PKG_CONFIG_PATH='$(PKG_CONFIG_PATH)' $(PKG_CONFIG)
+has_package = $(shell $(pkg_config) --exists $1 2>/dev/null && echo yes || echo no)
+package_flags = $(shell $(pkg_config) $1 2>/dev/null)
 
 ifndef SYSTEMD
 SYSTEMD := $(call has_package,libsystemd)
@@ -93,7 +100,7 @@ LIBRARY := $(BUILD)/liblinkd.a
 $(BUILD)/linkd: $(call objects,src/daemon/main.c) $(LIBRARY)
 	$(call say,LD) $(LINK) -o $@ $^ $(PACKAGE_LIBS)
 
-$(BUILD)/libraryd: $(call objects,$(sort $(wildcard src/libraryd/*.c) $(wildcard src/base/*.c)))
+$(BUILD)/libraryd: $(call objects,$(sort $(wildcard src/libraryd/*.c))) $(LIBRARY)
 	$(call say,LD) $(LINK) -o $@ $^ $(call package_flags,--libs $(LIBRARYD_PACKAGES)) $(PACKAGE_LIBS)
 
 $(LIBRARY): $(call objects,$(LIBRARY_SOURCES)) $(LLHTTP_OBJECTS)
@@ -107,7 +114,8 @@ $(BUILD)/obj/%.o: %.c $(BUILD)/flags
 $(BUILD)/obj/llhttp/%.o: $(BUILD)/flags
 	$(call say,CC) $(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -c -o $@ $(LLHTTP_SOURCE_DIR)/$*.c
 
-# The assembler embeds the page, so the compiler's dependency file doesn't know of it.
+# The assembler embeds these, so the compiler's dependency files don't know of them.
+$(BUILD)/obj/src/libraryd/catalogue.o: conf/books.json
 $(BUILD)/obj/src/gateway/status_page.o: src/gateway/status.html
 
 # These two files change only when what they record does, and so rebuild what depends on it.
@@ -173,7 +181,60 @@ fuzz fuzzers $(FUZZ_NAMES:%=fuzz-%): FORCE
 	@$(MAKE) --no-print-directory SANITIZE=fuzzer CC=$(FUZZ_CC) BUILD=$(BUILD)/fuzzer $@
 endif
 
+# Installing
+
+# Pairs of SOURCE:DESTINATION. An operator may edit the SETTINGS, so they are never overwritten,
+# and are removed only if unchanged.
+into = $(foreach file,$2,$(file):$1/$(notdir $(file)))
+PROGRAMS := $(call into,$(BINDIR),$(BUILD)/linkd $(BUILD)/libraryd)
+DATA := $(call into,$(MANDIR)/man5,$(wildcard man/*.5)) \
+    $(call into,$(MANDIR)/man8,$(wildcard man/*.8)) \
+    $(call into,$(UNITDIR),$(BUILD)/linkd.service conf/linkd.socket) \
+    $(call into,$(DATADIR)/linkd,conf/linkd.conf conf/books.json $(wildcard conf/*.yml)) \
+    conf/linkd.bash:$(DATADIR)/bash-completion/completions/linkd
+SETTINGS := conf/linkd.conf:$(SYSCONFDIR)/linkd/linkd.conf \
+    conf/linkd.logrotate:$(SYSCONFDIR)/logrotate.d/linkd
+
+# Runs a command for each pair, with $$from and $$to set.
+each = @set -e; for pair in $1; do from=$${pair%%:*}; to="$(DESTDIR)$${pair\#*:}"; $2; done
+put = install -D -m $1 "$$from" "$$to"; echo "  installed $$to"
+
+# Without libsystemd, linkd can neither say that it is ready nor answer the watchdog.
+$(BUILD)/linkd.service: conf/linkd.service FORCE
+	$(call say,GEN) rm -f $@; sed -e 's|/usr/bin/|$(BINDIR)/|' -e 's|/etc/|$(SYSCONFDIR)/|' \
+	    $(if $(filter yes,$(SYSTEMD)),,-e 's/^Type=notify/Type=exec/' -e '/^WatchdogSec/d') $< > $@
+
+install: all $(BUILD)/linkd.service
+	$(call each,$(PROGRAMS),$(call put,755))
+	$(call each,$(DATA),$(call put,644))
+	$(call each,$(SETTINGS),if [ -e "$$to" ] || [ -L "$$to" ]; then echo "  kept $$to"; \
+	    else $(call put,644); fi)
+
+uninstall:
+	$(call each,$(PROGRAMS) $(DATA),rm -f "$$to")
+	$(call each,$(SETTINGS),if cmp -s "$$from" "$$to"; then rm "$$to"; \
+	    elif [ -e "$$to" ]; then echo "  kept $$to"; fi)
+	@rmdir "$(DESTDIR)$(DATADIR)/linkd" "$(DESTDIR)$(SYSCONFDIR)/linkd" 2>/dev/null || true
+
+# The files that Git tracks, and configure.
+DIST := linkd-$(VERSION)
+
+dist:
+	@mkdir -p $(BUILD)/dist
+	git ls-files -z > $(BUILD)/dist/files
+	autoconf --output=$(BUILD)/dist/configure
+	tar --create --gzip --file=$(BUILD)/$(DIST).tar.gz --transform='s|^|$(DIST)/|S' \
+	    --owner=0 --group=0 --numeric-owner --null --files-from=$(BUILD)/dist/files \
+	    --directory=$(BUILD)/dist configure
+
+# For clang-tidy and editors.
+print-flags:
+	@echo $(call quote,$(filter-out $(FORTIFY),$(ALL_CPPFLAGS)) $(WARNINGS) -std=c11)
+
 clean:
 	rm -rf $(BUILD)
+
+distclean: clean
+	rm -rf config.mk config.log config.status autom4te.cache
 
 -include $(wildcard $(BUILD)/obj/*/*/*.d)

@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("harness")
 from harness import Authority, Gateway, Upstream, one_route, run_linkd  # noqa: E402
 from harness.gateway import config_text  # noqa: E402
 
-LAUNCH_OPTIONS = ("args", "address", "env", "wrapper", "wait", "stdout", "preexec_fn")
+LAUNCH_OPTIONS = ("args", "address", "env", "wrapper", "program", "wait", "stdout", "preexec_fn")
 
 
 def pytest_configure():

@@ -46,6 +46,8 @@ Clients (client.py, http2.py):
 Nothing sleeps: use wait_until(condition), gw.wait_for_stats, gw.wait_for_stderr, gw.access_log(n),
 app.next_request() and app.wait_for(n). Every wait fails after PATIENCE seconds.
 
+programs.py runs other programs, libraryd among them.
+
 $LINKD names the binary (default build/linkd). It must be built with libsystemd, since the harness
 learns from a notify socket that linkd has started or reloaded.
 """

@@ -105,13 +105,14 @@ class Gateway:
         draft.write_text(text)
         draft.replace(self.config_path)
 
-    def launch(self, args=None, address=None, env=None, wrapper=(), wait=True, **popen):
+    def launch(self, args=None, address=None, env=None, wrapper=(), program=LINKD, wait=True,
+               **popen):
         if self.config is not None:
             self._learn_addresses()
         self.address = address or self.address
         self._notify = NotifySocket()
         self.notices = self._notify.notices
-        command = [*wrapper, LINKD, *(["-c", self.config_path] if args is None else args)]
+        command = [*wrapper, program, *(["-c", self.config_path] if args is None else args)]
         with open(self.folder / "stdout", "ab") as out, open(self.folder / "stderr", "ab") as err:
             self.process = subprocess.Popen(
                 command, env=environment({"NOTIFY_SOCKET": self._notify.name, **(env or {})}),

@@ -1,0 +1,53 @@
+# The Debian packages that each script needs, and the means to install them.
+# shellcheck shell=bash disable=SC2034
+
+BUILD_PACKAGES=(
+    gcc libc6-dev make pkgconf libevent-dev libcurl4-openssl-dev libjansson-dev libyaml-dev
+    libssl-dev libnghttp2-dev zlib1g-dev libsystemd-dev node-llhttp
+)
+TEST_PACKAGES=(
+    check python3-pytest python3-pytest-xdist python3-yaml python3-h2 python3-websockets
+    python3-httpbin gunicorn curl openssl nghttp2-client systemd strace logrotate procps
+)
+EXTENDED_TEST_PACKAGES=(
+    chromium chromium-driver python3-selenium prometheus autoconf git build-essential debhelper
+    fakeroot lintian iproute2
+)
+LINT_PACKAGES=(check clang-format clang-tidy shellcheck flake8 mypy mandoc)
+
+# Debian's Python is the one that sees the packages above.
+if [[ -z ${PYTHON-} ]]; then
+    if [[ -e /etc/debian_version ]]; then PYTHON=/usr/bin/python3; else PYTHON=python3; fi
+fi
+
+is_installed() {
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
+
+# Installs whichever of these packages are missing. Without apt, it can only name them.
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "This needs your system's equivalents of these Debian packages: $*" >&2
+        return
+    fi
+
+    local package missing=() as_root=()
+    for package in $(printf '%s\n' "$@" | sort -u); do
+        is_installed "$package" || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    if ((EUID != 0)); then
+        if ! command -v sudo >/dev/null; then
+            echo "There is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+            return 1
+        fi
+        as_root=(sudo)
+    fi
+    echo "Installing: ${missing[*]}" >&2
+    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive
+        apt-get -qq -o DPkg::Lock::Timeout=300)
+    # One unreachable source fails the update, though the others may have all that is needed.
+    "${apt[@]}" update || true
+    "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null
+}

@@ -1,0 +1,39 @@
+"""Running programs other than linkd."""
+
+import contextlib
+import os
+import re
+import subprocess
+
+from .gateway import LIBRARYD, LINKD, SANITIZER_REPORT, environment
+from .waiting import PATIENCE
+
+# What scripts/test, or a make above it, may have set for the build under test.
+BUILD_VARIABLES = ("BUILD", "SANITIZE", "WERROR", "MAKEFLAGS", "MAKELEVEL")
+
+
+def run(*command, check=True, env=None, timeout=600, **options):
+    """Runs a command to its end. Its `stdout` has standard error too."""
+    inherited = {name: value for name, value in os.environ.items() if name not in BUILD_VARIABLES}
+    result = subprocess.run(command, env=inherited | (env or {}), stdout=subprocess.PIPE,
+                            stderr=subprocess.STDOUT, text=True, timeout=timeout, **options)
+    assert not check or result.returncode == 0, result.stdout
+    return result
+
+
+def is_sanitized():
+    return bool(re.search(rb"__[at]san_init", LINKD.read_bytes()))
+
+
+@contextlib.contextmanager
+def libraryd(address, *options, program=LIBRARYD):
+    """Runs the sample upstream, which must then exit cleanly."""
+    with subprocess.Popen([program, "--listen", address, *options], env=environment(), cwd="/",
+                          stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr.readline() == f"libraryd: listening on {address}\n"
+            yield process
+        finally:
+            process.terminate()
+            _, errors = process.communicate(timeout=PATIENCE)
+    assert process.returncode == 0 and not SANITIZER_REPORT.search(errors), errors
