@@ -1,0 +1,106 @@
+/* All of linkd's figures at one moment, as plain values, and the three ways of showing them.
+ *
+ * A zeroed snapshot is empty. What it points to is static, outlives it, or is in its arena. */
+#pragma once
+
+#include "linkd/base/chain.h"
+#include "linkd/config/settings.h"
+#include "linkd/http/reason.h"
+#include "linkd/metrics/stats.h"
+
+struct pool_times {
+    struct histogram queue_wait, upstream_time, total_time;
+};
+
+struct pool_figures {
+    const char *name;
+    bool serves_routes; /* so it counts in the totals */
+    struct pool_stats stats;
+    struct histogram upstream_time, total_time;
+    struct pool_times last_second;
+};
+
+struct upstream_figures {
+    const char *name;
+    struct upstream_stats stats;
+};
+
+/* How many of a route's requests ended in one way. */
+struct outcome {
+    uint8_t status_class; /* 1 to 5 */
+    enum reason reason;
+    uint64_t count;
+};
+
+struct route_figures {
+    const char *name;
+    uint64_t requests, fallbacks;
+    double total_time; /* the sum of their nanoseconds */
+    LIST_OF(struct outcome) outcomes;
+};
+
+/* One event loop, or all the workers of one pool. */
+struct loop_figures {
+    const char *kind; /* "client", "control" or "pool" */
+    const char *name; /* the loop's, or the pool's */
+    nanos lag;        /* the longest turn of the last several seconds, or of one under way */
+    uint64_t stalls;
+};
+
+struct certificate_figures {
+    const char *listener; /* its address */
+    const char *file;
+    uint64_t expires_at; /* in seconds since the epoch */
+};
+
+struct reload_figures {
+    uint64_t generation; /* 1 at the start, and one more for each configuration applied since */
+    uint64_t succeeded, failed;
+    uint64_t last_failed;   /* 0 or 1 */
+    const char *last_error; /* NULL unless `last_failed` */
+};
+
+struct pools_from_figures {
+    uint64_t polls, failures;
+    uint64_t last_failed;   /* 0 or 1 */
+    const char *last_error; /* NULL unless `last_failed` */
+};
+
+struct process_figures {
+    nanos cpu_time;
+    uint64_t started_at; /* in seconds since the epoch */
+    uint64_t resident_bytes, virtual_bytes;
+    uint64_t open_fds, max_fds, threads;
+};
+
+struct log_figures {
+    uint64_t access_written, access_dropped, messages_dropped;
+};
+
+struct snapshot {
+    struct arena arena;
+
+    /* The daemon fills these in. */
+    const char *version;
+    nanos uptime;
+    struct client_stats clients;
+    struct block_stats memory;
+    LIST_OF(struct loop_figures) loops;
+    LIST_OF(struct certificate_figures) certificates; /* no two with the same listener and file */
+    struct reload_figures reload;
+    const struct pools_from_figures *pools_from; /* NULL unless it is configured */
+    struct process_figures process;
+
+    /* The gateway fills these in. */
+    const char *phase;
+    uint64_t max_connections;
+    struct log_figures log;
+    LIST_OF(struct pool_figures) pools;
+    LIST_OF(struct upstream_figures) upstreams;
+    LIST_OF(struct route_figures) routes; /* those that have seen a request */
+};
+
+/* These append /stats, /stats?format=text and /metrics. */
+void snapshot_write_json(const struct snapshot *snapshot, struct chain *out);
+void snapshot_write_line(const struct snapshot *snapshot, struct chain *out);
+void snapshot_write_prometheus(const struct snapshot *snapshot, struct chain *out);
