@@ -9,6 +9,8 @@
 #include "linkd/loop/loop.h"
 #include "linkd/metrics/stats.h"
 
+#include <stdatomic.h>
+
 struct pool;
 struct job;
 
@@ -47,6 +49,8 @@ struct job_ops {
     void (*done)(struct job *job, enum job_end end);
 };
 
+enum job_state { STATE_OUTSIDE, STATE_QUEUED, STATE_IN_SLOT, STATE_AWAITING_STREAM, STATE_STREAM };
+
 struct job {
     /* The submitter sets these. */
     const struct job_ops *ops;
@@ -62,8 +66,16 @@ struct job {
 
     /* The rest is the pool's own. */
     struct pool *pool;
+    struct worker *worker;
+    enum job_state state;
+    enum job_end end;
     struct mail mail;
-    struct link link;
+    struct link link; /* in the queue, or among the holders of slots */
+    bool was_signalled, is_leaked;
+    nanos cancelled_at;
+    enum job_result cancelled_for;
+    _Atomic nanos reported_at; /* written by the worker without the lock, after `result` */
+    enum job_result result;
 };
 
 /* State for each worker, made and destroyed on its own thread. Either hook may be NULL. */
@@ -83,15 +95,18 @@ void pool_maintain(struct pool *pool, nanos now);
 
 void pool_stats(struct pool *pool, struct pool_stats *stats);
 
-/* Never blocks, and never runs the job on the caller: the caller is an event loop. */
+/* Never blocks, and never runs the job on the caller: the caller is an event loop. A job that is
+ * already late is accepted, and done at once as JOB_EXPIRED. A job that is done may be submitted
+ * again. */
 enum admission pool_submit(struct pool *pool, struct job *job);
 
 /* The next four are for the submitter, which may call them until it frees the job, even after
  * `done`. */
 
 /* Withdraws a job that is queued, and returns true. One that has started gets `bits` as a signal,
- * and must then finish promptly. `why` is RESULT_TIMED_OUT, RESULT_ABANDONED or RESULT_UNKNOWN,
- * and stands in for whatever result the job gives. */
+ * and must then finish promptly; one that is still on its way to a worker ends there, unstarted.
+ * `why` is RESULT_TIMED_OUT, RESULT_ABANDONED or RESULT_UNKNOWN, and stands in for whatever result
+ * the job has yet to give. */
 bool pool_cancel(struct job *job, enum job_result why, unsigned bits);
 
 /* The client ended its input, and may be gone. Withdraws a job that is queued, and returns true.
@@ -101,8 +116,8 @@ bool pool_client_left(struct job *job);
 /* Does nothing unless the job is on a worker. */
 void pool_signal(struct job *job, unsigned bits);
 
-/* Counts one more job as `expired`: one that is done, and whose request got a 504 or was about to
- * be submitted too late. */
+/* Counts one more job as `expired`: one that is done, and whose request got a 504. The pool never
+ * does so by itself, not even for JOB_EXPIRED. */
 void pool_count_expired(struct pool *pool);
 
 /* The last three are for the job, on its worker. */
