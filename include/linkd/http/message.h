@@ -40,13 +40,24 @@ struct head_limits {
 };
 
 /* Completes a request whose version, method, target and raw headers a protocol has filled in.
+ * HTTP/2 also sets `host` to its :authority, and `body_length` to BODY_UNSIZED if DATA follows.
  * It applies the rules that all protocols share, and says why if the request breaks one. */
 enum reason request_settle(struct request *request, struct arena *arena);
 
+/* What raw headers say of the body. False if that is ambiguous, or a coding other than chunked. */
+bool declared_body_length(const struct headers *headers, enum http_version version,
+                          int64_t *length);
+
 bool method_is_idempotent(struct slice method);
+
+/* Whether any bytes of a body may follow its head. */
+bool request_has_body(const struct request *request);
 
 /* False for any answer to HEAD, and for 1xx, 204 and 304. */
 bool response_has_body(const struct response *response, struct slice method);
+
+/* The Content-Length to send with it, or BODY_ABSENT for none. */
+int64_t response_content_length(const struct response *response, struct slice method);
 
 /* The type and subtype of its Content-Type, without parameters; empty if it has none. */
 struct slice response_media_type(const struct response *response);

@@ -29,6 +29,6 @@ void request_parser_destroy(struct request_parser *parser);
 void request_parser_begin(struct request_parser *parser, struct request *request,
                           struct arena *arena, struct head_limits limits);
 
-/* Takes bytes off `input` up to the next event. Call it until PARSE_MORE, even with no input left:
- * an event may be pending. */
+/* Takes bytes off `input` up to the next event. Call it until PARSE_MORE, PARSE_END or PARSE_ERROR,
+ * even with no input left: an event may be pending. */
 struct parse_result request_parser_feed(struct request_parser *parser, struct slice *input);

@@ -9,7 +9,9 @@ struct response_parser {
     struct head_limits limits;
     struct slice method;
     size_t bytes_seen; /* in all heads so far, so that interim ones cannot go on for ever */
+    enum http_version version;
     bool in_head;
+    bool uses_bare_lf; /* as its status line did, so must every line of this head */
 };
 
 enum head_event {

@@ -1,0 +1,327 @@
+/* llhttp reads a request's fields and frames its body. This file adds what llhttp leaves out, or
+ * does differently from one version to the next: limits, and strict line endings.
+ *
+ * A head is gathered in the arena and shown to llhttp whole, so no name or value is ever in pieces
+ * or copied twice. A body is shown one run of data, or one line of framing, at a time. */
+#include "linkd/http1/request_parser.h"
+
+#include <llhttp.h>
+#include <stdlib.h>
+
+#if LLHTTP_VERSION_MAJOR < 9 && !LLHTTP_STRICT_MODE
+#error "llhttp 8 accepts smuggled requests unless it is built with LLHTTP_STRICT_MODE=1"
+#endif
+
+/* The framing that a chunk may have for free. Extensions beyond it are paid for with data. */
+enum { CHUNK_ALLOWANCE = 32 };
+
+enum phase { IN_HEAD, IN_DATA, IN_CHUNK_SIZE, IN_CHUNK_END, IN_TRAILERS, AT_END };
+
+struct request_parser {
+    llhttp_t llhttp;
+    struct request *request;
+    struct arena *arena;
+    struct head_limits limits;
+    enum phase phase;
+
+    size_t budget;   /* how many more bytes may come that are not data */
+    size_t line_len; /* of the line so far */
+    bool after_cr;
+
+    char *head;
+    size_t head_len, head_capacity;
+    size_t head_lines;
+    size_t fields_start; /* 0 until the request line has been read */
+
+    uint64_t data_left; /* of the chunk, or of a sized body */
+};
+
+static int on_name(llhttp_t *llhttp, const char *at, size_t len)
+{
+    struct request_parser *parser = llhttp->data;
+    if (parser->phase == IN_HEAD)
+        headers_add_named(&parser->request->headers, parser->arena, (struct slice){at, len},
+                          SLICE(""));
+    return HPE_OK;
+}
+
+static int on_value(llhttp_t *llhttp, const char *at, size_t len)
+{
+    struct request_parser *parser = llhttp->data;
+    if (parser->phase != IN_HEAD)
+        return HPE_OK;
+    struct headers *headers = &parser->request->headers;
+    if (headers->count == 0)
+        return HPE_USER;
+    headers->items[headers->count - 1].value = slice_trim((struct slice){at, len});
+    return HPE_OK;
+}
+
+static int on_chunk_size(llhttp_t *llhttp)
+{
+    struct request_parser *parser = llhttp->data;
+    parser->data_left = llhttp->content_length;
+    parser->phase = parser->data_left ? IN_DATA : IN_TRAILERS;
+    const size_t earned = CHUNK_ALLOWANCE + MIN(parser->data_left, parser->limits.bytes);
+    parser->budget = MIN(parser->budget + earned, parser->limits.bytes);
+    return HPE_OK;
+}
+
+/* The pause also comes before the one for an upgrade, which is not llhttp's to decide. */
+static int on_end(llhttp_t *llhttp)
+{
+    struct request_parser *parser = llhttp->data;
+    parser->phase = AT_END;
+    return HPE_PAUSED;
+}
+
+static const llhttp_settings_t CALLBACKS = {
+    .on_header_field = on_name,
+    .on_header_value = on_value,
+    .on_chunk_header = on_chunk_size,
+    .on_message_complete = on_end,
+};
+
+struct request_parser *request_parser_create(void)
+{
+    return xcalloc(1, sizeof(struct request_parser));
+}
+
+void request_parser_destroy(struct request_parser *parser)
+{
+    free(parser);
+}
+
+void request_parser_begin(struct request_parser *parser, struct request *request,
+                          struct arena *arena, struct head_limits limits)
+{
+    *parser = (struct request_parser){
+        .request = request, .arena = arena, .limits = limits, .budget = limits.bytes};
+    *request = (struct request){.body_length = BODY_ABSENT};
+    llhttp_init(&parser->llhttp, HTTP_REQUEST, &CALLBACKS);
+    parser->llhttp.data = parser;
+}
+
+/* False if llhttp objects, or ends the request before the end of `bytes`. */
+static bool execute(struct request_parser *parser, struct slice bytes)
+{
+    const llhttp_errno_t error = llhttp_execute(&parser->llhttp, bytes.at, bytes.len);
+    return error == HPE_OK ||
+           (error == HPE_PAUSED && llhttp_get_error_pos(&parser->llhttp) == bytes.at + bytes.len);
+}
+
+static struct parse_result failure(enum reason reason)
+{
+    return (struct parse_result){.event = PARSE_ERROR, .reason = reason};
+}
+
+static struct parse_result just(enum parse_event event)
+{
+    return (struct parse_result){.event = event};
+}
+
+enum line { LINE_PARTIAL, LINE_WHOLE, LINE_EMPTY, LINE_INVALID, LINE_OVER_BUDGET };
+
+/* Takes the rest of a line off `input`, or as much as there is. Only CRLF may end a line, and none
+ * may be folded onto the one before. */
+static enum line take_line(struct request_parser *parser, struct slice *input)
+{
+    const struct slice allowed = slice_upto(*input, parser->budget);
+    if (allowed.len == 0)
+        return LINE_OVER_BUDGET;
+
+    const struct slice text = slice_upto(allowed, slice_find(allowed, '\n'));
+    const bool ends = text.len < allowed.len;
+    if (text.len) {
+        const bool is_folded = parser->line_len == 0 && (text.at[0] == ' ' || text.at[0] == '\t');
+        if (is_folded || parser->after_cr || slice_find(text, '\r') < text.len - 1)
+            return LINE_INVALID;
+        parser->after_cr = text.at[text.len - 1] == '\r';
+    }
+    if (ends && !parser->after_cr)
+        return LINE_INVALID;
+
+    const size_t taken = text.len + ends;
+    *input = (struct slice){input->at + taken, input->len - taken};
+    parser->budget -= taken;
+    parser->line_len += taken;
+    if (!ends)
+        return LINE_PARTIAL;
+
+    const bool is_empty = parser->line_len == strlen("\r\n");
+    parser->line_len = 0;
+    parser->after_cr = false;
+    return is_empty ? LINE_EMPTY : LINE_WHOLE;
+}
+
+/* Some clients follow a body with a line ending. Refusing at once what cannot start a method
+ * spares a client that speaks TLS here the wait for a timeout. */
+static bool skip_to_method(struct request_parser *parser, struct slice *input)
+{
+    for (; input->len && (input->at[0] == '\r' || input->at[0] == '\n'); parser->budget--) {
+        if (parser->budget == 0)
+            return false;
+        *input = slice_from(*input, 1);
+    }
+    return input->len == 0 || (input->at[0] >= 'A' && input->at[0] <= 'Z');
+}
+
+/* Takes lines off `input` up to the end of the head. */
+static enum reason scan_head(struct request_parser *parser, struct slice *input, bool *is_whole)
+{
+    while (input->len && !*is_whole) {
+        switch (take_line(parser, input)) {
+        case LINE_PARTIAL:
+            break;
+        case LINE_WHOLE:
+            if (parser->head_lines++ > parser->limits.fields)
+                return REASON_HEAD_TOO_LARGE;
+            break;
+        case LINE_EMPTY:
+            *is_whole = true;
+            break;
+        case LINE_INVALID:
+            return REASON_BAD_REQUEST;
+        case LINE_OVER_BUDGET:
+            return parser->head_lines ? REASON_HEAD_TOO_LARGE : REASON_TARGET_TOO_LONG;
+        }
+    }
+    return REASON_NONE;
+}
+
+/* A head in one piece gets just the room that it needs. Outgrown copies stay in the arena. */
+static void gather(struct request_parser *parser, struct slice bytes)
+{
+    if (bytes.len == 0)
+        return;
+    const size_t needed = parser->head_len + bytes.len;
+    if (needed > parser->head_capacity) {
+        parser->head_capacity = MAX(needed, MIN(2 * parser->head_capacity, parser->limits.bytes));
+        char *const larger = arena_text(parser->arena, parser->head_capacity);
+        if (parser->head_len)
+            memcpy(larger, parser->head, parser->head_len);
+        parser->head = larger;
+    }
+    memcpy(parser->head + parser->head_len, bytes.at, bytes.len);
+    parser->head_len = needed;
+}
+
+/* llhttp knows a fixed list of methods and only ASCII targets, and a gateway must pass others. So
+ * the line is split here, request_settle() checks the pieces, and llhttp sees a stand-in. */
+static bool read_request_line(struct request_parser *parser)
+{
+    struct request *request = parser->request;
+    const struct slice head = {parser->head, parser->head_len};
+    struct slice line = slice_upto(head, slice_find(head, '\r'));
+    parser->fields_start = line.len + strlen("\r\n");
+
+    if (!slice_next(&line, ' ', &request->method) || !slice_next(&line, ' ', &request->target))
+        return false;
+    request->path = slice_upto(request->target, slice_find(request->target, '?'));
+
+    if (slice_equal(line, SLICE("HTTP/1.0")))
+        request->version = HTTP_1_0;
+    else if (!slice_equal(line, SLICE("HTTP/1.1")))
+        return false;
+    return execute(parser, SLICE("PUT / HTTP/1.1\r\n"));
+}
+
+/* Goes on to the body only if llhttp will frame it as the settled request says. */
+static bool begin_body(struct request_parser *parser)
+{
+    const int64_t length = parser->request->body_length;
+    if (parser->phase == AT_END)
+        return !request_has_body(parser->request);
+
+    parser->budget = parser->limits.bytes;
+    if (parser->llhttp.flags & F_CHUNKED) {
+        parser->phase = IN_CHUNK_SIZE;
+        return length == BODY_UNSIZED;
+    }
+    parser->phase = IN_DATA;
+    parser->data_left = parser->llhttp.content_length;
+    return length > 0 && parser->data_left == (uint64_t)length;
+}
+
+static struct parse_result finish_head(struct request_parser *parser)
+{
+    const struct slice head = {parser->head, parser->head_len};
+    if (!execute(parser, slice_from(head, parser->fields_start)))
+        return failure(REASON_BAD_REQUEST);
+    const enum reason reason = request_settle(parser->request, parser->arena);
+    if (reason)
+        return failure(reason);
+    return begin_body(parser) ? just(PARSE_HEAD) : failure(REASON_BAD_REQUEST);
+}
+
+static struct parse_result feed_head(struct request_parser *parser, struct slice *input)
+{
+    if (parser->head_len == 0 && !skip_to_method(parser, input))
+        return failure(REASON_BAD_REQUEST);
+
+    const struct slice before = *input;
+    bool is_whole = false;
+    const enum reason reason = scan_head(parser, input, &is_whole);
+    gather(parser, slice_upto(before, before.len - input->len));
+
+    /* The earlier fault wins, as it would if the input had been split after it. */
+    if (parser->head_lines && !parser->fields_start && !read_request_line(parser))
+        return failure(REASON_BAD_REQUEST);
+    if (reason)
+        return failure(reason);
+    return is_whole ? finish_head(parser) : just(PARSE_MORE);
+}
+
+static struct parse_result feed_data(struct request_parser *parser, struct slice *input)
+{
+    const struct slice data = slice_upto(*input, MIN(parser->data_left, input->len));
+    *input = slice_from(*input, data.len);
+    parser->data_left -= data.len;
+    if (parser->data_left == 0)
+        parser->phase = IN_CHUNK_END; /* unless llhttp now says that the request is over */
+    if (!execute(parser, data))
+        return failure(REASON_BAD_REQUEST);
+    return (struct parse_result){.event = PARSE_BODY, .body = data};
+}
+
+/* Each line must end where llhttp thinks it does: it would take CRLF inside a quoted extension. */
+static enum reason feed_framing(struct request_parser *parser, struct slice *input)
+{
+    const enum phase phase = parser->phase;
+    const struct slice before = *input;
+    const enum line line = take_line(parser, input);
+    if (line == LINE_OVER_BUDGET && phase == IN_TRAILERS)
+        return REASON_HEAD_TOO_LARGE;
+    if (line == LINE_OVER_BUDGET || line == LINE_INVALID ||
+        !execute(parser, slice_upto(before, before.len - input->len)))
+        return REASON_BAD_REQUEST;
+
+    bool agrees;
+    if (line == LINE_PARTIAL) {
+        agrees = parser->phase == phase;
+    } else if (phase == IN_CHUNK_SIZE) {
+        agrees = parser->phase != IN_CHUNK_SIZE;
+    } else if (phase == IN_CHUNK_END) {
+        agrees = line == LINE_EMPTY;
+        parser->phase = IN_CHUNK_SIZE;
+    } else {
+        agrees = (line == LINE_EMPTY) == (parser->phase == AT_END);
+    }
+    return agrees ? REASON_NONE : REASON_BAD_REQUEST;
+}
+
+struct parse_result request_parser_feed(struct request_parser *parser, struct slice *input)
+{
+    while (parser->phase != AT_END) {
+        if (input->len == 0)
+            return just(PARSE_MORE);
+        if (parser->phase == IN_HEAD)
+            return feed_head(parser, input);
+        if (parser->phase == IN_DATA)
+            return feed_data(parser, input);
+        const enum reason reason = feed_framing(parser, input);
+        if (reason)
+            return failure(reason);
+    }
+    return just(PARSE_END);
+}
