@@ -1,0 +1,94 @@
+/* A client's connection: its socket, its TLS, and the session that speaks HTTP/1 or HTTP/2 on it.
+ * Only the loop that accepted it touches it.
+ *
+ * The connection calls the session, and the session answers by setting members and appending to
+ * `output`. The connection acts on them after each call, so nothing is freed under a session. */
+#pragma once
+
+#include "linkd/exchange/client.h"
+#include "linkd/server/server.h"
+
+#include "pace.h"
+
+struct connection;
+
+struct session_ops {
+    void *(*create)(struct connection *connection);
+
+    /* Takes all of `bytes`, which last only for the call. They may come in several calls after
+     * `wants_input` is cleared, up to one read's worth. */
+    void (*receive)(void *session, struct slice bytes);
+
+    /* Does all that can be done now, and brings the session's members of the connection up to
+     * date. It runs after anything has happened, and again each time `output` has all been sent.
+     * It adds body bytes only while connection_has_room(). */
+    void (*advance)(void *session);
+
+    /* `due` has come. */
+    void (*time_out)(void *session);
+
+    /* Fails every exchange with REASON_DRAINING. One `advance` and one write follow. */
+    void (*abandon)(void *session);
+
+    /* Releases its exchanges with `reason`, and frees itself. */
+    void (*destroy)(void *session, enum reason reason);
+};
+
+extern const struct session_ops http1_session, http2_session;
+
+/* In the order in which they override each other. */
+enum ending {
+    ENDING_NONE,
+    ENDING_CLOSE,  /* send `output`, then close */
+    ENDING_LINGER, /* the client may still be sending: discard that first, or it would be reset */
+    ENDING_RESET,  /* at once, and so that what was sent cannot look whole */
+};
+
+struct connection {
+    /* For the session to read. */
+    struct server *server;
+    struct exchange_home *home;
+    const struct limit_settings *limits; /* a reload changes them in place */
+    struct peer peer;
+    bool is_draining;    /* finish the requests in hand, then end */
+    bool peer_has_ended; /* it will send no more, though some may be unread */
+    bool input_has_ended;
+    bool lacks_tls; /* it spoke plain HTTP to a TLS port */
+
+    /* For the session to set. */
+    struct chain output;
+    bool wants_input;
+    bool is_expendable;  /* it has no request in hand, so it may be closed to make room */
+    nanos due;           /* or NEVER */
+    nanos stalled_since; /* when it began to wait on a client's head or body, or NEVER */
+
+    /* The rest is the connection's own. */
+    const struct session_ops *ops;
+    void *session;
+    struct tls_context *tls_context; /* until its first byte shows whether it speaks TLS */
+    struct tls_session *tls;
+    struct chain records;
+    struct watch watch;
+    struct timer timer;
+    struct mail rerun;
+    struct link in_all, in_expendable, in_handshakes;
+    struct pace send_pace;
+    nanos expendable_since, linger_until;
+    enum ending ending;
+    enum reason end_reason;
+    uint8_t preface_len;
+    bool has_said_goodbye;
+};
+
+/* `reason` is what the session's `destroy` will be given. */
+void connection_end(struct connection *connection, enum ending ending, enum reason reason);
+
+bool connection_has_room(const struct connection *connection);
+
+/* From outside the session's own callbacks, such as an exchange's `notify`: advances the session
+ * and sends what it can. The connection and the session may be freed. */
+void connection_run(struct connection *connection);
+
+/* From anywhere: the same, once the loop has seen to its other mail, so that one write serves many
+ * answers. */
+void connection_run_soon(struct connection *connection);

@@ -1,0 +1,26 @@
+/* TLS for one connection, as a filter that does no I/O: the connection moves the records. */
+#pragma once
+
+#include "linkd/base/chain.h"
+#include "linkd/server/tls.h"
+
+struct tls_session;
+
+enum tls_status { TLS_OPEN, TLS_CLOSED, TLS_FAILED };
+
+/* All that it has to send, the handshake and alerts too, it appends to `wire`. */
+struct tls_session *tls_session_create(struct tls_context *context, struct chain *wire);
+void tls_session_destroy(struct tls_session *session);
+
+bool tls_session_is_established(const struct tls_session *session);
+
+/* Takes records off `records`, carrying the handshake on as needed, and puts up to `most` bytes
+ * of their text in `to`. Call it until it gives none, by when it has taken all the records. */
+enum tls_status tls_session_open(struct tls_session *session, struct slice *records, char *to,
+                                 size_t most, size_t *len);
+
+/* Turns all of `text` into records, as few as it can. False if the session has failed. */
+bool tls_session_seal(struct tls_session *session, struct chain *text);
+
+/* Says close_notify. */
+void tls_session_close(struct tls_session *session);
