@@ -24,7 +24,7 @@ struct block_store {
     struct shelf small, large;
     struct block_stats stats;
     size_t budget;
-    atomic_bool is_spent; /* read without the lock */
+    atomic_bool is_tight, is_spent; /* read without the lock */
 };
 
 static size_t footprint(size_t capacity)
@@ -53,6 +53,7 @@ static struct block *shelf_pop(struct block_store *store, struct shelf *shelf)
 static void set_used(struct block_store *store, uint64_t bytes)
 {
     store->stats.used_bytes = bytes;
+    atomic_store_explicit(&store->is_tight, bytes >= store->budget / 2, memory_order_relaxed);
     atomic_store_explicit(&store->is_spent, bytes >= store->budget, memory_order_relaxed);
 }
 
@@ -160,6 +161,11 @@ void block_store_set_budget(struct block_store *store, size_t bytes)
     store->budget = bytes;
     set_used(store, store->stats.used_bytes);
     pthread_mutex_unlock(&store->lock);
+}
+
+bool block_store_is_tight(struct block_store *store)
+{
+    return store && atomic_load_explicit(&store->is_tight, memory_order_relaxed);
 }
 
 bool block_store_is_spent(struct block_store *store)

@@ -107,7 +107,7 @@ static void name_thread(const char *name)
     const char *number = dash && strlen(dash) < THREAD_NAME_MAX ? dash : "";
     const size_t stem = MIN(strlen(name), THREAD_NAME_MAX) - strlen(number);
     char short_name[THREAD_NAME_MAX + 1];
-    strcpy(mempcpy(short_name, name, stem), number);
+    (void)snprintf(short_name, sizeof short_name, "%.*s%s", (int)stem, name, number);
     pthread_setname_np(pthread_self(), short_name);
 }
 

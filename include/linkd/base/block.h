@@ -34,8 +34,9 @@ void block_store_trim(struct block_store *store);
 void block_store_stats(struct block_store *store, struct block_stats *stats);
 
 /* The budget for the blocks in use from this store. It is advice, which block_take() ignores:
- * whoever lets a peer grow a buffer asks block_store_is_spent() first. */
+ * whoever lets a peer grow a buffer asks first whether it is tight (half used), or spent. */
 void block_store_set_budget(struct block_store *store, size_t bytes);
+bool block_store_is_tight(struct block_store *store);
 bool block_store_is_spent(struct block_store *store);
 
 /* An empty block with room for at least `size` bytes. */

@@ -29,8 +29,9 @@ bool exchange_wants_body(struct exchange *exchange);
 void exchange_push_body(struct exchange *exchange, struct slice bytes);
 void exchange_end_body(struct exchange *exchange);
 
-/* The client sent a whole request, and then ended its input. It may or may not be listening. */
-void exchange_end_input(struct exchange *exchange);
+/* The client has ended its input, and may or may not be listening. False if the request is not
+ * worth answering, so the protocol releases it with REASON_CLIENT_CLOSED. May be repeated. */
+bool exchange_end_input(struct exchange *exchange);
 
 /* The next 1xx response to send before the answer, or NULL. */
 const struct response *exchange_pull_interim(struct exchange *exchange);

@@ -47,8 +47,9 @@ struct exchange_home {
     struct loop *loop;
     struct block_store *store;
     const struct exchange_handler *handler;
-    void *context; /* the handler's */
-    size_t live;   /* exchanges not yet freed */
+    void *context;                                /* the handler's */
+    size_t live;                                  /* exchanges not yet freed */
+    void (*on_empty)(struct exchange_home *home); /* when that falls to 0; may be NULL */
 };
 
 /* One job that a pool does for an exchange. An exchange has at most one out at a time. */
@@ -97,16 +98,16 @@ struct exchange {
     void *client; /* NULL once released */
     struct stage *stage;
     struct timer timer;
-    nanos budget;
     struct answer own_answer;
-    struct interim *interims_taken;
+    struct interim *_Atomic *next_interim;
     struct body_rules {
         uint64_t buffer, max;
     } body_rules;
     void (*on_body)(struct exchange *exchange);
     bool is_announced; /* to the handler */
+    enum { BODY_UNWANTED, BODY_BUFFERING, BODY_STREAMING } body_state;
     bool stage_is_out, stage_expired;
-    bool wants_body, owes_continue, input_ended, is_cut;
+    bool has_deadline, owes_continue, input_ended, is_cut;
     bool cancel_on_close; /* the handler may set this */
 };
 

@@ -49,7 +49,7 @@ struct relay {
     struct chain upload;
     enum flow upload_flow;
     nanos upload_budget, last_activity, stream_at, waiting_since, waited;
-    size_t interim_count;
+    struct interim *_Atomic *interim_tail;
     bool upload_waits, download_waits;
     bool is_passing_on, is_stream;
 };

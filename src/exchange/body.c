@@ -1,0 +1,127 @@
+/* The loop's side of an exchange's two bodies, and of the interim responses between them. */
+#include "internal.h"
+
+static void write_upload(struct exchange *exchange, struct slice bytes)
+{
+    bool wake;
+    pipe_write(&exchange->upload, bytes, &wake);
+    if (wake)
+        exchange_signal(exchange, SIGNAL_UPLOAD);
+}
+
+static void finish_buffering(struct exchange *exchange)
+{
+    exchange->has_whole_body = true;
+    exchange->body_state = BODY_UNWANTED;
+    exchange->on_body(exchange);
+}
+
+/* No worker has seen the exchange yet, so the pipe needs no lock. */
+static void start_streaming(struct exchange *exchange)
+{
+    chain_move(&exchange->upload.bytes, &exchange->whole_body);
+    exchange->body_state = BODY_STREAMING;
+    exchange->on_body(exchange);
+}
+
+void exchange_read_body(struct exchange *exchange, struct body_rules rules,
+                        void (*then)(struct exchange *))
+{
+    const int64_t length = exchange->request.body_length;
+    exchange->body_rules = rules;
+    exchange->on_body = then;
+    if (length == BODY_ABSENT || length == 0) {
+        finish_buffering(exchange);
+        return;
+    }
+    if (length > 0 && (uint64_t)length > rules.max) {
+        exchange_fail(exchange, REASON_BODY_TOO_LARGE);
+        return;
+    }
+    exchange->owes_continue = exchange->request.expects_continue;
+    exchange->body_state = BODY_BUFFERING;
+    if (length > 0 && (uint64_t)length > rules.buffer)
+        start_streaming(exchange);
+}
+
+static bool goes_through_pipe(const struct exchange *exchange)
+{
+    return exchange->body_state == BODY_STREAMING ||
+           (exchange_is_tunnel(exchange) && exchange->stage_is_out);
+}
+
+bool exchange_wants_body(struct exchange *exchange)
+{
+    return !goes_through_pipe(exchange) || pipe_has_room(&exchange->upload);
+}
+
+static void buffer_body(struct exchange *exchange, struct slice bytes)
+{
+    if (exchange->bytes_in > BLOCK_SMALL && block_store_is_spent(exchange->home->store)) {
+        exchange_fail(exchange, REASON_BUFFERS_FULL);
+        return;
+    }
+    chain_append(&exchange->whole_body, bytes);
+    if (exchange->bytes_in > exchange->body_rules.buffer)
+        start_streaming(exchange);
+}
+
+void exchange_push_body(struct exchange *exchange, struct slice bytes)
+{
+    exchange->bytes_in += bytes.len;
+    if (exchange->body_state != BODY_UNWANTED && exchange->bytes_in > exchange->body_rules.max)
+        exchange_fail(exchange, REASON_BODY_TOO_LARGE);
+    else if (exchange->body_state == BODY_BUFFERING)
+        buffer_body(exchange, bytes);
+    else if (goes_through_pipe(exchange))
+        write_upload(exchange, bytes);
+}
+
+void exchange_end_body(struct exchange *exchange)
+{
+    exchange->owes_continue = false;
+    if (exchange->body_state == BODY_BUFFERING) {
+        finish_buffering(exchange);
+    } else if (goes_through_pipe(exchange)) {
+        bool wake;
+        pipe_close(&exchange->upload, FLOW_ENDED, &wake);
+        if (wake)
+            exchange_signal(exchange, SIGNAL_UPLOAD);
+    }
+}
+
+const struct response *exchange_pull_interim(struct exchange *exchange)
+{
+    static const struct response go_on = {.status = 100, .body_length = BODY_ABSENT};
+    if (exchange->answer == &exchange->own_answer || exchange->request.version == HTTP_1_0)
+        return NULL;
+    if (exchange->owes_continue) {
+        exchange->owes_continue = false;
+        return &go_on;
+    }
+    struct interim *interim = atomic_load(exchange->next_interim);
+    if (!interim)
+        return NULL;
+    exchange->next_interim = &interim->next;
+    return &interim->head;
+}
+
+enum flow exchange_pull_body(struct exchange *exchange, struct chain *out)
+{
+    const struct answer *answer = exchange->answer;
+    if (answer->is_whole) {
+        if (response_has_body(&answer->head, exchange->request.method))
+            exchange->bytes_out = (uint64_t)answer->head.body_length;
+        return FLOW_ENDED;
+    }
+    if (exchange->is_cut)
+        return FLOW_CUT;
+
+    bool wake;
+    const size_t before = out->len;
+    const enum flow flow = pipe_take(&exchange->download, out, &wake);
+    exchange->bytes_out += out->len - before;
+    if (wake)
+        exchange_signal(exchange, SIGNAL_DOWNLOAD);
+    return flow;
+}

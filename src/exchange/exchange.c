@@ -1,0 +1,277 @@
+/* The loop's side of an exchange: its stages, its deadline and its outcome.
+ * exchange.h says which members a worker may touch. */
+#include "internal.h"
+
+static bool is_decided(const struct exchange *exchange)
+{
+    return exchange->answer || !exchange->client;
+}
+
+static bool is_late(const struct exchange *exchange, nanos now)
+{
+    return now >= atomic_load(&exchange->deadline);
+}
+
+static void destroy(struct exchange *exchange)
+{
+    if (exchange->is_announced)
+        exchange->home->handler->finish(exchange);
+    for (struct stage *stage = exchange->stage; stage; stage = stage->previous)
+        if (stage->dispose)
+            stage->dispose(stage);
+    chain_clear(&exchange->whole_body);
+    chain_clear(&exchange->own_answer.bytes);
+    pipe_destroy(&exchange->upload);
+    pipe_destroy(&exchange->download);
+
+    struct exchange_home *home = exchange->home;
+    arena_free(&exchange->arena);
+    if (--home->live == 0 && home->on_empty)
+        home->on_empty(home);
+}
+
+/* The last step of every event. The exchange may be gone afterwards. */
+static void conclude(struct exchange *exchange)
+{
+    if (exchange->client)
+        exchange->client_ops->notify(exchange->client);
+    else if (!exchange->stage_is_out)
+        destroy(exchange);
+}
+
+static void cancel_stage(struct exchange *exchange, enum job_result why)
+{
+    if (exchange->stage_is_out)
+        pool_cancel(&exchange->stage->job, why, SIGNAL_CANCEL);
+}
+
+void exchange_signal(struct exchange *exchange, unsigned bits)
+{
+    if (exchange->stage_is_out)
+        pool_signal(&exchange->stage->job, bits);
+}
+
+/* A 504 is counted once its stage is back, so that `expired` is always part of `completed`. */
+static void count_expiry(struct exchange *exchange)
+{
+    const struct stage *stage = exchange->stage;
+    if (!exchange->stage_expired || exchange->stage_is_out)
+        return;
+    exchange->stage_expired = false;
+    if (stage && stage->pool && reason_info(stage->failure)->status != 503)
+        pool_count_expired(stage->pool);
+}
+
+static void decide(struct exchange *exchange, struct answer *answer)
+{
+    exchange->answer = answer;
+    timer_cancel(&exchange->timer);
+}
+
+void answer_encode(struct answer *answer, const struct exchange *exchange)
+{
+    if (exchange->client_ops->encode)
+        exchange->client_ops->encode(&exchange->request, &answer->head, &answer->bytes);
+    answer->encoded = answer->bytes.len;
+}
+
+void exchange_respond(struct exchange *exchange, const struct response *response,
+                      struct chain *body)
+{
+    ASSERT(!is_decided(exchange));
+    struct answer *answer = &exchange->own_answer;
+    const bool sends_body = response_has_body(response, exchange->request.method);
+    answer->head = *response;
+    answer->is_whole = true;
+    if (!response_has_body(response, SLICE("GET")))
+        answer->head.body_length = BODY_ABSENT;
+    else if (body || sends_body)
+        answer->head.body_length = body ? (int64_t)body->len : 0;
+
+    answer_encode(answer, exchange);
+    if (body && sends_body)
+        chain_move(&answer->bytes, body);
+    else if (body)
+        chain_clear(body);
+    exchange->body_state = BODY_UNWANTED;
+    decide(exchange, answer);
+}
+
+void exchange_fail(struct exchange *exchange, enum reason reason)
+{
+    const struct answer *answer = exchange->answer;
+    if (answer && (answer->is_whole || exchange->is_cut || !exchange->stage_is_out))
+        return; /* all of the answer is in hand */
+
+    exchange->reason = reason;
+    exchange->body_state = BODY_UNWANTED;
+    cancel_stage(exchange, RESULT_UNKNOWN);
+    if (answer) {
+        exchange->is_cut = true;
+        return;
+    }
+    exchange->stage_expired = reason_info(reason)->status == 504;
+    count_expiry(exchange);
+    exchange->is_announced = true;
+    exchange->home->handler->explain(exchange, reason);
+}
+
+/* The loop sends the 504 itself, however busy the worker is. */
+static void on_deadline(struct timer *timer)
+{
+    struct exchange *exchange = CONTAINER_OF(timer, struct exchange, timer);
+    if (!is_late(exchange, clock_now())) {
+        timer_set(timer, atomic_load(&exchange->deadline));
+        return;
+    }
+    cancel_stage(exchange, RESULT_TIMED_OUT);
+    const bool has_started = exchange->stage && exchange->stage->job.started_at;
+    exchange_fail(exchange, has_started ? REASON_DEADLINE_UPSTREAM : REASON_DEADLINE_IN_QUEUE);
+    conclude(exchange);
+}
+
+void exchange_set_deadline(struct exchange *exchange, nanos budget)
+{
+    const nanos deadline = budget == NEVER ? NEVER : clock_now() + budget;
+    exchange->has_deadline = budget != NEVER;
+    atomic_store(&exchange->deadline, deadline);
+}
+
+static enum reason submit(struct stage *stage, struct pool *pool)
+{
+    if (stage->job.submitted_at >= stage->job.deadline)
+        return REASON_DEADLINE_IN_QUEUE;
+    switch (pool_submit(pool, &stage->job)) {
+    case ADMIT_FULL:
+        return REASON_QUEUE_FULL;
+    case ADMIT_SHED:
+        return REASON_OVERLOADED;
+    case ADMIT_ACCEPTED:
+        break;
+    }
+    return REASON_NONE;
+}
+
+void exchange_submit(struct exchange *exchange, struct stage *stage, struct pool *pool)
+{
+    ASSERT(!exchange->stage_is_out && !is_decided(exchange));
+    stage->exchange = exchange;
+    stage->previous = exchange->stage;
+    stage->job.submitted_at = clock_now();
+    stage->job.deadline = atomic_load(&exchange->deadline);
+    exchange->stage = stage;
+
+    const enum reason refusal = submit(stage, pool);
+    if (refusal) {
+        stage->failure = refusal;
+        stage->ended_at = stage->job.submitted_at;
+        stage->then(stage);
+        return;
+    }
+    stage->pool = pool;
+    exchange->stage_is_out = true;
+    timer_set(&exchange->timer, stage->job.deadline);
+}
+
+void stage_done(struct job *job, enum job_end end)
+{
+    static const enum reason failures[] = {
+        [JOB_WITHDRAWN] = REASON_CLIENT_CLOSED,
+        [JOB_EXPIRED] = REASON_DEADLINE_IN_QUEUE,
+        [JOB_DROPPED] = REASON_QUEUE_FULL,
+        [JOB_SHED] = REASON_OVERLOADED,
+    };
+    struct stage *stage = CONTAINER_OF(job, struct stage, job);
+    if (end != JOB_FINISHED)
+        stage->failure = failures[end];
+    stage->ended_at = clock_now();
+    mail_post(stage->exchange->home->loop, &stage->exchange->mail, stage->news | NEWS_RETURNED);
+}
+
+static void take_answer(struct exchange *exchange)
+{
+    if (is_late(exchange, clock_now()))
+        exchange_fail(exchange, REASON_DEADLINE_UPSTREAM);
+    else
+        decide(exchange, exchange->relayed);
+}
+
+static void take_stage_back(struct exchange *exchange)
+{
+    struct stage *stage = exchange->stage;
+    count_expiry(exchange);
+    if (!is_decided(exchange)) {
+        if (!stage->failure && is_late(exchange, clock_now()))
+            stage->failure = REASON_DEADLINE_UPSTREAM;
+        stage->then(stage);
+    } else if (exchange->answer == exchange->relayed) {
+        exchange->body_state = BODY_UNWANTED;
+        if (!exchange->reason)
+            exchange->reason = stage->failure; /* which cut the answer short */
+    }
+}
+
+static void on_news(struct mail *mail, unsigned news)
+{
+    struct exchange *exchange = CONTAINER_OF(mail, struct exchange, mail);
+    if (news & NEWS_RETURNED)
+        exchange->stage_is_out = false;
+    if ((news & NEWS_ANSWER) && !is_decided(exchange))
+        take_answer(exchange);
+    if (news & NEWS_RETURNED)
+        take_stage_back(exchange);
+    else if (!is_decided(exchange))
+        timer_set(&exchange->timer, atomic_load(&exchange->deadline));
+    conclude(exchange);
+}
+
+struct exchange *exchange_create(struct exchange_home *home, const struct peer *peer,
+                                 const struct client_ops *ops, void *client)
+{
+    struct arena arena = {.store = home->store};
+    struct exchange *exchange = ARENA_NEW(&arena, struct exchange);
+    exchange->arena = arena;
+    exchange->home = home;
+    exchange->client_ops = ops;
+    exchange->client = client;
+    exchange->peer = *peer;
+    exchange->peer.listener = arena_copy(&exchange->arena, peer->listener);
+    exchange->began_at = clock_now();
+    atomic_init(&exchange->deadline, NEVER);
+    exchange->next_interim = &exchange->interims;
+    exchange->whole_body.store = exchange->own_answer.bytes.store = home->store;
+    exchange->mail = (struct mail){.name = "answering a client", .deliver = on_news};
+    pipe_init(&exchange->upload, home->store);
+    pipe_init(&exchange->download, home->store);
+    timer_init(&exchange->timer, home->loop, "a deadline", on_deadline);
+    home->live++;
+    return exchange;
+}
+
+void exchange_start(struct exchange *exchange)
+{
+    exchange->is_announced = true;
+    exchange->home->handler->start(exchange);
+}
+
+bool exchange_end_input(struct exchange *exchange)
+{
+    /* With no deadline the upstream has answered, and the work that is left is linkd's own. */
+    if (exchange->input_ended || !exchange->stage_is_out || !exchange->has_deadline)
+        return true;
+    exchange->input_ended = true;
+    if (exchange->answer == &exchange->own_answer)
+        return true;
+    return !exchange->cancel_on_close && !pool_client_left(&exchange->stage->job);
+}
+
+void exchange_release(struct exchange *exchange, enum reason reason)
+{
+    exchange->client = NULL;
+    exchange->ended_at = clock_now();
+    if (!exchange->reason)
+        exchange->reason = reason;
+    timer_cancel(&exchange->timer);
+    cancel_stage(exchange, reason == REASON_CLIENT_CLOSED ? RESULT_ABANDONED : RESULT_UNKNOWN);
+    conclude(exchange);
+}

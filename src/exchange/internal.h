@@ -1,0 +1,36 @@
+/* What the two sides of an exchange say to each other, and what this module's files share. */
+#pragma once
+
+#include "linkd/exchange/client.h"
+
+#include <stdatomic.h>
+
+/* From the worker to the loop, as the bits of the exchange's mail. */
+enum {
+    NEWS_PROGRESS = 1 << 0, /* a pipe, the interim responses or the deadline changed */
+    NEWS_ANSWER = 1 << 1,   /* `relayed` is set */
+    NEWS_RETURNED = 1 << 2, /* the stage is back, and no more mail will come of it */
+};
+
+/* From the loop to the worker, as signals to the stage's job. */
+enum {
+    SIGNAL_CANCEL = JOB_SIGNAL(0),
+    SIGNAL_UPLOAD = JOB_SIGNAL(1),   /* there is more to read */
+    SIGNAL_DOWNLOAD = JOB_SIGNAL(2), /* there is room to write */
+};
+
+/* The worker appends to a list of these, and the loop follows it. */
+struct interim {
+    struct response head;
+    struct interim *_Atomic next;
+};
+
+static inline bool exchange_is_tunnel(const struct exchange *exchange)
+{
+    return exchange->answer && exchange->answer->head.status == 101;
+}
+
+/* Any thread: starts `bytes` with the head as the client's protocol sends it. */
+void answer_encode(struct answer *answer, const struct exchange *exchange);
+
+void exchange_signal(struct exchange *exchange, unsigned bits);

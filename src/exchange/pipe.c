@@ -1,0 +1,55 @@
+#include "linkd/exchange/pipe.h"
+
+#define PIPE_BOUND (256 * KIB)
+
+void pipe_init(struct pipe *pipe, struct block_store *store)
+{
+    *pipe = (struct pipe){.lock = PTHREAD_MUTEX_INITIALIZER, .bytes = {.store = store}};
+}
+
+void pipe_destroy(struct pipe *pipe)
+{
+    chain_clear(&pipe->bytes);
+    pthread_mutex_destroy(&pipe->lock);
+}
+
+bool pipe_has_room(struct pipe *pipe)
+{
+    pthread_mutex_lock(&pipe->lock);
+    /* Streams give way first when memory runs short: they only get slower. */
+    const size_t bound = block_store_is_tight(pipe->bytes.store) ? 1 : PIPE_BOUND;
+    const bool has_room = pipe->bytes.len < bound;
+    pipe->writer_waits = !has_room;
+    pthread_mutex_unlock(&pipe->lock);
+    return has_room;
+}
+
+void pipe_write(struct pipe *pipe, struct slice bytes, bool *wake)
+{
+    pthread_mutex_lock(&pipe->lock);
+    chain_append(&pipe->bytes, bytes);
+    *wake = pipe->reader_waits;
+    pipe->reader_waits = false;
+    pthread_mutex_unlock(&pipe->lock);
+}
+
+void pipe_close(struct pipe *pipe, enum flow how, bool *wake)
+{
+    pthread_mutex_lock(&pipe->lock);
+    pipe->flow = how;
+    *wake = pipe->reader_waits;
+    pipe->reader_waits = false;
+    pthread_mutex_unlock(&pipe->lock);
+}
+
+enum flow pipe_take(struct pipe *pipe, struct chain *out, bool *wake)
+{
+    pthread_mutex_lock(&pipe->lock);
+    const enum flow flow = pipe->flow;
+    chain_move(out, &pipe->bytes);
+    pipe->reader_waits = flow == FLOW_OPEN;
+    *wake = pipe->writer_waits;
+    pipe->writer_waits = false;
+    pthread_mutex_unlock(&pipe->lock);
+    return flow;
+}
