@@ -1,0 +1,315 @@
+/* A connection's life: what it waits for, when it has waited too long, and how it ends. */
+#include "internal.h"
+#include "tls_session.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Past this much unsent, a session adds no more. */
+#define OUTPUT_BOUND (32 * KIB)
+
+/* Above all that a session can leave unsent, so only replies of TLS itself reach it. */
+#define RECORDS_BOUND MIB
+
+/* So that one fast download cannot keep the loop to itself. */
+#define SENDS_PER_RUN 4
+
+/* Handshakes take a millisecond each. They get this much of a turn, and then wait for the next. */
+#define HANDSHAKE_TIME_PER_TURN MILLISECOND
+
+/* While lingering: the longest silence, and the longest time in all. */
+#define LINGER_QUIET (2 * SECOND)
+#define LINGER_LIMIT (30 * SECOND)
+
+/* A drain gives a connection this long from its accept to send a first request, and get a 503. */
+#define DRAIN_GRACE (250 * MILLISECOND)
+
+void connection_end(struct connection *connection, enum ending ending, enum reason reason)
+{
+    connection->ending = MAX(connection->ending, ending);
+    if (!connection->end_reason)
+        connection->end_reason = reason;
+}
+
+bool connection_has_room(const struct connection *connection)
+{
+    return wire_unsent(connection) < OUTPUT_BOUND;
+}
+
+nanos connection_stalled_since(const struct connection *connection)
+{
+    return MIN(connection->stalled_since, pace_stalled_since(&connection->send_pace));
+}
+
+static void list_as_expendable(struct connection *connection, bool expendable)
+{
+    struct server *server = connection->server;
+    if (expendable == link_is_listed(&connection->in_expendable))
+        return;
+    if (expendable) {
+        connection->expendable_since = clock_now();
+        list_append(&server->expendable, &connection->in_expendable);
+        server->counters.idle++;
+    } else {
+        link_remove(&connection->in_expendable);
+        server->counters.idle--;
+    }
+}
+
+static void end_session(struct connection *connection)
+{
+    if (connection->session)
+        connection->ops->destroy(connection->session, connection->end_reason);
+    connection->session = NULL;
+    connection->stalled_since = connection->due = NEVER;
+}
+
+/* The one way out, whatever the cause. */
+static void destroy(struct connection *connection)
+{
+    struct server *server = connection->server;
+    end_session(connection);
+    if (connection->tls)
+        tls_session_destroy(connection->tls);
+    if (connection->tls_context)
+        tls_context_release(connection->tls_context);
+    chain_clear(&connection->output);
+    chain_clear(&connection->records);
+
+    const struct linger reset = {.l_onoff = 1, .l_linger = 0};
+    if (connection->ending == ENDING_RESET)
+        setsockopt(connection->watch.fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    watch_set(&connection->watch, 0);
+    close(connection->watch.fd);
+
+    timer_cancel(&connection->timer);
+    mail_withdraw(server->home.loop, &connection->rerun);
+    list_as_expendable(connection, false);
+    link_remove(&connection->in_handshakes);
+    link_remove(&connection->in_all);
+    free(connection);
+    accept_count_closed(server);
+    server_check_drained(server);
+}
+
+void connection_close_now(struct connection *connection, enum ending ending, enum reason reason)
+{
+    connection_end(connection, ending, reason);
+    if (connection->ending != ENDING_RESET && !connection->linger_until)
+        wire_send(connection);
+    if (wire_unsent(connection) > 0)
+        connection->ending = ENDING_RESET;
+    destroy(connection);
+}
+
+static bool is_reading(const struct connection *connection)
+{
+    if (connection->input_has_ended || link_is_listed(&connection->in_handshakes))
+        return false;
+    return connection->ending ||
+           (connection->wants_input && connection->records.len < RECORDS_BOUND);
+}
+
+static void await_events(struct connection *connection)
+{
+    /* While not reading, an edge is how a reset or a hang-up shows without spinning the loop. */
+    const short input = is_reading(connection) ? EV_READ : EV_READ | EV_CLOSED | EV_ET;
+    const bool has_unsent = wire_unsent(connection) > 0;
+    watch_set(&connection->watch, (short)(input | (has_unsent ? EV_WRITE : 0)));
+
+    const nanos send_due =
+        pace_stalled_since(&connection->send_pace) + connection->limits->body_timeout;
+    timer_set(&connection->timer, MIN(connection->due, send_due));
+    list_as_expendable(connection, connection->is_expendable && !has_unsent);
+}
+
+/* Closing a socket with unread input resets it, and the client could lose the answer. */
+static bool must_linger(const struct connection *connection)
+{
+    return !connection->input_has_ended &&
+           (connection->ending == ENDING_LINGER || wire_has_unread(connection));
+}
+
+static void start_lingering(struct connection *connection)
+{
+    const nanos now = clock_now();
+    shutdown(connection->watch.fd, SHUT_WR);
+    connection->ending = ENDING_LINGER;
+    connection->linger_until = now + LINGER_LIMIT;
+    connection->due = now + LINGER_QUIET;
+    connection->is_expendable = true;
+}
+
+/* Returns whether the connection is over. */
+static bool wind_down(struct connection *connection)
+{
+    if (connection->ending == ENDING_RESET)
+        return true;
+    if (connection->linger_until)
+        return connection->input_has_ended;
+    end_session(connection);
+    if (wire_unsent(connection) > 0)
+        return false;
+    if (!must_linger(connection))
+        return true;
+    start_lingering(connection);
+    return false;
+}
+
+/* Returns whether the session may have more to send at once. */
+static bool advance_and_send(struct connection *connection)
+{
+    if (connection->session && !connection->ending)
+        connection->ops->advance(connection->session);
+    else if (connection->input_has_ended)
+        connection_end(connection, ENDING_CLOSE, REASON_CLIENT_CLOSED);
+    if (connection->ending == ENDING_RESET || connection->linger_until)
+        return false;
+
+    const size_t unsent = wire_unsent(connection);
+    wire_send(connection);
+    return !connection->ending && wire_unsent(connection) < unsent &&
+           connection_has_room(connection);
+}
+
+void connection_run(struct connection *connection)
+{
+    for (unsigned sends = 1; advance_and_send(connection); sends++) {
+        if (sends == SENDS_PER_RUN) {
+            connection_run_soon(connection);
+            break;
+        }
+    }
+    if (connection->ending && wind_down(connection))
+        destroy(connection);
+    else
+        await_events(connection);
+}
+
+void connection_run_soon(struct connection *connection)
+{
+    mail_post(connection->home->loop, &connection->rerun, 1);
+}
+
+static void on_rerun(struct mail *mail, unsigned bits)
+{
+    (void)bits;
+    connection_run(CONTAINER_OF(mail, struct connection, rerun));
+}
+
+void connections_shake_hands(struct mail *turn, unsigned bits)
+{
+    struct server *server = CONTAINER_OF(turn, struct server, handshake_turn);
+    const nanos until = clock_now() + HANDSHAKE_TIME_PER_TURN;
+    LIST_FOR_EACH (link, &server->handshakes) {
+        if (clock_now() > until) {
+            mail_post(server->home.loop, turn, bits);
+            break;
+        }
+        struct connection *connection = CONTAINER_OF(link, struct connection, in_handshakes);
+        link_remove(link);
+        wire_receive(connection);
+        connection_run(connection);
+    }
+}
+
+static void take_input(struct connection *connection)
+{
+    struct server *server = connection->server;
+    if (connection->ending) {
+        wire_discard(connection);
+        if (connection->linger_until)
+            connection->due = MIN(clock_now() + LINGER_QUIET, connection->linger_until);
+    } else if (wire_is_shaking_hands(connection)) {
+        list_append(&server->handshakes, &connection->in_handshakes);
+        mail_post(server->home.loop, &server->handshake_turn, 1);
+    } else {
+        wire_receive(connection);
+    }
+}
+
+static void on_socket(struct watch *watch, short events)
+{
+    struct connection *connection = CONTAINER_OF(watch, struct connection, watch);
+    if (!is_reading(connection))
+        wire_check_peer(connection);
+    else if (events & EV_READ)
+        take_input(connection);
+    connection_run(connection);
+}
+
+static bool has_stopped_reading(struct connection *connection, nanos now)
+{
+    if (wire_unsent(connection) == 0)
+        return false;
+    /* The kernel reports room only once there is a lot. A slow reader may have made a little. */
+    wire_send(connection);
+    return now - pace_stalled_since(&connection->send_pace) >= connection->limits->body_timeout;
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct connection *connection = CONTAINER_OF(timer, struct connection, timer);
+    const nanos now = clock_now();
+    if (has_stopped_reading(connection, now)) {
+        connection_end(connection, ENDING_RESET, REASON_CLIENT_TIMEOUT);
+    } else if (now >= connection->due && connection->session) {
+        connection->ops->time_out(connection->session);
+    } else if (now >= connection->due) {
+        connection->server->counters.tls_failures +=
+            connection->tls && !connection->ending && !tls_session_is_established(connection->tls);
+        connection_close_now(connection, ENDING_CLOSE, REASON_CLIENT_TIMEOUT);
+        return;
+    }
+    connection_run(connection);
+}
+
+void connection_drain(struct connection *connection)
+{
+    connection->is_draining = true;
+    if (!connection->session && !connection->ending)
+        connection->due = MIN(connection->due, connection->expendable_since + DRAIN_GRACE);
+    if (is_reading(connection))
+        take_input(connection); /* a request that has already arrived deserves an answer */
+    connection_run(connection);
+}
+
+void connection_abandon(struct connection *connection)
+{
+    if (connection->session && !connection->ending) {
+        connection->ops->abandon(connection->session);
+        connection->ops->advance(connection->session);
+    }
+    wire_discard(connection);
+    connection_close_now(connection, ENDING_CLOSE, REASON_DRAINING);
+}
+
+void connection_open(const struct listener *listener, int fd, const struct peer *peer)
+{
+    struct server *server = listener->server;
+    const struct limit_settings *limits = &server->limits;
+
+    /* The listener's name follows the struct, since a reload may take the listener away. */
+    struct connection *connection = xmalloc(sizeof *connection + peer->listener.len);
+    *connection = (struct connection){
+        .server = server,
+        .home = &server->home,
+        .limits = limits,
+        .peer = *peer,
+        .output = {.store = server->home.store},
+        .records = {.store = server->home.store},
+        .wants_input = true,
+        .is_expendable = true,
+        .due = clock_now() + (listener->tls ? limits->handshake_timeout : limits->head_timeout),
+        .stalled_since = NEVER,
+        .tls_context = listener->tls ? tls_context_retain(listener->tls) : NULL,
+        .rerun = {.name = "writing to a client", .deliver = on_rerun},
+    };
+    connection->peer.listener.at = memcpy(connection + 1, peer->listener.at, peer->listener.len);
+    watch_init(&connection->watch, server->home.loop, fd, "serving a client", on_socket);
+    timer_init(&connection->timer, server->home.loop, "a client's timeout", on_timer);
+    list_append(&server->all, &connection->in_all);
+    await_events(connection);
+    if (server->is_draining)
+        connection_drain(connection);
+}

@@ -1,0 +1,124 @@
+/* A server's life: its settings, its memory, and its drain. */
+#include "internal.h"
+
+#include "linkd/base/log.h"
+
+#include <stdlib.h>
+
+#define UPKEEP_INTERVAL SECOND
+
+/* When buffers run out, this is all the patience that linkd has for a client that holds some. */
+#define PATIENCE_WHEN_SPENT SECOND
+
+static void cut_stalled_clients(struct server *server, nanos now)
+{
+    LIST_FOR_EACH (link, &server->all) {
+        if (!block_store_is_tight(server->home.store))
+            break;
+        struct connection *connection = CONTAINER_OF(link, struct connection, in_all);
+        if (now - connection_stalled_since(connection) >= PATIENCE_WHEN_SPENT) {
+            log_limited(LEVEL_WARNING, "limits.buffer_memory is spent; closing stalled clients");
+            connection_close_now(connection, ENDING_RESET, REASON_CLIENT_TIMEOUT);
+        }
+    }
+}
+
+static void on_upkeep(struct timer *timer)
+{
+    struct server *server = CONTAINER_OF(timer, struct server, upkeep);
+    const nanos now = clock_now();
+    if (block_store_is_spent(server->home.store))
+        cut_stalled_clients(server, now);
+    block_store_trim(server->home.store);
+    timer_set(timer, now + UPKEEP_INTERVAL);
+}
+
+struct server *server_create(struct loop *loop, const struct exchange_handler *handler,
+                             void *context)
+{
+    struct server *server = xcalloc(1, sizeof *server);
+    server->home = (struct exchange_home){
+        .loop = loop,
+        .store = block_store_create(),
+        .handler = handler,
+        .context = context,
+    };
+    list_init(&server->all);
+    list_init(&server->expendable);
+    list_init(&server->handshakes);
+    server->handshake_turn =
+        (struct mail){.name = "TLS handshakes", .deliver = connections_shake_hands};
+    timer_init(&server->upkeep, loop, "freeing spare memory", on_upkeep);
+    accept_init(server);
+    return server;
+}
+
+void server_destroy(struct server *server)
+{
+    /* An operator may have connected since the drain ended. */
+    accept_stop(server, true);
+    LIST_FOR_EACH (link, &server->all)
+        connection_close_now(CONTAINER_OF(link, struct connection, in_all), ENDING_CLOSE,
+                             REASON_DRAINING);
+    timer_cancel(&server->pause);
+    timer_cancel(&server->upkeep);
+    mail_withdraw(server->home.loop, &server->handshake_turn);
+
+    const size_t leaked = block_store_destroy(server->home.store);
+    if (leaked > 0)
+        log_error("%s leaked %zu bytes of buffers", loop_name(server->home.loop), leaked);
+    free(server);
+}
+
+void server_configure(struct server *server, const struct server_plan *plan)
+{
+    server->limits = plan->limits;
+    server->max_connections = plan->max_connections;
+    server->loops = plan->loops;
+    block_store_set_budget(server->home.store, plan->limits.buffer_memory / plan->loops);
+    accept_configure(server, plan->listeners, plan->listener_count);
+    timer_set(&server->upkeep, MIN(server->upkeep.due, clock_now() + UPKEEP_INTERVAL));
+}
+
+void server_check_drained(struct server *server)
+{
+    if (!server->drained || !list_is_empty(&server->all) || server->home.live > 0)
+        return;
+    mail_post(server->control, server->drained, 1);
+    server->drained = NULL;
+}
+
+static void on_last_exchange(struct exchange_home *home)
+{
+    server_check_drained(CONTAINER_OF(home, struct server, home));
+}
+
+void server_drain(struct server *server, struct loop *control, struct mail *drained)
+{
+    server->is_draining = true;
+    server->control = control;
+    server->drained = drained;
+    server->home.on_empty = on_last_exchange;
+    accept_stop(server, false);
+    LIST_FOR_EACH (link, &server->all)
+        connection_drain(CONTAINER_OF(link, struct connection, in_all));
+    server_check_drained(server);
+}
+
+void server_abandon(struct server *server)
+{
+    accept_stop(server, true);
+    LIST_FOR_EACH (link, &server->all)
+        connection_abandon(CONTAINER_OF(link, struct connection, in_all));
+}
+
+void server_stats(struct server *server, struct client_stats *clients, struct block_stats *memory)
+{
+    clients->accepted += server->counters.accepted;
+    clients->open += server->counters.open;
+    clients->idle += server->counters.idle;
+    clients->evicted += server->counters.evicted;
+    clients->tls_handshakes += server->counters.tls_handshakes;
+    clients->tls_failures += server->counters.tls_failures;
+    block_store_stats(server->home.store, memory);
+}

@@ -1,0 +1,191 @@
+/* A connection's bytes, to and from its socket and through TLS. The first of them choose the
+ * protocol. A failure here only marks the connection as ending. */
+#include "internal.h"
+#include "tls_session.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+
+#define TLS_HANDSHAKE_RECORD 0x16
+#define RUNS_PER_SEND 64
+
+/* Enough of HTTP/2's preface to tell it from any request in HTTP/1. */
+static const struct slice http2_preface = SLICE_INIT("PRI ");
+
+static void note_gone(struct connection *connection)
+{
+    connection_end(connection, ENDING_RESET, REASON_CLIENT_CLOSED);
+}
+
+static void note_end_of_input(struct connection *connection)
+{
+    connection->peer_has_ended = connection->input_has_ended = true;
+}
+
+/* Returns whether there is now a session. Until then, all that came is a part of the preface. */
+static bool choose_session(struct connection *connection, struct slice text)
+{
+    const struct slice held = slice_upto(http2_preface, connection->preface_len);
+    const struct slice missing = slice_from(http2_preface, held.len);
+    if (text.len < missing.len && slice_starts_with(missing, text)) {
+        connection->preface_len += (uint8_t)text.len;
+        return false;
+    }
+    const bool is_http2 = slice_starts_with(text, missing) && !connection->lacks_tls;
+    connection->ops = is_http2 ? &http2_session : &http1_session;
+    connection->session = connection->ops->create(connection);
+    if (held.len > 0)
+        connection->ops->receive(connection->session, held);
+    return true;
+}
+
+static void deliver(struct connection *connection, struct slice text)
+{
+    if (!connection->ending && (connection->session || choose_session(connection, text)))
+        connection->ops->receive(connection->session, text);
+}
+
+static void open_records(struct connection *connection, struct slice records)
+{
+    struct server *server = connection->server;
+    const bool was_established = tls_session_is_established(connection->tls);
+    enum tls_status status;
+    size_t len;
+    do {
+        len = 0;
+        status = tls_session_open(connection->tls, &records, server->text_buffer,
+                                  sizeof server->text_buffer, &len);
+        if (len > 0)
+            deliver(connection, (struct slice){server->text_buffer, len});
+    } while (status == TLS_OPEN && len > 0);
+
+    if (status == TLS_CLOSED)
+        note_end_of_input(connection);
+    if (status == TLS_FAILED) {
+        server->counters.tls_failures++;
+        chain_clear(&connection->output); /* only the alert is left to send */
+        connection->has_said_goodbye = true;
+        connection_end(connection, ENDING_CLOSE, REASON_CLIENT_CLOSED);
+    } else if (!was_established && tls_session_is_established(connection->tls)) {
+        server->counters.tls_handshakes++;
+        if (!connection->session && !connection->is_draining)
+            connection->due = clock_now() + connection->limits->head_timeout;
+    }
+}
+
+static void choose_tls(struct connection *connection, char first_byte)
+{
+    if (first_byte == TLS_HANDSHAKE_RECORD)
+        connection->tls = tls_session_create(connection->tls_context, &connection->records);
+    connection->peer.is_tls = connection->tls != NULL;
+    connection->lacks_tls = connection->tls == NULL;
+    tls_context_release(connection->tls_context);
+    connection->tls_context = NULL;
+}
+
+/* One read, into a buffer that the next read reuses. */
+static struct slice read_socket(struct connection *connection)
+{
+    char *buffer = connection->server->read_buffer;
+    const ssize_t got = recv(connection->watch.fd, buffer, READ_SIZE, 0);
+    if (got == 0)
+        note_end_of_input(connection);
+    else if (got < 0 && errno != EAGAIN)
+        note_gone(connection);
+    return (struct slice){buffer, (size_t)MAX(got, 0)};
+}
+
+void wire_receive(struct connection *connection)
+{
+    const struct slice bytes = read_socket(connection);
+    if (bytes.len == 0)
+        return;
+    if (connection->tls_context)
+        choose_tls(connection, bytes.at[0]);
+    if (connection->tls)
+        open_records(connection, bytes);
+    else
+        deliver(connection, bytes);
+}
+
+void wire_discard(struct connection *connection)
+{
+    read_socket(connection);
+}
+
+static bool seal_records(struct connection *connection)
+{
+    if (connection->output.len > 0 && !tls_session_seal(connection->tls, &connection->output))
+        return false;
+    if (connection->ending && !connection->has_said_goodbye) {
+        connection->has_said_goodbye = true;
+        tls_session_close(connection->tls);
+    }
+    return true;
+}
+
+/* Returns how many bytes the socket took. */
+static size_t write_socket(struct connection *connection, struct chain *bytes)
+{
+    struct iovec runs[RUNS_PER_SEND];
+    const struct msghdr message = {
+        .msg_iov = runs,
+        .msg_iovlen = chain_gather(bytes, runs, RUNS_PER_SEND),
+    };
+    const int fd = connection->watch.fd;
+    const ssize_t sent = message.msg_iovlen == 1
+                             ? send(fd, runs[0].iov_base, runs[0].iov_len, MSG_NOSIGNAL)
+                             : sendmsg(fd, &message, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN)
+        note_gone(connection);
+    chain_drop(bytes, (size_t)MAX(sent, 0));
+    return (size_t)MAX(sent, 0);
+}
+
+void wire_send(struct connection *connection)
+{
+    if (connection->tls && !seal_records(connection)) {
+        note_gone(connection);
+        return;
+    }
+    struct chain *bytes = connection->tls ? &connection->records : &connection->output;
+    size_t total = 0;
+    for (size_t sent = 1; bytes->len > 0 && sent > 0; total += sent)
+        sent = write_socket(connection, bytes);
+
+    if (bytes->len == 0) {
+        connection->send_pace = (struct pace){0};
+        return;
+    }
+    const nanos now = clock_now();
+    pace_count(&connection->send_pace, total, connection->limits, now);
+    pace_set_waiting(&connection->send_pace, true, now);
+}
+
+void wire_check_peer(struct connection *connection)
+{
+    struct pollfd socket = {.fd = connection->watch.fd, .events = POLLRDHUP};
+    if (poll(&socket, 1, 0) <= 0)
+        return;
+    if (socket.revents & (POLLERR | POLLHUP))
+        note_gone(connection);
+    connection->peer_has_ended = true;
+}
+
+size_t wire_unsent(const struct connection *connection)
+{
+    return connection->output.len + connection->records.len;
+}
+
+bool wire_has_unread(const struct connection *connection)
+{
+    int unread = 0;
+    return ioctl(connection->watch.fd, FIONREAD, &unread) == 0 && unread > 0;
+}
+
+bool wire_is_shaking_hands(const struct connection *connection)
+{
+    return connection->tls_context || (connection->tls && !connection->session &&
+                                       !tls_session_is_established(connection->tls));
+}
