@@ -41,12 +41,14 @@ static bool enable(int fd, int level, int option)
     return setsockopt(fd, level, option, &on, sizeof on) == 0;
 }
 
-static bool bind_and_listen(int fd, const struct address *address)
+static bool bind_and_listen(int fd, const struct address *address, bool shares_port)
 {
     const char *file = socket_file(address);
     if (file)
         remove_if_stale(address);
     else if (!enable(fd, SOL_SOCKET, SO_REUSEADDR))
+        return false;
+    if (shares_port && !enable(fd, SOL_SOCKET, SO_REUSEPORT))
         return false;
 
     /* So that [::]:80 and 0.0.0.0:80 can stand side by side, whatever the system's default. */
@@ -61,10 +63,10 @@ static bool bind_and_listen(int fd, const struct address *address)
     return listen(fd, BACKLOG) == 0;
 }
 
-int listener_open(const struct address *address, struct error *error)
+int listener_open(const struct address *address, bool shares_port, struct error *error)
 {
     const int fd = open_socket(address);
-    if (fd >= 0 && bind_and_listen(fd, address))
+    if (fd >= 0 && bind_and_listen(fd, address, shares_port))
         return fd;
 
     const int cause = errno;

@@ -8,8 +8,9 @@
 struct server;
 
 /* A listening socket that does not block, which all loops share. Its opener closes it, once no
- * server's plan has it. Returns -1 on failure, and the error names the address. */
-int listener_open(const struct address *address, struct error *error);
+ * server's plan has it. Returns -1 on failure, and the error names the address.
+ * `shares_port` sets SO_REUSEPORT, to bind beside a socket that is about to close. */
+int listener_open(const struct address *address, bool shares_port, struct error *error);
 
 /* Also removes a Unix socket's file. */
 void listener_close(int fd, const struct address *address);

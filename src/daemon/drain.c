@@ -1,0 +1,77 @@
+/* Stopping in order: say so, serve on for `shutdown_delay`, finish what was accepted, and at
+ * `shutdown_timeout` give up on the rest. */
+#include "daemon.h"
+#include "service.h"
+#include "signals.h"
+
+/* For what follows the drain, which takes milliseconds unless a thread is stuck for good. */
+#define TEARDOWN_ALLOWANCE (10 * SECOND)
+
+static double in_seconds(nanos duration)
+{
+    return (double)duration / SECOND;
+}
+
+static void on_drained(struct front *front)
+{
+    struct daemon *daemon = CONTAINER_OF(front, struct daemon, front);
+    timer_cancel(&daemon->timeout);
+    signals_set_fuse(TEARDOWN_ALLOWANCE);
+    front_abandon(front); /* an operator may have connected to a loop that finished early */
+    loop_stop(daemon->control);
+}
+
+static void on_timeout(struct timer *timer)
+{
+    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, timeout);
+    log_warning("shutdown_timeout has passed, so what is left is given up");
+    front_abandon(&daemon->front);
+}
+
+/* Closing our own sockets has new clients refused at once, and lets a successor bind them. An
+ * inherited one keeps its backlog for the successor. */
+static void close_own_sockets(struct daemon *daemon)
+{
+    struct listeners kept = listeners_kept_in_drain(&daemon->setup.listeners);
+    front_configure(&daemon->front, daemon->setup.config, &kept);
+    listeners_close(&daemon->setup.listeners, &kept);
+    listeners_free(&kept);
+}
+
+static void on_delay_over(struct timer *timer)
+{
+    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, delay);
+    const struct config *config = daemon->setup.config;
+    timer_set(&daemon->timeout, clock_now() + config->shutdown_timeout);
+
+    close_own_sockets(daemon);
+    gateway_set_phase(daemon->gateway, PHASE_DRAINING);
+    front_drain(&daemon->front, daemon->control, on_drained);
+
+    log_info("draining for up to %gs; a second signal exits at once",
+             in_seconds(config->shutdown_timeout));
+    service_notify("STATUS=Draining");
+}
+
+void drain_begin(struct daemon *daemon)
+{
+    const struct config *config = daemon->setup.config;
+    const nanos longest = config->shutdown_delay + config->shutdown_timeout + TEARDOWN_ALLOWANCE;
+    signals_set_fuse(longest);
+    daemon->is_stopping = true;
+    reload_follow_sources(daemon);
+
+    gateway_set_phase(daemon->gateway, PHASE_LEAVING);
+    service_notify("STOPPING=1\nSTATUS=Stopping\nEXTEND_TIMEOUT_USEC=%lld",
+                   (long long)(longest / MICROSECOND));
+    if (config->shutdown_delay > 0)
+        log_info("stopping: /readyz fails, and requests are served for another %gs",
+                 in_seconds(config->shutdown_delay));
+
+    timer_init(&daemon->timeout, daemon->control, "giving up the drain", on_timeout);
+    timer_init(&daemon->delay, daemon->control, "starting the drain", on_delay_over);
+    if (config->shutdown_delay > 0)
+        timer_set(&daemon->delay, clock_now() + config->shutdown_delay);
+    else
+        on_delay_over(&daemon->delay);
+}

@@ -1,0 +1,143 @@
+#include "front.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+struct client_loop {
+    struct front *front;
+    struct loop *loop;
+    struct server *server;
+    const struct server_plan *plan; /* only during front_configure() */
+    struct mail drained;
+};
+
+static void on_drained(struct mail *mail, unsigned bits)
+{
+    (void)bits;
+    struct front *front = CONTAINER_OF(mail, struct client_loop, drained)->front;
+    if (--front->draining == 0)
+        front->drained(front);
+}
+
+bool front_start(struct front *front, unsigned count, struct gateway *gateway, struct error *error)
+{
+    front->loops = xcalloc(count, sizeof *front->loops);
+    while (front->count < count) {
+        char name[32];
+        snprintf(name, sizeof name, "loop-%zu", front->count + 1);
+        struct loop *loop = loop_create(name);
+        if (!loop)
+            return error_set(error, "cannot create %s: too many open files", name);
+        front->loops[front->count++] = (struct client_loop){
+            .front = front,
+            .loop = loop,
+            .server = server_create(loop, &gateway_handler, gateway_add_port(gateway, loop)),
+            .drained = {.name = "ending the drain", .deliver = on_drained},
+        };
+    }
+    for (; front->running < count; front->running++) {
+        struct loop *loop = front->loops[front->running].loop;
+        if (!loop_spawn(loop))
+            return error_set(error, "cannot start a thread for %s", loop_name(loop));
+    }
+    return true;
+}
+
+static void call_each(struct front *front, void (*function)(void *client_loop))
+{
+    for (size_t i = 0; i < front->running; i++)
+        loop_call(front->loops[i].loop, function, &front->loops[i]);
+}
+
+static void configure_server(void *argument)
+{
+    const struct client_loop *client = argument;
+    server_configure(client->server, client->plan);
+}
+
+/* An inherited socket for both IP versions may stand for two listeners. The first one has it. */
+static bool is_planned(const struct server_plan *plan, int fd)
+{
+    for (size_t i = 0; i < plan->listener_count; i++)
+        if (plan->listeners[i].fd == fd)
+            return true;
+    return false;
+}
+
+void front_configure(struct front *front, const struct config *config,
+                     const struct listeners *listeners)
+{
+    struct listener_plan *plans = xcalloc(listeners->count + 1, sizeof *plans);
+    struct server_plan plan = {
+        .listeners = plans,
+        .limits = config->limits,
+        .max_connections = config->max_connections,
+        .loops = config->loops,
+    };
+    for (size_t i = 0; i < listeners->count; i++)
+        if (!is_planned(&plan, listeners->items[i].plan.fd))
+            plans[plan.listener_count++] = listeners->items[i].plan;
+    for (size_t i = 0; i < front->running; i++) {
+        front->loops[i].plan = &plan;
+        loop_call(front->loops[i].loop, configure_server, &front->loops[i]);
+        front->loops[i].plan = NULL;
+    }
+    free(plans);
+}
+
+static void drain_server(void *argument)
+{
+    struct client_loop *client = argument;
+    server_drain(client->server, client->front->control, &client->drained);
+}
+
+void front_drain(struct front *front, struct loop *control, void (*drained)(struct front *))
+{
+    front->control = control;
+    front->drained = drained;
+    front->draining = front->running;
+    call_each(front, drain_server);
+}
+
+static void abandon_server(void *argument)
+{
+    const struct client_loop *client = argument;
+    server_abandon(client->server);
+}
+
+void front_abandon(struct front *front)
+{
+    call_each(front, abandon_server);
+}
+
+void front_stop(struct front *front)
+{
+    for (size_t i = 0; i < front->running; i++)
+        loop_stop(front->loops[i].loop);
+    while (front->running > 0)
+        loop_join(front->loops[--front->running].loop);
+}
+
+void front_free(struct front *front)
+{
+    for (size_t i = 0; i < front->count; i++) {
+        server_destroy(front->loops[i].server);
+        loop_destroy(front->loops[i].loop);
+    }
+    free(front->loops);
+}
+
+void front_stats(const struct front *front, struct client_stats *clients,
+                 struct block_stats *memory)
+{
+    for (size_t i = 0; i < front->count; i++)
+        server_stats(front->loops[i].server, clients, memory);
+}
+
+bool front_owns_name(const struct front *front, const char *name)
+{
+    for (size_t i = 0; i < front->count; i++)
+        if (loop_name(front->loops[i].loop) == name)
+            return true;
+    return false;
+}

@@ -1,0 +1,207 @@
+#include "listeners.h"
+
+#include "service.h"
+
+#include <event2/util.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+
+static bool has_option(int fd, int level, int option, int wanted)
+{
+    int value;
+    socklen_t len = sizeof value;
+    return getsockopt(fd, level, option, &value, &len) == 0 && value == wanted;
+}
+
+bool listeners_inherit(struct inherited_sockets *inherited, struct error *error)
+{
+    const size_t count = service_take_sockets();
+    *inherited = (struct inherited_sockets){xcalloc(count + 1, sizeof *inherited->items), count};
+    for (size_t i = 0; i < count; i++) {
+        struct inherited_socket *sock = &inherited->items[i];
+        sock->fd = SERVICE_FIRST_SOCKET + (int)i;
+        sock->address.len = sizeof sock->address.storage;
+        if (!has_option(sock->fd, SOL_SOCKET, SO_TYPE, SOCK_STREAM) ||
+            !has_option(sock->fd, SOL_SOCKET, SO_ACCEPTCONN, 1) ||
+            getsockname(sock->fd, (struct sockaddr *)&sock->address.storage, &sock->address.len))
+            return error_set(error,
+                             "inherited descriptor %d is not a listening stream socket: the socket "
+                             "unit needs ListenStream= and Accept=no",
+                             sock->fd);
+        sock->is_dual_stack = has_option(sock->fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+        evutil_make_socket_nonblocking(sock->fd);
+    }
+    return true;
+}
+
+bool listeners_build(struct listeners *listeners, const struct config *config,
+                     const struct listeners *same, struct error *error)
+{
+    *listeners = (struct listeners){xcalloc(config->listen.count + 1, sizeof *listeners->items), 0};
+    for (size_t i = 0; i < config->listen.count; i++) {
+        const struct listener_settings *settings = &config->listen.items[i];
+        struct tls_context *tls = NULL;
+        if (settings->tls.count > 0) {
+            tls = same ? tls_context_retain(same->items[i].plan.tls)
+                       : tls_context_create(config->file, settings, error);
+            if (!tls)
+                return false;
+        }
+        listeners->items[listeners->count++] = (struct listener){
+            .address = &settings->address, .plan = {.fd = -1, .name = settings->name, .tls = tls}};
+    }
+    if (config->admin_listen)
+        listeners->items[listeners->count++] = (struct listener){
+            .address = config->admin_listen, .plan = {.fd = -1, .is_admin = true}};
+    return true;
+}
+
+void listeners_free(struct listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->count; i++)
+        if (listeners->items[i].plan.tls)
+            tls_context_release(listeners->items[i].plan.tls);
+    free(listeners->items);
+}
+
+static const struct listener *find_address(const struct listeners *listeners,
+                                           const struct address *address)
+{
+    for (size_t i = 0; i < listeners->count; i++)
+        if (address_equal(listeners->items[i].address, address))
+            return &listeners->items[i];
+    return NULL;
+}
+
+static bool has_socket(const struct listeners *listeners, int fd)
+{
+    for (size_t i = 0; i < listeners->count; i++)
+        if (listeners->items[i].plan.fd == fd)
+            return true;
+    return false;
+}
+
+static bool is_wildcard(const struct address *address, struct slice any)
+{
+    struct ip ip, wildcard;
+    return address_ip(address, &ip) && ip_parse(any, &wildcard) &&
+           memcmp(&ip, &wildcard, sizeof ip) == 0;
+}
+
+/* `ListenStream=80` and `listen: :80` both mean every address, but the first binds [::]:80. */
+static bool serves_address(const struct inherited_socket *sock, const struct address *address)
+{
+    return address_equal(&sock->address, address) ||
+           (sock->is_dual_stack && address_port(&sock->address) == address_port(address) &&
+            is_wildcard(&sock->address, SLICE("::")) && is_wildcard(address, SLICE("0.0.0.0")));
+}
+
+static bool borrow_socket(struct listener *listener, const struct inherited_sockets *inherited)
+{
+    for (size_t i = 0; i < inherited->count; i++) {
+        if (serves_address(&inherited->items[i], listener->address)) {
+            listener->plan.fd = inherited->items[i].fd;
+            listener->is_inherited = true;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void set_port_shared(int fd, int is_shared)
+{
+    setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &is_shared, sizeof is_shared);
+}
+
+/* Marks the sockets on `port` that `next` gives up, and returns whether there are any. */
+static bool share_leaving_sockets(const struct listeners *current, const struct listeners *next,
+                                  uint16_t port, bool is_shared)
+{
+    bool found = false;
+    for (size_t i = 0; port && i < current->count; i++) {
+        const struct listener *old = &current->items[i];
+        if (old->is_inherited || address_port(old->address) != port ||
+            find_address(next, old->address))
+            continue;
+        set_port_shared(old->plan.fd, is_shared);
+        found = true;
+    }
+    return found;
+}
+
+/* A move from 127.0.0.1:80 to :80 needs both sockets open at once, or else connections would be
+ * refused in between, and a failure could not be undone. The port is shared only for the moment of
+ * binding, so that another linkd still finds it in use. */
+static bool open_socket(struct listener *listener, const struct listeners *next,
+                        const struct listeners *current, struct error *error)
+{
+    const uint16_t port = address_port(listener->address);
+    const bool is_moving = share_leaving_sockets(current, next, port, true);
+    listener->plan.fd = listener_open(listener->address, is_moving, error);
+    share_leaving_sockets(current, next, port, false);
+    if (is_moving && listener->plan.fd >= 0)
+        set_port_shared(listener->plan.fd, false);
+    return listener->plan.fd >= 0;
+}
+
+bool listeners_open(struct listeners *next, const struct listeners *current,
+                    const struct inherited_sockets *inherited, struct error *error)
+{
+    for (size_t i = 0; i < next->count; i++) {
+        struct listener *listener = &next->items[i];
+        if (borrow_socket(listener, inherited))
+            continue;
+        const struct listener *old = find_address(current, listener->address);
+        if (old)
+            listener->plan.fd = old->plan.fd;
+        else if (!open_socket(listener, next, current, error))
+            return false;
+    }
+    return true;
+}
+
+void listeners_close(struct listeners *listeners, const struct listeners *kept)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        struct listener *listener = &listeners->items[i];
+        if (listener->plan.fd < 0 || has_socket(kept, listener->plan.fd))
+            continue;
+        if (!listener->is_inherited)
+            listener_close(listener->plan.fd, listener->address);
+        listener->plan.fd = -1;
+    }
+}
+
+struct listeners listeners_kept_in_drain(const struct listeners *listeners)
+{
+    struct listeners kept = {xcalloc(listeners->count, sizeof *kept.items), 0};
+    for (size_t i = 0; i < listeners->count; i++) {
+        const struct listener *listener = &listeners->items[i];
+        if (!listener->plan.is_admin && !listener->is_inherited)
+            continue;
+        kept.items[kept.count++] = *listener;
+        if (listener->plan.tls)
+            tls_context_retain(listener->plan.tls);
+    }
+    return kept;
+}
+
+void listeners_announce(const struct listeners *next, const struct listeners *before,
+                        const struct inherited_sockets *inherited)
+{
+    struct address_text text;
+    for (const struct listener *each = next->items; each < next->items + next->count; each++)
+        if (!has_socket(before, each->plan.fd))
+            log_info("listening on %s%s%s%s", address_format(each->address, &text).at,
+                     each->plan.tls ? " with TLS" : "",
+                     each->plan.is_admin ? " for the operational endpoints" : "",
+                     each->is_inherited ? " (inherited)" : "");
+    for (size_t i = 0; i < before->count; i++)
+        if (!has_socket(next, before->items[i].plan.fd))
+            log_info("no longer listening on %s",
+                     address_format(before->items[i].address, &text).at);
+    for (size_t i = 0; i < inherited->count; i++)
+        if (!has_socket(next, inherited->items[i].fd))
+            log_warning("the inherited socket %s is not in `listen`, so its clients get no answer",
+                        address_format(&inherited->items[i].address, &text).at);
+}

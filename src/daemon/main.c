@@ -1,0 +1,106 @@
+/* From the command line to what it asks for, and from there to an exit code. */
+#include "daemon.h"
+#include "options.h"
+#include "service.h"
+
+#include "linkd/config/config.h"
+#include "linkd/http1/version.h"
+#include "linkd/upstream/upstream.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <nghttp2/nghttp2.h>
+#include <openssl/crypto.h>
+#include <stdlib.h>
+#include <sysexits.h>
+#include <yaml.h>
+#include <zlib.h>
+
+static void print_versions(void)
+{
+    printf("linkd %s, %s systemd support\n", LINKD_VERSION,
+           service_is_supported() ? "with" : "without");
+    printf("libevent %s\n", event_get_version());
+    printf("llhttp %s\n", http1_library_version());
+    printf("%s\n", upstream_library_version());
+    printf("nghttp2 %s\n", nghttp2_version(0)->version_str);
+    printf("OpenSSL %s\n", OpenSSL_version(OPENSSL_VERSION_STRING));
+    printf("jansson %s\n", jansson_version_str());
+    printf("libyaml %s\n", yaml_get_version_string());
+    printf("zlib %s\n", zlibVersion());
+}
+
+static int refuse_usage(const struct error *error)
+{
+    fprintf(stderr, "linkd: %s\nTry `linkd --help`.\n", error->text);
+    return EX_USAGE;
+}
+
+static int refuse_config(const struct error *error)
+{
+    fprintf(stderr, "%s\n", error->text);
+    return EX_CONFIG;
+}
+
+/* Output that was cut short, as by a full disk, must not pass for a whole configuration. */
+static int finish_output(int code)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return code;
+    fprintf(stderr, "linkd: cannot write to standard output: %s\n", strerror(errno));
+    return EXIT_FAILURE;
+}
+
+static void show_setup(const struct setup *setup, enum action action)
+{
+    if (action == ACTION_PRINT) {
+        config_print(setup->config, stdout);
+    } else {
+        printf("%s is valid\n", setup->config->file ? setup->config->file : "the command line");
+    }
+}
+
+/* A test builds all that a start does, and so finds the same errors. */
+static int use_config(const struct options *options, struct source *source)
+{
+    struct error error;
+    struct config *config = options->file ? source_load(source, options->file, &error)
+                                          : config_from_flags(options->upstream, options->listen,
+                                                              options->deadline, &error);
+    if (!config)
+        return options->file ? refuse_config(&error) : refuse_usage(&error);
+
+    struct setup setup;
+    if (!setup_build(&setup, config, NULL, &error))
+        return refuse_config(&error);
+    if (options->action == ACTION_RUN)
+        return daemon_run(&setup, source);
+    show_setup(&setup, options->action);
+    setup_free(&setup);
+    return finish_output(EXIT_SUCCESS);
+}
+
+int main(int argc, char **argv)
+{
+    struct options options;
+    struct error error;
+    if (!options_parse(argc, argv, &options, &error))
+        return refuse_usage(&error);
+    if (options.action == ACTION_HELP) {
+        options_print_help(stdout);
+        return finish_output(EXIT_SUCCESS);
+    }
+    if (options.action == ACTION_VERSION) {
+        print_versions();
+        return finish_output(EXIT_SUCCESS);
+    }
+
+    if (options.action == ACTION_RUN)
+        process_prepare();
+    struct source source = {0};
+    upstream_library_start();
+    const int code = use_config(&options, &source);
+    upstream_library_stop();
+    source_free(&source);
+    return code;
+}

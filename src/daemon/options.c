@@ -1,0 +1,133 @@
+#include "options.h"
+
+#include <getopt.h>
+#include <string.h>
+
+/* A flag with a value keeps it at `offset` of the options. One without chooses an action. */
+static const struct flag {
+    const char *name, *value, *help;
+    size_t offset;
+    enum action action;
+    char letter;
+} flags[] = {
+    {"config", "FILE", "read this configuration", offsetof(struct options, file), .letter = 'c'},
+    {"upstream", "URL", "use no file, and send every request to this server",
+     .offset = offsetof(struct options, upstream)},
+    {"listen", "ADDRESS", "with --upstream: where to listen (127.0.0.1:8000)",
+     .offset = offsetof(struct options, listen)},
+    {"deadline", "TIME", "with --upstream: answer 504 after this long (60s)",
+     .offset = offsetof(struct options, deadline)},
+    {"test", NULL, "check the configuration, and add up what it needs", .action = ACTION_TEST,
+     .letter = 't'},
+    {"print-config", NULL, "check it, and print it with every default filled in",
+     .action = ACTION_PRINT, .letter = 'T'},
+    {"version", NULL, "show the versions of linkd and its libraries", .action = ACTION_VERSION,
+     .letter = 'V'},
+    {"help", NULL, "show this help", .action = ACTION_HELP, .letter = 'h'},
+};
+
+/* What getopt_long() returns for a flag's long form, less the flag's index. */
+#define LONG_FORM 256
+
+struct syntax {
+    char letters[2 * COUNT_OF(flags) + 2];
+    struct option names[COUNT_OF(flags) + 1];
+};
+
+static struct syntax describe_flags(void)
+{
+    struct syntax syntax = {.letters = ":"};
+    char *letter = syntax.letters + 1;
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        const struct flag *flag = &flags[i];
+        syntax.names[i] = (struct option){flag->name, flag->value ? required_argument : no_argument,
+                                          NULL, LONG_FORM + (int)i};
+        if (flag->letter)
+            *letter++ = flag->letter;
+        if (flag->letter && flag->value)
+            *letter++ = ':';
+    }
+    return syntax;
+}
+
+static const struct flag *find_flag(int code)
+{
+    for (size_t i = 0; code && i < COUNT_OF(flags); i++)
+        if (code == flags[i].letter || code == LONG_FORM + (int)i)
+            return &flags[i];
+    return NULL;
+}
+
+static bool take_flag(const struct flag *flag, struct options *options, struct error *error)
+{
+    if (!flag->value) {
+        options->action = MAX(options->action, flag->action);
+        return true;
+    }
+    const char **value = (const char **)((char *)options + flag->offset);
+    if (*value)
+        return error_set(error, "--%s is given twice", flag->name);
+    if (!*optarg)
+        return error_set(error, "--%s needs its %s", flag->name, flag->value);
+    *value = optarg;
+    return true;
+}
+
+/* `word` is the argument that getopt_long() last finished with. */
+static bool explain_refusal(const char *word, struct error *error)
+{
+    const struct flag *flag = find_flag(optopt);
+    if (flag && flag->value)
+        return error_set(error, "%s needs its %s", word, flag->value);
+    if (flag)
+        return error_set(error, "--%s takes no value", flag->name);
+    return optopt ? error_set(error, "unknown option -%c", optopt)
+                  : error_set(error, "unknown option %s", word);
+}
+
+static bool check_source(const struct options *options, struct error *error)
+{
+    if (options->file && (options->upstream || options->listen || options->deadline))
+        return error_set(error, "--upstream, --listen and --deadline take the place of a file, "
+                                "so they cannot go with -c");
+    if (!options->file && !options->upstream)
+        return error_set(error,
+                         "give a configuration with -c FILE, or a server with --upstream URL");
+    return true;
+}
+
+bool options_parse(int argc, char **argv, struct options *options, struct error *error)
+{
+    const struct syntax syntax = describe_flags();
+    *options = (struct options){.action = ACTION_RUN};
+    for (int code; (code = getopt_long(argc, argv, syntax.letters, syntax.names, NULL)) != -1;) {
+        const struct flag *flag = find_flag(code);
+        if (!flag)
+            return explain_refusal(argv[optind - 1], error);
+        if (!take_flag(flag, options, error))
+            return false;
+    }
+    if (options->action == ACTION_HELP || options->action == ACTION_VERSION)
+        return true;
+    if (optind < argc)
+        return error_set(error, "unexpected argument '%s'; a configuration goes after -c",
+                         argv[optind]);
+    return check_source(options, error);
+}
+
+void options_print_help(FILE *out)
+{
+    fputs("linkd is an HTTP gateway that keeps a service useful under overload.\n\n"
+          "usage: linkd -c FILE [-t | -T]\n"
+          "       linkd --upstream URL [--listen ADDRESS] [--deadline TIME] [-t | -T]\n"
+          "       linkd size --rate N --wait TIME --cpu TIME [--cores N]\n\n",
+          out);
+    for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
+        const char short_form[] = {'-', flag->letter, ',', '\0'};
+        fprintf(out, "  %3s --%s %-*s %s\n", flag->letter ? short_form : "", flag->name,
+                16 - (int)strlen(flag->name), flag->value ? flag->value : "", flag->help);
+    }
+    fputs("\nTERM and INT drain, HUP reloads, and USR1 reopens the access log.\n"
+          "See linkd(8) and linkd.conf(5), and `linkd size --help` for sizing a pool.\n",
+          out);
+}

@@ -1,0 +1,102 @@
+#include "pools_from.h"
+
+#include "report.h"
+
+#define MAX_DOCUMENT_BYTES MIB
+#define FETCH_TIMEOUT (5 * SECOND)
+
+static void keep_document(struct pools_from *centre, struct slice document)
+{
+    arena_free(&centre->arena);
+    centre->document = document.len ? arena_copy(&centre->arena, document) : SLICE("");
+}
+
+static bool use_result(struct pools_from *centre, const struct fetch_result *result,
+                       struct error *error)
+{
+    if (result->error)
+        return error_set(error, "%s", result->error);
+    if (result->status != 200)
+        return error_set(error, "the source answered %u", result->status);
+    if (result->body.len == 0)
+        return error_set(error, "the document is empty");
+    if (slice_equal(result->body, centre->document))
+        return true;
+    if (!centre->take(centre, result->body, error))
+        return false;
+    keep_document(centre, result->body);
+    return true;
+}
+
+/* Trouble is logged when it starts and when it changes, and never with the URL, which may hold a
+ * token. NULL is none. */
+static void note_poll(struct pools_from *centre, const struct error *trouble)
+{
+    struct pools_from_figures *figures = &centre->figures;
+    if (trouble && (!figures->last_failed || strcmp(trouble->text, centre->trouble.text) != 0)) {
+        centre->trouble = *trouble;
+        report_error(LEVEL_WARNING, "pools_from failed, and the pools stay as they are", trouble);
+    } else if (!trouble && figures->last_failed) {
+        log_info("pools_from works again");
+    }
+    figures->polls++;
+    figures->failures += trouble != NULL;
+    figures->last_failed = trouble != NULL;
+    figures->last_error = trouble ? centre->trouble.text : NULL;
+}
+
+static void on_fetched(const struct fetch_result *result, void *context)
+{
+    struct pools_from *centre = context;
+    centre->fetch = NULL;
+    timer_set(&centre->poll, centre->asked_at + centre->settings->interval);
+    struct error error;
+    note_poll(centre, use_result(centre, result, &error) ? NULL : &error);
+}
+
+static void on_poll(struct timer *timer)
+{
+    struct pools_from *centre = CONTAINER_OF(timer, struct pools_from, poll);
+    const struct fetch_request request = {
+        .url = centre->settings->url,
+        .headers = centre->settings->headers,
+        .timeout = FETCH_TIMEOUT,
+        .max_body = MAX_DOCUMENT_BYTES,
+        .done = on_fetched,
+        .context = centre,
+    };
+    centre->asked_at = clock_now();
+    centre->fetch = fetch_start(centre->control, &request);
+}
+
+void pools_from_init(struct pools_from *centre, struct loop *control, take_pools *take)
+{
+    *centre = (struct pools_from){.document = SLICE(""), .control = control, .take = take};
+    timer_init(&centre->poll, control, "polling pools_from", on_poll);
+}
+
+static void stop_polling(struct pools_from *centre)
+{
+    if (centre->fetch)
+        fetch_cancel(centre->fetch);
+    centre->fetch = NULL;
+    timer_cancel(&centre->poll);
+}
+
+void pools_from_configure(struct pools_from *centre, const struct pools_from_settings *settings)
+{
+    centre->settings = settings;
+    if (settings)
+        return;
+    stop_polling(centre);
+    keep_document(centre, SLICE(""));
+    centre->figures = (struct pools_from_figures){0};
+}
+
+void pools_from_poll_now(struct pools_from *centre)
+{
+    if (!centre->settings)
+        return;
+    stop_polling(centre);
+    timer_set(&centre->poll, clock_now());
+}

@@ -1,0 +1,134 @@
+#include "report.h"
+
+#include "daemon.h"
+#include "service.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static const char *copy_text(struct snapshot *snapshot, const char *text)
+{
+    return text ? arena_copy(&snapshot->arena, slice_of(text)).at : NULL;
+}
+
+static void copy_outcomes(struct snapshot *snapshot, const struct reload_figures *reload,
+                          const struct pools_from_figures *pools_from)
+{
+    snapshot->reload = *reload;
+    snapshot->reload.last_error = copy_text(snapshot, reload->last_error);
+    if (!pools_from)
+        return;
+    struct pools_from_figures *copy = ARENA_NEW(&snapshot->arena, struct pools_from_figures);
+    *copy = *pools_from;
+    copy->last_error = copy_text(snapshot, pools_from->last_error);
+    snapshot->pools_from = copy;
+}
+
+static bool repeats_earlier(const struct listener_settings *listener, size_t index)
+{
+    for (size_t i = 0; i < index; i++)
+        if (strcmp(listener->tls.items[i].cert, listener->tls.items[index].cert) == 0)
+            return true;
+    return false;
+}
+
+static void describe_certificates(const struct setup *setup, struct snapshot *snapshot)
+{
+    size_t most = 0;
+    for (size_t i = 0; i < setup->config->listen.count; i++)
+        most += setup->config->listen.items[i].tls.count;
+    snapshot->certificates.items = ARENA_ARRAY(&snapshot->arena, struct certificate_figures, most);
+
+    for (size_t i = 0; i < setup->config->listen.count; i++) {
+        const struct listener_settings *listener = &setup->config->listen.items[i];
+        const struct tls_context *tls = setup->listeners.items[i].plan.tls;
+        struct address_text address;
+        for (size_t j = 0; j < listener->tls.count; j++)
+            if (!repeats_earlier(listener, j))
+                snapshot->certificates.items[snapshot->certificates.count++] =
+                    (struct certificate_figures){
+                        copy_text(snapshot, address_format(&listener->address, &address).at),
+                        copy_text(snapshot, listener->tls.items[j].cert),
+                        (uint64_t)MAX(tls_context_expiry(tls, j), 0),
+                    };
+    }
+}
+
+static void post(struct bulletin *bulletin, struct snapshot *figures)
+{
+    pthread_mutex_lock(&bulletin->lock);
+    struct snapshot *old = bulletin->figures;
+    bulletin->figures = figures;
+    pthread_mutex_unlock(&bulletin->lock);
+    if (old)
+        arena_free(&old->arena);
+    free(old);
+}
+
+void report_publish(struct daemon *daemon)
+{
+    struct snapshot *figures = xcalloc(1, sizeof *figures);
+    figures->process = daemon->meter.figures;
+    copy_outcomes(figures, &daemon->reloads,
+                  daemon->pools_from.settings ? &daemon->pools_from.figures : NULL);
+    stalls_describe(&daemon->stalls, figures);
+    if (daemon->setup.config)
+        describe_certificates(&daemon->setup, figures);
+    post(&daemon->bulletin, figures);
+}
+
+void report_withdraw(struct daemon *daemon)
+{
+    post(&daemon->bulletin, NULL);
+}
+
+static void copy_figures(struct snapshot *to, const struct snapshot *from)
+{
+    to->process = from->process;
+    copy_outcomes(to, &from->reload, from->pools_from);
+
+    to->loops.count = from->loops.count;
+    to->loops.items = ARENA_ARRAY(&to->arena, struct loop_figures, to->loops.count);
+    for (size_t i = 0; i < to->loops.count; i++) {
+        to->loops.items[i] = from->loops.items[i];
+        to->loops.items[i].name = copy_text(to, from->loops.items[i].name);
+    }
+
+    to->certificates.count = from->certificates.count;
+    to->certificates.items =
+        ARENA_ARRAY(&to->arena, struct certificate_figures, to->certificates.count);
+    for (size_t i = 0; i < to->certificates.count; i++) {
+        const struct certificate_figures *each = &from->certificates.items[i];
+        to->certificates.items[i] = (struct certificate_figures){
+            copy_text(to, each->listener), copy_text(to, each->file), each->expires_at};
+    }
+}
+
+void report_describe(struct snapshot *snapshot, void *context)
+{
+    struct daemon *daemon = context;
+    snapshot->version = LINKD_VERSION;
+    snapshot->uptime = clock_now() - daemon->started_at;
+    front_stats(&daemon->front, &snapshot->clients, &snapshot->memory);
+
+    pthread_mutex_lock(&daemon->bulletin.lock);
+    copy_figures(snapshot, daemon->bulletin.figures);
+    pthread_mutex_unlock(&daemon->bulletin.lock);
+}
+
+void report_status(const struct daemon *daemon, const char *state)
+{
+    const struct slice error = slice_of(daemon->reloads.last_error);
+    service_notify("%sSTATUS=Serving generation %" PRIu64 "%s%.*s", state,
+                   daemon->reloads.generation, error.len ? "; the last reload failed: " : "",
+                   SLICE_ARG(slice_upto(error, slice_find(error, '\n'))));
+}
+
+void report_error(enum log_level level, const char *consequence, const struct error *error)
+{
+    struct slice rest = slice_of(error->text), line = rest;
+    slice_next(&rest, '\n', &line);
+    log_write(level, "%s: %.*s", consequence, SLICE_ARG(line));
+    while (slice_next(&rest, '\n', &line))
+        log_write(level, "%.*s", SLICE_ARG(line));
+}

@@ -1,0 +1,86 @@
+/* The handlers are our own, not libevent's: a second TERM has to end the process even when the
+ * control thread is stuck. They may run on any thread, and touch only atomics and the doorbell. */
+#include "signals.h"
+
+#include "linkd/base/core.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+static const struct {
+    int number;
+    enum order order;
+} meanings[] = {
+    {SIGTERM, ORDER_STOP},       {SIGINT, ORDER_STOP},  {SIGHUP, ORDER_RELOAD},
+    {SIGUSR1, ORDER_REOPEN_LOG}, {SIGCHLD, ORDER_REAP},
+};
+
+static int doorbell = -1;
+static atomic_uint orders;
+static atomic_bool was_told_to_stop;
+
+static void on_signal(int number)
+{
+    const int interrupted_errno = errno;
+    for (size_t i = 0; i < COUNT_OF(meanings); i++) {
+        if (meanings[i].number != number)
+            continue;
+        if (meanings[i].order == ORDER_STOP && atomic_exchange(&was_told_to_stop, true))
+            _exit(EXIT_FAILURE);
+        orders |= meanings[i].order;
+    }
+    eventfd_write(doorbell, 1);
+    errno = interrupted_errno;
+}
+
+static void on_fuse(int number)
+{
+    (void)number;
+    _exit(EXIT_FAILURE);
+}
+
+/* Whoever started us may have left the signal blocked. */
+static void handle(int number, void (*handler)(int))
+{
+    const struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+    sigaction(number, &action, NULL);
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, number);
+    pthread_sigmask(SIG_UNBLOCK, &set, NULL);
+}
+
+void signals_catch(void)
+{
+    /* Children that ended before we took their parent's place send no signal. */
+    orders = ORDER_REAP;
+    doorbell = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
+    for (size_t i = 0; i < COUNT_OF(meanings); i++)
+        handle(meanings[i].number, on_signal);
+    handle(SIGALRM, on_fuse);
+
+    /* A write to a closed peer, or past the limit on a file's size, is only an error. */
+    handle(SIGPIPE, SIG_IGN);
+    handle(SIGXFSZ, SIG_IGN);
+}
+
+int signals_descriptor(void)
+{
+    return doorbell;
+}
+
+unsigned signals_take_orders(void)
+{
+    eventfd_t rings;
+    eventfd_read(doorbell, &rings);
+    return atomic_exchange(&orders, 0);
+}
+
+void signals_set_fuse(nanos delay)
+{
+    alarm(delay >= NEVER ? 0 : (unsigned)howmany(delay, SECOND));
+}

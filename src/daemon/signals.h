@@ -1,0 +1,22 @@
+/* Signals, turned into orders for the control thread. */
+#pragma once
+
+#include "linkd/base/clock.h"
+
+enum order {
+    ORDER_STOP = 1 << 0,
+    ORDER_RELOAD = 1 << 1,
+    ORDER_REOPEN_LOG = 1 << 2,
+    ORDER_REAP = 1 << 3,
+};
+
+/* From here on no signal of ours is lost or fatal, but for a second TERM or INT. */
+void signals_catch(void);
+
+/* Readable while there are orders to take. */
+int signals_descriptor(void);
+unsigned signals_take_orders(void);
+
+/* Ends the process with 1 if it is still there after `delay`, whatever its threads are stuck in.
+ * Each call replaces the last, and NEVER calls it off. */
+void signals_set_fuse(nanos delay);

@@ -1,0 +1,61 @@
+/* What the control thread does by the clock. */
+#include "daemon.h"
+#include "service.h"
+
+#define PULSE_INTERVAL (250 * MILLISECOND)
+
+/* So that a stall has to outlast most of the watchdog's interval before systemd acts on it. */
+#define PINGS_PER_INTERVAL 4
+
+/* About what a connection holds outside the blocks, counting TLS. */
+#define CONNECTION_BYTES (8 * KIB)
+
+static void on_pulse(struct timer *timer)
+{
+    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, pulse);
+    const nanos now = clock_now();
+    timer_set(timer, now + PULSE_INTERVAL);
+    stalls_check(&daemon->stalls, now);
+    report_publish(daemon);
+}
+
+static void on_chores(struct timer *timer)
+{
+    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, chores);
+    const nanos now = clock_now();
+    timer_set(timer, now + SECOND);
+    gateway_maintain(daemon->gateway, now);
+
+    struct client_stats clients = {0};
+    struct block_stats memory = {0};
+    front_stats(&daemon->front, &clients, &memory);
+    trimmer_tick(&daemon->trimmer,
+                 memory.used_bytes + memory.cached_bytes + clients.open * CONNECTION_BYTES);
+    process_meter_read(&daemon->meter);
+}
+
+static void on_watchdog(struct timer *timer)
+{
+    const struct daemon *daemon = CONTAINER_OF(timer, struct daemon, watchdog);
+    timer_set(timer, clock_now() + service_watchdog_interval() / PINGS_PER_INTERVAL);
+    if (!daemon->stalls.is_stuck)
+        service_notify("WATCHDOG=1");
+}
+
+void upkeep_start(struct daemon *daemon)
+{
+    timer_init(&daemon->pulse, daemon->control, "looking for stalls", on_pulse);
+    timer_init(&daemon->chores, daemon->control, "upkeep", on_chores);
+    timer_init(&daemon->watchdog, daemon->control, "pinging the watchdog", on_watchdog);
+    on_chores(&daemon->chores);
+    on_pulse(&daemon->pulse);
+    if (service_watchdog_interval() != NEVER)
+        timer_set(&daemon->watchdog, clock_now());
+}
+
+void upkeep_stop(struct daemon *daemon)
+{
+    timer_cancel(&daemon->pulse);
+    timer_cancel(&daemon->chores);
+    timer_cancel(&daemon->watchdog);
+}
