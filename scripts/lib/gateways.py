@@ -1,0 +1,178 @@
+"""Starts linkd, or a peer that is set up for the same job, in front of one upstream on loopback.
+
+Each gets one process with one event loop, keeps its upstream connections open, adds
+X-Forwarded-For, and writes no access log. Nothing else is tuned.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+LINKD = os.environ.get("LINKD", str(ROOT / "build/linkd"))
+
+
+@dataclass(frozen=True)
+class Job:
+    upstream_port: int
+    deadline_seconds: int = 60
+    pem: Path | None = None  # a certificate and its key, to serve TLS with HTTP/2
+    linkd: dict[str, object] = field(default_factory=dict)  # more top-level keys, for linkd alone
+
+
+@dataclass(frozen=True)
+class Running:
+    port: int
+    pid: int
+
+    def peak_mib(self) -> float:
+        for line in Path(f"/proc/{self.pid}/status").read_text().splitlines():
+            if line.startswith("VmHWM:"):
+                return int(line.split()[1]) / 1024
+        raise RuntimeError(f"process {self.pid} has ended")
+
+
+# Given a job, a port and a scratch folder: a configuration, and the command that takes its path.
+Setup = Callable[[Job, int, Path], tuple[str, list[str]]]
+
+
+def linkd(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
+    tls = {"tls": {"cert": str(job.pem), "key": str(job.pem)}} if job.pem else {}
+    config = {
+        "listen": [{"address": f"127.0.0.1:{port}", **tls}],
+        "access_log": "off",
+        "upstreams": {"app": {"servers": f"http://127.0.0.1:{job.upstream_port}"}},
+        "routes": [{"path": "/*", "upstream": "app", "deadline": f"{job.deadline_seconds}s"}],
+        **job.linkd,
+    }
+    return json.dumps(config), [LINKD, "-c"]
+
+
+def nginx_with(http: str, folder: Path) -> tuple[str, list[str]]:
+    temporary = "".join(f"{kind}_temp_path {folder}/{kind};"
+                        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    config = f"""
+        master_process off;
+        daemon off;
+        pid {folder}/nginx.pid;
+        events {{ worker_connections 8192; }}
+        http {{
+            access_log off;
+            keepalive_requests 2000000000;
+            {temporary}
+            {http}
+        }}"""
+    return config, ["nginx", "-e", "stderr", "-c"]
+
+
+def nginx(job: Job, port: int, folder: Path) -> tuple[str, list[str]]:
+    tls = f"ssl_certificate {job.pem}; ssl_certificate_key {job.pem};" if job.pem else ""
+    return nginx_with(f"""
+        upstream app {{
+            server 127.0.0.1:{job.upstream_port} max_fails=0;
+            keepalive 1024;
+            keepalive_requests 2000000000;
+        }}
+        server {{
+            listen 127.0.0.1:{port} backlog=4096 {"ssl http2" if job.pem else ""};
+            ssl_protocols TLSv1.2 TLSv1.3;
+            {tls}
+            location / {{
+                proxy_pass http://app;
+                proxy_http_version 1.1;
+                proxy_set_header Connection "";
+                proxy_set_header X-Forwarded-For $remote_addr;
+                proxy_read_timeout {job.deadline_seconds}s;
+                # Streams large bodies in large pieces, and never through a file.
+                proxy_buffers 8 32k;
+                proxy_max_temp_file_size 0;
+            }}
+        }}""", folder)
+
+
+def haproxy(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
+    tls = f"ssl crt {job.pem} alpn h2,http/1.1" if job.pem else ""
+    config = f"""
+        global
+            maxconn 4096
+            nbthread 1
+        listen gateway
+            mode http
+            bind 127.0.0.1:{port} {tls}
+            option abortonclose
+            option forwardfor
+            http-reuse always
+            timeout connect 1s
+            timeout client 75s
+            timeout server {job.deadline_seconds}s
+            server app 127.0.0.1:{job.upstream_port}\n"""
+    return config, ["haproxy", "-db", "-f"]
+
+
+def caddy(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
+    proxy = {
+        "handler": "reverse_proxy",
+        "upstreams": [{"dial": f"127.0.0.1:{job.upstream_port}"}],
+        "transport": {"protocol": "http", "response_header_timeout": f"{job.deadline_seconds}s",
+                      "keep_alive": {"max_idle_conns_per_host": 1024}},
+    }
+    server: dict[str, object] = {
+        "listen": [f"127.0.0.1:{port}"], "routes": [{"handle": [proxy]}],
+        "automatic_https": {"disable": True}, "protocols": ["h1", "h2"]}
+    apps: dict[str, object] = {"http": {"servers": {"gateway": server}}}
+    if job.pem:
+        server["tls_connection_policies"] = [{}]
+        files = [{"certificate": str(job.pem), "key": str(job.pem)}]
+        apps["tls"] = {"certificates": {"load_files": files}}
+    return json.dumps({"admin": {"disabled": True}, "apps": apps}), ["caddy", "run", "--config"]
+
+
+SETUPS: dict[str, Setup] = {"linkd": linkd, "nginx": nginx, "haproxy": haproxy, "caddy": caddy}
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def spawn(command: Sequence[str], port: int, folder: Path) -> Iterator[Running]:
+    """Runs a server until the block ends, entering it once the server listens on `port`."""
+    output = folder / "output"
+    home = {name: str(folder) for name in ("HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME")}
+    environment = {**os.environ, **home, "PATH": os.environ["PATH"] + ":/usr/sbin"}
+    with output.open("wb") as sink:
+        process = subprocess.Popen(command, stdout=sink, stderr=sink, env=environment)
+    try:
+        give_up = time.monotonic() + 20
+        while not is_listening(port):
+            if process.poll() is not None or time.monotonic() > give_up:
+                raise SystemExit(f"{' '.join(command)} did not start:\n{output.read_text()}")
+            time.sleep(0.01)
+        yield Running(port, process.pid)
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextlib.contextmanager
+def start(setup: Setup, job: Job, prefix: Sequence[str] = ()) -> Iterator[Running]:
+    """`prefix` goes before the command, as `taskset` does."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, port = Path(name), free_port()
+        config, command = setup(job, port, folder)
+        (folder / "config").write_text(config)
+        with spawn([*prefix, *command, str(folder / "config")], port, folder) as running:
+            yield running
