@@ -20,10 +20,14 @@ struct gateway {
     struct loop *control;
     describe_daemon *describe;
     void *describe_context;
+    struct tallies *tallies;
+    struct access_log *access_log;
     LIST_OF(struct gateway_port *) ports;
 
     _Atomic enum gateway_phase phase;
+    struct mail retirement; /* tells the control thread that a generation has no references */
 
     /* For the control thread only. */
-    struct generation *current;
+    struct generation *current; /* its reference stands for those of the ports */
+    struct list generations;    /* all that were applied and are not yet freed */
 };

@@ -9,18 +9,25 @@
 struct visit {
     struct gateway_port *port;
     struct generation *generation; /* pinned until the exchange is finished */
+    const struct pattern *pattern; /* NULL if none matched */
     const struct route *route;     /* NULL if none matched */
 
     struct slice request_id;
-    struct slice trace_id; /* 32 hexadecimal digits; empty until an upstream is asked */
+    struct slice peer;     /* the peer's address; empty on a Unix socket */
     struct slice client;   /* the peer's address, or the one a trusted proxy gave; or "unix" */
     struct slice identity; /* who it authenticated as; may be empty */
-    struct slice tenant;   /* whose share it is shed from; empty until an upstream is asked */
 
-    struct call *auth_call, *call; /* NULL if they were not made */
+    /* These are set once an upstream is to be asked. */
+    struct headers onward; /* what goes there */
+    struct slice trace_id; /* 32 hexadecimal digits */
+    struct slice tenant;   /* whose share it is shed from */
+    nanos budget;          /* the route's deadline, or the client's if that is shorter */
+
+    struct call *auth_call, *call;            /* NULL if they were not made */
+    void (*admit)(struct exchange *exchange); /* what follows `auth_call`, if it says yes */
 
     bool is_trusted;     /* the peer is among `trusted_proxies` */
-    bool is_forwarded;   /* the request came with a forwarding header, believed or not */
+    bool is_admitted;    /* it has passed its route's authentication, if there is any */
     bool is_operational; /* an operational endpoint answered it */
     bool served_fallback;
 };
@@ -30,5 +37,11 @@ static inline struct visit *visit_of(const struct exchange *exchange)
     return exchange->context;
 }
 
-/* Answers with a response of linkd's own, adding Date and X-Request-Id. `body` may be NULL. */
+/* Makes the exchange's visit, unless it has one. The request need not be valid. */
+struct visit *visit_open(struct exchange *exchange);
+
+/* On any thread: gives a response its X-Request-Id, and a Date if it has none. */
+void visit_stamp(const struct visit *visit, struct response *response, struct arena *arena);
+
+/* Stamps a response and answers with it. `body` may be NULL. */
 void visit_respond(struct exchange *exchange, struct response *response, struct chain *body);

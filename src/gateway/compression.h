@@ -1,0 +1,12 @@
+/* The stage that compresses a whole response, on a pool of its own. */
+#pragma once
+
+#include "linkd/exchange/exchange.h"
+#include "negotiation.h"
+
+/* On the worker that has the head of a compressing route's response: whether to hold it. */
+bool compression_wants(const struct exchange *exchange, struct response *response,
+                       struct arena *arena);
+
+/* On the loop: answers with a response that was held. It is compressed if the pool has room. */
+void compression_answer(struct exchange *exchange, struct answer *held);

@@ -1,0 +1,129 @@
+#include "forward_auth.h"
+
+#include "edits.h"
+#include "proxy.h"
+#include "replies.h"
+
+/* The longest body of a refusal, such as a login page. */
+#define MAX_REFUSAL (256 * KIB)
+
+static const struct forward_auth_settings *settings_of(const struct visit *visit)
+{
+    return visit->route->settings->auth->forward;
+}
+
+/* Whether only the service may give this field. */
+static bool is_vouched(const struct forward_auth_settings *settings, struct slice name)
+{
+    for (size_t i = 0; i < settings->copy_headers.count; i++)
+        if (name_resembles(name, slice_of(settings->copy_headers.items[i])))
+            return true;
+    return name_resembles(name, slice_of(settings->identity_from));
+}
+
+/* The service needs the client's credentials even where it is to replace them. It is not shown a
+ * client's own account of the request, nor conditions that it might take for its own resource's. */
+static bool is_for_service(const struct forward_auth_settings *settings,
+                           const struct header *header)
+{
+    const struct slice name = header->name;
+    if (header->id == HEADER_COOKIE || slice_equal_nocase(name, SLICE("Authorization")))
+        return true;
+    return !is_vouched(settings, name) && !name_starts_like(name, SLICE("X-Original-")) &&
+           !name_resembles(name, SLICE("X-Forwarded-Method")) &&
+           !name_resembles(name, SLICE("X-Forwarded-Uri")) &&
+           !name_starts_like(name, SLICE("If-")) && !name_resembles(name, SLICE("Range"));
+}
+
+static struct slice onward_value(const struct visit *visit, enum header_id id)
+{
+    const struct header *header = headers_find(&visit->onward, id);
+    return header ? header->value : SLICE("");
+}
+
+static struct headers question_headers(struct exchange *exchange)
+{
+    const struct visit *visit = visit_of(exchange);
+    const struct request *request = &exchange->request;
+    struct arena *arena = &exchange->arena;
+    struct headers headers = {0};
+    HEADERS_FOR_EACH (header, &visit->onward)
+        if (is_for_service(settings_of(visit), header))
+            headers_append(&headers, arena, *header);
+
+    const struct slice url = ARENA_JOIN(arena, onward_value(visit, HEADER_X_FORWARDED_PROTO),
+                                        SLICE("://"), onward_value(visit, HEADER_X_FORWARDED_HOST),
+                                        request->target.at[0] == '/' ? request->target : SLICE(""));
+    headers_add_named(&headers, arena, SLICE("X-Forwarded-Method"), request->method);
+    headers_add_named(&headers, arena, SLICE("X-Forwarded-Uri"), request->target);
+    headers_add_named(&headers, arena, SLICE("X-Original-Method"), request->method);
+    headers_add_named(&headers, arena, SLICE("X-Original-URI"), request->target);
+    headers_add_named(&headers, arena, SLICE("X-Original-URL"), url);
+    return headers;
+}
+
+static void take_verdict(struct exchange *exchange, const struct headers *verdict)
+{
+    struct visit *visit = visit_of(exchange);
+    const struct forward_auth_settings *settings = settings_of(visit);
+    const struct slice identity_from = slice_of(settings->identity_from);
+    const struct header *identity = headers_find_named(verdict, identity_from);
+    visit->identity = identity ? identity->value : SLICE("");
+
+    headers_remove_resembling(&visit->onward, identity_from);
+    for (size_t i = 0; i < settings->copy_headers.count; i++) {
+        const struct slice name = slice_of(settings->copy_headers.items[i]);
+        headers_remove_resembling(&visit->onward, name);
+        HEADERS_FOR_EACH (header, verdict)
+            if (slice_equal_nocase(header->name, name))
+                headers_append(&visit->onward, &exchange->arena, *header);
+    }
+}
+
+static void verdict_is_back(struct stage *stage)
+{
+    struct exchange *exchange = stage->exchange;
+    const struct visit *visit = visit_of(exchange);
+    struct answer *answer = &visit->auth_call->relay.answer;
+    if (stage->failure != REASON_NONE) {
+        exchange_fail(exchange, stage->failure);
+    } else if (answer->head.status / 100 != 2) {
+        reply_refusal(exchange, &answer->head, &answer->bytes);
+    } else {
+        chain_clear(&answer->bytes);
+        take_verdict(exchange, &answer->head.headers);
+        visit->admit(exchange);
+    }
+}
+
+static enum delivery hold(const struct exchange *exchange, struct response *response,
+                          struct arena *arena)
+{
+    (void)exchange;
+    (void)response;
+    (void)arena;
+    return DELIVER_TO_HANDLER;
+}
+
+void forward_auth_ask(struct exchange *exchange, void (*admit)(struct exchange *))
+{
+    struct visit *visit = visit_of(exchange);
+    const struct generation *generation = visit->generation;
+    const struct forward_auth_settings *settings = settings_of(visit);
+    const struct call_request request = {
+        .method = SLICE("GET"),
+        .target = slice_of(settings->path),
+        .headers = question_headers(exchange),
+    };
+    const struct relay_rules rules = {
+        .review = hold,
+        .hold_limit = MAX_REFUSAL,
+        .idle_timeout = NEVER,
+        .is_side_call = true,
+    };
+    visit->admit = admit;
+    visit->auth_call = proxy_make_call(
+        exchange, &generation->upstreams.items[settings->upstream_index], request, &rules);
+    proxy_submit(exchange, &visit->auth_call->relay.stage,
+                 &generation->pools.items[settings->pool_index], verdict_is_back);
+}

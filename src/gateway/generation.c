@@ -1,0 +1,196 @@
+/* Builds a generation from settings, and starts nothing. gateway.c gives it life. */
+#include "generation.h"
+
+#include "api_keys.h"
+#include "guard.h"
+#include "internal.h"
+#include "linkd/base/random.h"
+#include "linkd/base/table.h"
+#include "linkd/config/config.h"
+
+#include <stdlib.h>
+
+/* Puts `FILE:LINE:` before an error's text. */
+static bool locate(struct error *error, const struct config *config, unsigned line)
+{
+    const struct error cause = *error;
+    return error_set(error, "%s:%u: %s", config->file, line, cause.text);
+}
+
+static const struct pool_settings *compression_pool_settings(struct generation *generation)
+{
+    const struct compression_settings *compression = &generation->config->compression;
+    struct pool_settings *settings = ARENA_NEW(&generation->arena, struct pool_settings);
+    *settings = (struct pool_settings){
+        .name = COMPRESSION_POOL,
+        .threads = compression->threads,
+        .max_threads = compression->threads,
+        .requests_per_thread = 1,
+        .max_in_flight = compression->threads,
+        .queue = compression->queue,
+        .thread_idle = NEVER,
+    };
+    return settings;
+}
+
+static void list_pools(struct generation *generation)
+{
+    const struct config *config = generation->config;
+    struct live_pool *pools =
+        ARENA_ARRAY(&generation->arena, struct live_pool, config->pools.count + 1);
+    generation->pools.items = pools;
+    generation->pools.count = config->pools.count;
+    for (size_t i = 0; i < config->pools.count; i++)
+        pools[i].settings = &config->pools.items[i];
+
+    for (size_t i = 0; i < config->routes.count; i++) {
+        const struct route_settings *route = &config->routes.items[i];
+        if (route->upstream)
+            pools[route->pool_index].serves_routes = true;
+        if (route->compress && !generation->compression) {
+            struct live_pool *added = &pools[generation->pools.count++];
+            added->settings = compression_pool_settings(generation);
+            generation->compression = added;
+        }
+    }
+}
+
+static bool plan_upstreams(struct generation *generation, struct error *error)
+{
+    const struct config *config = generation->config;
+    generation->upstreams.items =
+        ARENA_ARRAY(&generation->arena, struct live_upstream, config->upstreams.count);
+    for (size_t i = 0; i < config->upstreams.count; i++) {
+        const struct upstream_settings *settings = &config->upstreams.items[i];
+        struct upstream_plan *plan = upstream_plan_create(settings, error);
+        if (!plan)
+            return locate(error, config, settings->line);
+        generation->upstreams.items[generation->upstreams.count++] =
+            (struct live_upstream){.settings = settings, .plan = plan};
+    }
+    return true;
+}
+
+/* Routes that differ only in their methods share a name, and may differ much in their cost. */
+static uint64_t hash_route(const struct route_settings *settings)
+{
+    uint64_t hash = slice_hash(slice_of(settings->name));
+    for (size_t i = 0; i < settings->methods.count; i++)
+        hash = random_mix(hash ^ slice_hash(slice_of(settings->methods.items[i])));
+    return hash;
+}
+
+static void list_routes(struct generation *generation)
+{
+    const struct config *config = generation->config;
+    generation->routes.items = ARENA_ARRAY(&generation->arena, struct route, config->routes.count);
+    generation->routes.count = config->routes.count;
+    generation->router = router_create(0);
+    for (size_t i = 0; i < config->routes.count; i++) {
+        const struct route_settings *settings = &config->routes.items[i];
+        struct route *route = &generation->routes.items[i];
+        *route = (struct route){.settings = settings, .hash = hash_route(settings)};
+        if (settings->upstream) {
+            route->pool = &generation->pools.items[settings->pool_index];
+            route->upstream = &generation->upstreams.items[settings->upstream_index];
+        }
+        router_add(generation->router, route, slice_of(settings->path));
+    }
+}
+
+static bool refuse_ties(const struct generation *generation, struct error *error)
+{
+    const struct route *tied[2];
+    if (!router_find_tie(generation->router, tied))
+        return true;
+    error_set(error,
+              "path: the route %s ties with %s on line %u, and their order decides nothing; give "
+              "them different paths, hosts, listeners or methods",
+              tied[1]->settings->path, tied[0]->settings->path, tied[0]->settings->line);
+    return locate(error, generation->config, tied[1]->settings->line);
+}
+
+/* `loaded` has the files read so far, so that routes which name the same one share it. */
+static bool load_keys_of(struct generation *generation, struct route *route, struct table *loaded,
+                         struct error *error)
+{
+    const struct auth_settings *auth = route->settings->auth;
+    if (!auth || !auth->api_keys)
+        return true;
+    const struct slice file = slice_of(auth->api_keys->file);
+    struct api_keys *keys = table_get(loaded, file);
+    if (!keys) {
+        keys = api_keys_load(file.at, error);
+        if (!keys)
+            return locate(error, generation->config, route->settings->line);
+        table_put(loaded, file, keys);
+        generation->key_files.items[generation->key_files.count++] = keys;
+    }
+    route->keys = keys;
+    return true;
+}
+
+static bool load_keys(struct generation *generation, struct error *error)
+{
+    generation->key_files.items =
+        ARENA_ARRAY(&generation->arena, struct api_keys *, generation->routes.count);
+    struct table loaded = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < generation->routes.count; i++)
+        ok = load_keys_of(generation, &generation->routes.items[i], &loaded, error);
+    table_free(&loaded);
+    return ok;
+}
+
+struct generation *generation_create(struct config *config, struct error *error)
+{
+    struct generation *generation = xcalloc(1, sizeof *generation);
+    generation->config = config;
+    atomic_init(&generation->references, 1);
+    list_pools(generation);
+
+    if (plan_upstreams(generation, error)) {
+        list_routes(generation);
+        if (refuse_ties(generation, error) && load_keys(generation, error)) {
+            generation->guard = guard_create(generation);
+            return generation;
+        }
+    }
+    generation_destroy(generation);
+    return NULL;
+}
+
+void generation_destroy(struct generation *generation)
+{
+    guard_destroy(generation->guard);
+    router_destroy(generation->router);
+    for (size_t i = 0; i < generation->key_files.count; i++)
+        api_keys_destroy(generation->key_files.items[i]);
+    for (size_t i = 0; i < generation->upstreams.count; i++)
+        upstream_plan_destroy(generation->upstreams.items[i].plan);
+    arena_free(&generation->arena);
+    config_free(generation->config);
+    free(generation);
+}
+
+const struct config *generation_config(const struct generation *generation)
+{
+    return generation->config;
+}
+
+struct generation *generation_retain(struct generation *generation)
+{
+    atomic_fetch_add_explicit(&generation->references, 1, memory_order_relaxed);
+    return generation;
+}
+
+void generation_release(struct generation *generation)
+{
+    struct gateway *gateway = generation->gateway; /* it may be freed once the count is 0 */
+    if (atomic_fetch_sub(&generation->references, 1) > 1)
+        return;
+    if (gateway)
+        mail_post(gateway->control, &gateway->retirement, 1);
+    else
+        generation_destroy(generation);
+}

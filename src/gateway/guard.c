@@ -1,0 +1,215 @@
+#include "guard.h"
+
+#include "path.h"
+#include "routing.h"
+
+#include <stdlib.h>
+
+/* The most bytes that all the readings of one path may come to. A path of 8 KiB always fits. */
+#define READING_BUDGET ((LAX_ALL + 1) * (8 * KIB))
+
+/* One set of routes, with a router for each set of the liberties that alter their patterns. */
+struct view {
+    unsigned laxities;
+    struct router *routers[LAX_ALL + 1];
+};
+
+/* The routes to one upstream, under the paths that it sees. */
+struct upstream_view {
+    bool is_guarded, is_rewritten; /* it has routers only if both are so */
+    struct view view;
+};
+
+struct guard {
+    struct view front;
+    LIST_OF(struct upstream_view) upstreams;
+};
+
+static bool is_subset(unsigned some, unsigned all)
+{
+    return (some & ~all) == 0;
+}
+
+static void view_add(struct view *view, const struct route *route, struct slice path)
+{
+    for (unsigned laxity = 0; laxity <= view->laxities; laxity++) {
+        if (!is_subset(laxity, view->laxities))
+            continue;
+        if (!view->routers[laxity])
+            view->routers[laxity] = router_create(laxity);
+        router_add(view->routers[laxity], route, path);
+    }
+}
+
+static void view_free(struct view *view)
+{
+    for (size_t i = 0; i < COUNT_OF(view->routers); i++)
+        router_destroy(view->routers[i]);
+}
+
+/* False if there is nothing to guard. */
+static bool survey(struct guard *guard, const struct generation *generation)
+{
+    bool any_guarded = false;
+    for (size_t i = 0; i < generation->routes.count; i++) {
+        const struct route_settings *route = generation->routes.items[i].settings;
+        const unsigned laxities = path_laxities(slice_of(route->path));
+        any_guarded |= route->auth != NULL;
+        guard->front.laxities |= laxities;
+        if (!route->upstream)
+            continue;
+        struct upstream_view *behind = &guard->upstreams.items[route->upstream_index];
+        behind->is_guarded |= route->auth != NULL;
+        behind->is_rewritten |= route->strip_prefix || route->replace_prefix;
+        behind->view.laxities |= laxities | path_laxities(slice_of(route->replace_prefix));
+    }
+    return any_guarded;
+}
+
+static struct view *view_behind(const struct guard *guard, const struct route *route)
+{
+    if (!route || !route->settings->upstream)
+        return NULL;
+    struct upstream_view *behind = &guard->upstreams.items[route->settings->upstream_index];
+    return behind->is_guarded && behind->is_rewritten ? &behind->view : NULL;
+}
+
+struct guard *guard_create(const struct generation *generation)
+{
+    struct guard *guard = xcalloc(1, sizeof *guard);
+    guard->upstreams.count = generation->upstreams.count;
+    guard->upstreams.items = xcalloc(guard->upstreams.count, sizeof *guard->upstreams.items);
+    if (!survey(guard, generation)) {
+        guard_destroy(guard);
+        return NULL;
+    }
+
+    struct arena scratch = {0};
+    for (size_t i = 0; i < generation->routes.count; i++) {
+        const struct route *route = &generation->routes.items[i];
+        const struct slice path = slice_of(route->settings->path);
+        view_add(&guard->front, route, path);
+        struct view *behind = view_behind(guard, route);
+        if (behind)
+            view_add(behind, route, route_rewrite(route, path, &scratch));
+    }
+    arena_free(&scratch);
+    return guard;
+}
+
+void guard_destroy(struct guard *guard)
+{
+    if (!guard)
+        return;
+    view_free(&guard->front);
+    for (size_t i = 0; i < guard->upstreams.count; i++)
+        view_free(&guard->upstreams.items[i].view);
+    free(guard->upstreams.items);
+    free(guard);
+}
+
+/* Whether whoever passes the check of `own` would pass that of `other`, which has one. */
+static bool has_same_check(const struct route *own, const struct route *other)
+{
+    if (!own->settings->auth)
+        return false;
+    const struct forward_auth_settings *a = own->settings->auth->forward;
+    const struct forward_auth_settings *b = other->settings->auth->forward;
+    if (a && b)
+        return a->upstream_index == b->upstream_index && strcmp(a->path, b->path) == 0;
+    return own->keys == other->keys;
+}
+
+static int by_address(const void *a, const void *b)
+{
+    const struct route *left = *(const struct route *const *)a;
+    const struct route *right = *(const struct route *const *)b;
+    return (left > right) - (left < right);
+}
+
+/* Which other routes a reading must not reach. */
+enum strictness {
+    ANY_GUARDED,
+    OTHERWISE_GUARDED, /* but not those with the same check or the same pattern as its own */
+};
+
+static bool is_barred(const struct pattern *pattern, const struct attempt *attempt,
+                      enum strictness strictness)
+{
+    if (!pattern)
+        return false;
+    if (strictness == OTHERWISE_GUARDED && bsearch(&attempt->route, pattern->routes, pattern->count,
+                                                   sizeof *pattern->routes, by_address))
+        return false;
+
+    /* If no route takes the method then they all count, since the pattern itself would say no. */
+    const struct route *chosen = pattern_choose(pattern, attempt->method);
+    const enum method_rank best = chosen ? route_rank(chosen, attempt->method) : RANK_NONE;
+    for (size_t i = 0; i < pattern->count; i++) {
+        const struct route *other = pattern->routes[i];
+        if (other->settings->auth && other != attempt->route &&
+            route_rank(other, attempt->method) == best &&
+            (strictness == ANY_GUARDED || !has_same_check(attempt->route, other)))
+            return true;
+    }
+    return false;
+}
+
+/* `path` is in `room`, which has a byte to spare. */
+static struct slice toggle_final_slash(struct slice path, char *room)
+{
+    if (path.at[path.len - 1] != '/') {
+        room[path.len++] = '/';
+        return path;
+    }
+    while (path.len > 1 && path.at[path.len - 1] == '/')
+        path.len--;
+    return path;
+}
+
+static bool reading_is_barred(const struct router *router, const struct attempt *attempt,
+                              enum strictness strictness, struct slice path, char *room)
+{
+    const struct pattern *pattern = router_match(router, attempt->site, path);
+    if (is_barred(pattern, attempt, strictness))
+        return true;
+    if (!attempt->route)
+        return false;
+
+    /* Many frameworks serve /admin/ as /admin, which a wildcard must not be left to catch. */
+    const struct pattern *twin =
+        router_match(router, attempt->site, toggle_final_slash(path, room));
+    return twin && (!pattern || twin->kind > pattern->kind) &&
+           is_barred(twin, attempt, OTHERWISE_GUARDED);
+}
+
+static enum reason view_check(const struct view *view, const struct attempt *attempt,
+                              enum strictness strictness, struct slice path, struct arena *scratch)
+{
+    const unsigned laxities = view->laxities | path_laxities(path);
+    if (path.len << __builtin_popcount(laxities) > READING_BUDGET)
+        return REASON_TARGET_TOO_LONG;
+
+    char *room = arena_text(scratch, path.len + 1);
+    for (unsigned laxity = 0; laxity <= laxities; laxity++)
+        if (is_subset(laxity, laxities) &&
+            reading_is_barred(view->routers[laxity & view->laxities], attempt, strictness,
+                              path_normalize(path, laxity, room), room))
+            return REASON_BAD_REQUEST;
+    return REASON_NONE;
+}
+
+enum reason guard_check(const struct guard *guard, const struct attempt *attempt,
+                        struct arena *scratch)
+{
+    if (attempt->path.at[0] != '/')
+        return REASON_NONE; /* `*` names no resource */
+
+    const enum reason reason =
+        view_check(&guard->front, attempt, ANY_GUARDED, attempt->path, scratch);
+    const struct view *behind = view_behind(guard, attempt->route);
+    if (reason != REASON_NONE || !behind)
+        return reason;
+    return view_check(behind, attempt, OTHERWISE_GUARDED,
+                      route_rewrite(attempt->route, attempt->path, scratch), scratch);
+}

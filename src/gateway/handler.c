@@ -1,0 +1,113 @@
+/* A request's way through the gateway, on its loop: routing, authentication, and then an upstream
+ * or an answer of the route's own. */
+#include "access_log.h"
+#include "api_keys.h"
+#include "forward_auth.h"
+#include "forwarding.h"
+#include "internal.h"
+#include "operations.h"
+#include "proxy.h"
+#include "replies.h"
+#include "routing.h"
+#include "tally.h"
+
+static void serve(struct exchange *exchange)
+{
+    struct visit *visit = visit_of(exchange);
+    visit->is_admitted = true;
+    if (visit->route->upstream)
+        proxy_forward(exchange);
+    else if (visit->route->settings->redirect)
+        reply_redirect(exchange);
+    else
+        reply_fixed(exchange);
+}
+
+/* The one deadline starts here, and covers forward authentication too. */
+static void begin_stages(struct exchange *exchange)
+{
+    const struct visit *visit = visit_of(exchange);
+    const struct auth_settings *auth = visit->route->settings->auth;
+    const bool asks_first = auth && auth->forward;
+    if (asks_first || visit->route->upstream) {
+        forwarding_prepare(exchange);
+        exchange_set_deadline(exchange, visit->budget);
+    }
+    if (asks_first)
+        forward_auth_ask(exchange, serve);
+    else
+        serve(exchange);
+}
+
+static void enter_route(struct exchange *exchange)
+{
+    struct visit *visit = visit_of(exchange);
+    const struct route *route = visit->route;
+    const struct route_settings *settings = route->settings;
+    if (route->keys) {
+        visit->identity =
+            api_keys_identify(route->keys, settings->auth->api_keys, &exchange->request.headers);
+        if (visit->identity.len == 0) {
+            exchange_fail(exchange, REASON_UNAUTHORIZED);
+            return;
+        }
+    }
+    visit->is_admitted = !settings->auth || route->keys;
+    exchange->cancel_on_close = settings->cancel_on_close;
+
+    const struct body_rules rules = {settings->buffer_request, settings->max_body};
+    if (route->upstream)
+        exchange_read_body(exchange, rules, begin_stages);
+    else
+        begin_stages(exchange);
+}
+
+static bool answer_as_endpoint(struct exchange *exchange, const struct pattern *pattern)
+{
+    const bool route_wins = pattern && pattern->kind == PATTERN_LITERAL && !exchange->peer.is_admin;
+    return !route_wins && operations_answer(exchange);
+}
+
+/* `OPTIONS *` asks about the server as a whole, which is linkd unless a route takes everything. */
+static bool is_about_linkd(const struct request *request, const struct routing *routing)
+{
+    return !routing->route && slice_equal(request->target, SLICE("*"));
+}
+
+static void start(struct exchange *exchange)
+{
+    struct visit *visit = visit_open(exchange);
+    const struct routing routing = route_request(visit->generation, &exchange->request,
+                                                 exchange->peer.listener, &exchange->arena);
+    if (answer_as_endpoint(exchange, routing.pattern))
+        return;
+    visit->pattern = routing.pattern;
+    visit->route = routing.route;
+
+    if (atomic_load_explicit(&visit->port->gateway->phase, memory_order_relaxed) == PHASE_DRAINING)
+        exchange_fail(exchange, REASON_DRAINING);
+    else if (is_about_linkd(&exchange->request, &routing))
+        visit_respond(exchange, &(struct response){.status = 204, .body_length = BODY_ABSENT},
+                      NULL);
+    else if (routing.refusal != REASON_NONE)
+        exchange_fail(exchange, routing.refusal);
+    else
+        enter_route(exchange);
+}
+
+static void finish(struct exchange *exchange)
+{
+    const struct visit *visit = visit_open(exchange);
+    const struct gateway *gateway = visit->port->gateway;
+    if (!visit->is_operational) {
+        tallies_record(gateway->tallies, exchange);
+        access_log_record(gateway->access_log, exchange);
+    }
+    generation_release(visit->generation);
+}
+
+const struct exchange_handler gateway_handler = {
+    .start = start,
+    .explain = reply_failure,
+    .finish = finish,
+};

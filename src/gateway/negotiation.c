@@ -1,0 +1,153 @@
+#include "negotiation.h"
+
+enum { FULL_QUALITY = 1000, UNLISTED = -1 };
+
+/* In thousandths. One that cannot be read is 0, since uncompressed is always safe. */
+static int parse_quality(struct slice text)
+{
+    if (text.len == 0 || text.len > 5 || (text.len > 1 && text.at[1] != '.'))
+        return 0;
+    int quality = 0;
+    for (size_t i = 0, weight = FULL_QUALITY; i < text.len; i += i == 0 ? 2 : 1, weight /= 10) {
+        if (text.at[i] < '0' || text.at[i] > '9')
+            return 0;
+        quality += (text.at[i] - '0') * (int)weight;
+    }
+    return quality <= FULL_QUALITY ? quality : 0;
+}
+
+static int quality_of(struct slice parameters)
+{
+    for (struct slice value, name; slice_next(&parameters, ';', &value);)
+        if (slice_next(&value, '=', &name) && slice_equal_nocase(slice_trim(name), SLICE("q")))
+            return parse_quality(slice_trim(value));
+    return FULL_QUALITY;
+}
+
+bool accepts_gzip(const struct headers *request)
+{
+    int gzip = UNLISTED, identity = UNLISTED, others = UNLISTED;
+    HEADERS_FOR_EACH (header, request) {
+        struct slice list = header->id == HEADER_ACCEPT_ENCODING ? header->value : SLICE("");
+        for (struct slice item, coding; slice_next(&list, ',', &item);) {
+            if (!slice_next(&item, ';', &coding))
+                continue;
+            coding = slice_trim(coding);
+            if (slice_equal_nocase(coding, SLICE("gzip")) ||
+                slice_equal_nocase(coding, SLICE("x-gzip")))
+                gzip = quality_of(item);
+            else if (slice_equal_nocase(coding, SLICE("identity")))
+                identity = quality_of(item);
+            else if (slice_equal(coding, SLICE("*")))
+                others = quality_of(item);
+        }
+    }
+    gzip = gzip == UNLISTED ? others : gzip;
+    return gzip > 0 && gzip >= (identity == UNLISTED ? others : identity);
+}
+
+static bool ends_with_nocase(struct slice text, struct slice ending)
+{
+    return text.len >= ending.len &&
+           slice_equal_nocase(slice_from(text, text.len - ending.len), ending);
+}
+
+static bool is_textual(struct slice type)
+{
+    static const struct slice endings[] = {
+        SLICE_INIT("/json"),       SLICE_INIT("+json"),         SLICE_INIT("/xml"),
+        SLICE_INIT("+xml"),        SLICE_INIT("/yaml"),         SLICE_INIT("+yaml"),
+        SLICE_INIT("/javascript"), SLICE_INIT("/x-javascript"), SLICE_INIT("/x-ndjson"),
+    };
+    if (slice_starts_with_nocase(type, SLICE("text/")))
+        return !slice_equal_nocase(type, SLICE("text/event-stream"));
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (ends_with_nocase(type, endings[i]))
+            return true;
+    return false;
+}
+
+static bool forbids_transform(const struct headers *headers)
+{
+    return headers_have_token(headers, HEADER_CACHE_CONTROL, SLICE("no-transform"));
+}
+
+/* A digest or a signature would no longer fit the bytes. */
+static bool must_stay_as_it_is(const struct headers *headers)
+{
+    static const struct slice proofs[] = {
+        SLICE_INIT("Content-Digest"), SLICE_INIT("Repr-Digest"), SLICE_INIT("Digest"),
+        SLICE_INIT("Content-MD5"),    SLICE_INIT("Signature"),
+    };
+    for (size_t i = 0; i < COUNT_OF(proofs); i++)
+        if (headers_find_named(headers, proofs[i]))
+            return true;
+    return headers_find(headers, HEADER_CONTENT_ENCODING) || forbids_transform(headers);
+}
+
+static void vary_by_encoding(struct headers *headers, struct arena *arena)
+{
+    if (!headers_have_token(headers, HEADER_VARY, SLICE("Accept-Encoding")) &&
+        !headers_have_token(headers, HEADER_VARY, SLICE("*")))
+        headers_add(headers, arena, HEADER_VARY, SLICE("Accept-Encoding"));
+}
+
+/* A strong tag promises the same bytes. The weak one still works in If-None-Match, so the upstream
+ * can answer that without knowing of the compression. */
+static struct slice weak_tag(struct slice tag, struct arena *arena)
+{
+    return slice_starts_with(tag, SLICE("W/")) ? tag : ARENA_JOIN(arena, SLICE("W/"), tag);
+}
+
+static void weaken_tags(struct headers *headers, struct arena *arena)
+{
+    for (size_t i = 0; i < headers->count; i++)
+        if (headers->items[i].id == HEADER_ETAG)
+            headers->items[i].value = weak_tag(headers->items[i].value, arena);
+}
+
+/* A 304 must have the tag under which the client holds the response. */
+static void keep_tag_weak(const struct request *request, struct headers *headers,
+                          struct arena *arena)
+{
+    const struct header *tag = headers_find(headers, HEADER_ETAG);
+    if (!tag)
+        return;
+    const struct slice weak = weak_tag(tag->value, arena);
+    HEADERS_FOR_EACH (header, &request->headers)
+        if (slice_equal_nocase(header->name, SLICE("If-None-Match")) &&
+            memmem(header->value.at, header->value.len, weak.at, weak.len))
+            weaken_tags(headers, arena);
+}
+
+bool negotiate_gzip(const struct request *request, struct response *response, struct arena *arena)
+{
+    struct headers *headers = &response->headers;
+    const struct slice type = response_media_type(response);
+    if (must_stay_as_it_is(headers))
+        return false;
+
+    /* Neither of these says how long the whole is, and a 304 need not say of what type. */
+    if (response->status == 304 || response->status == 206) {
+        if (is_textual(type) || (type.len == 0 && response->status == 304))
+            vary_by_encoding(headers, arena);
+        if (response->status == 304)
+            keep_tag_weak(request, headers, arena);
+        return false;
+    }
+
+    if (!is_textual(type) || headers_find(headers, HEADER_CONTENT_RANGE) ||
+        response->body_length < (int64_t)COMPRESSION_MIN_BYTES ||
+        response->body_length > (int64_t)COMPRESSION_MAX_BYTES)
+        return false;
+    vary_by_encoding(headers, arena);
+    return response_has_body(response, request->method) && accepts_gzip(&request->headers) &&
+           !forbids_transform(&request->headers);
+}
+
+void mark_as_gzip(struct response *response, struct arena *arena)
+{
+    headers_add(&response->headers, arena, HEADER_CONTENT_ENCODING, SLICE("gzip"));
+    headers_remove(&response->headers, HEADER_ACCEPT_RANGES); /* they count the upstream's bytes */
+    weaken_tags(&response->headers, arena);
+}

@@ -1,0 +1,63 @@
+#include "routing.h"
+
+#include "guard.h"
+#include "path.h"
+
+struct routing route_request(const struct generation *generation, const struct request *request,
+                             struct slice listener, struct arena *scratch)
+{
+    struct slice path = request->path;
+    if (path_has_dot_segment(path))
+        return (struct routing){.refusal = REASON_BAD_REQUEST};
+    if (slice_find(path, '%') < path.len)
+        path = path_normalize(path, 0, arena_text(scratch, path.len));
+
+    const struct site site = {listener, host_name(request->host)};
+    const struct pattern *pattern = router_match(generation->router, site, path);
+    const struct route *route = pattern ? pattern_choose(pattern, request->method) : NULL;
+    if (pattern && !route)
+        return (struct routing){.refusal = REASON_METHOD_NOT_ALLOWED, .pattern = pattern};
+
+    if (generation->guard) {
+        const struct attempt attempt = {site, request->method, request->path, route};
+        const enum reason refusal = guard_check(generation->guard, &attempt, scratch);
+        if (refusal != REASON_NONE)
+            return (struct routing){.refusal = refusal};
+    }
+    return (struct routing){route ? REASON_NONE : REASON_NO_ROUTE, pattern, route};
+}
+
+struct slice route_rewrite(const struct route *route, struct slice target, struct arena *arena)
+{
+    const struct route_settings *settings = route->settings;
+    if ((!settings->strip_prefix && !settings->replace_prefix) || target.at[0] != '/')
+        return target;
+    return path_replace_prefix(target, slice_of(settings->strip_prefix),
+                               slice_of(settings->replace_prefix), arena);
+}
+
+struct slice route_location(const struct route *route, const struct request *request,
+                            struct arena *arena)
+{
+    const struct slice placeholder = SLICE("{host}"), host = host_name(request->host);
+    struct slice rest = slice_of(route->settings->redirect->to), prefix = SLICE("");
+    for (const char *found; (found = strstr(rest.at, placeholder.at));) {
+        if (host.len == 0)
+            return SLICE("");
+        const struct slice before = slice_upto(rest, (size_t)(found - rest.at));
+        prefix = ARENA_JOIN(arena, prefix, before, host);
+        rest = slice_from(rest, before.len + placeholder.len);
+    }
+    if (rest.len && rest.at[rest.len - 1] == '/')
+        rest.len--;
+
+    struct slice target =
+        request->target.at[0] == '/' ? route_rewrite(route, request->target, arena) : SLICE("/");
+    if (prefix.len + rest.len > 0)
+        return ARENA_JOIN(arena, prefix, rest, target);
+
+    /* A browser takes a location that starts with two slashes, of either kind, for another site. */
+    while (target.len && (target.at[0] == '/' || target.at[0] == '\\'))
+        target = slice_from(target, 1);
+    return ARENA_JOIN(arena, SLICE("/"), target);
+}
