@@ -54,7 +54,7 @@ learns from a notify socket that linkd has started or reloaded.
 
 from .certificates import Authority, Certificate
 from .client import Call, Client, Http1Client
-from .gateway import LIBRARYD, LINKD, ROOT, Gateway, one_route, run_linkd
+from .gateway import LIBRARYD, LINKD, ROOT, SANITIZED, Gateway, one_route, run_linkd
 from .http2 import Http2Client
 from .upstream import Gate, Request, Upstream, echo, hold, ok, raw
 from .waiting import PATIENCE, wait_until
@@ -63,5 +63,6 @@ from .wire import Closed, Headers, Response, Wire
 __all__ = [
     "Authority", "Call", "Certificate", "Client", "Closed", "Gate", "Gateway", "Headers",
     "Http1Client", "Http2Client", "LIBRARYD", "LINKD", "PATIENCE", "ROOT", "Request", "Response",
-    "Upstream", "Wire", "echo", "hold", "ok", "one_route", "raw", "run_linkd", "wait_until",
+    "SANITIZED", "Upstream", "Wire", "echo", "hold", "ok", "one_route", "raw", "run_linkd",
+    "wait_until",
 ]

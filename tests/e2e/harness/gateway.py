@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[3]
 LINKD = Path(os.environ.get("LINKD", ROOT / "build/linkd")).resolve()
 LIBRARYD = LINKD.with_name("libraryd")
 
+SANITIZED = LINKD.exists() and b"san.so" in LINKD.read_bytes()
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
 SANITIZER_OPTIONS = {"UBSAN_OPTIONS": "print_stacktrace=1", "TSAN_OPTIONS": "atexit_sleep_ms=0"}
 
@@ -235,6 +236,14 @@ class Gateway:
                     if entry["request_id"] not in self._own_requests]
         wait_until(lambda: len(entries()) >= count, lambda: f"{count} entries in {entries()}")
         return entries()
+
+    def memory_mib(self, field):
+        """`field` is "VmRSS" for what is resident now, or "VmHWM" for its peak."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition(f"{field}:")[2].split()[0]) / 1024
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.pid}/fd"))
 
     def stderr(self):
         return (self.folder / "stderr").read_text(errors="replace")

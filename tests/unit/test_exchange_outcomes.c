@@ -1,0 +1,262 @@
+/* Whatever order disconnects, expiries and completions come in, each request has one outcome and
+ * nothing leaks. Real exchanges run on a real pool, between scripted clients and transports. */
+#include "unit.h"
+
+#include "linkd/base/random.h"
+#include "linkd/exchange/client.h"
+#include "linkd/exchange/relay.h"
+
+enum { REQUESTS = 4000, AT_ONCE = 24, PIECE = 16 * 1024, LONG_BODY_PIECES = 40 };
+
+enum client_act { STAYS, RESETS, HALF_CLOSES, IS_REFUSED, CLIENT_ACTS };
+enum upstream_act { ANSWERS, STREAMS, CUTS_STREAM, FAILS, HANGS, UPSTREAM_ACTS };
+
+struct story {
+    enum client_act client_act;
+    enum upstream_act upstream_act;
+    nanos client_delay, upstream_delay, deadline;
+
+    struct exchange *exchange;
+    struct timer client_timer;
+    size_t received;
+    unsigned explained, finished;
+};
+
+struct scripted_call {
+    struct relay relay;
+    const struct story *story;
+    struct timer timer;
+    unsigned pieces_left;
+};
+
+static struct {
+    struct exchange_home home;
+    struct pool *pool;
+    struct story stories[REQUESTS];
+    size_t begun, finished;
+    unsigned outcomes[REASON_COUNT];
+    struct mail begin_more;
+} world;
+
+/* The transport, on a worker. */
+
+static struct scripted_call *call_of(struct relay *relay)
+{
+    return CONTAINER_OF(relay, struct scripted_call, relay);
+}
+
+static void write_pieces(struct relay *relay)
+{
+    static const char piece[PIECE];
+    struct scripted_call *call = call_of(relay);
+    for (; call->pieces_left > 0; call->pieces_left--)
+        if (relay_write(relay, (struct slice){piece, sizeof piece}) == RELAY_WAIT)
+            return;
+    relay_end(relay, call->story->upstream_act == CUTS_STREAM ? REASON_UPSTREAM_CLOSED : 0);
+}
+
+static void on_upstream_due(struct timer *timer)
+{
+    struct scripted_call *call = CONTAINER_OF(timer, struct scripted_call, timer);
+    const enum upstream_act act = call->story->upstream_act;
+    if (act == FAILS) {
+        relay_end(&call->relay, REASON_UPSTREAM_REFUSED);
+        return;
+    }
+    call->pieces_left = act == ANSWERS ? 1 : LONG_BODY_PIECES;
+    relay_interim(&call->relay, &(struct response){.status = 103});
+    relay_head(&call->relay, &(struct response){.status = 200,
+                                                .body_length = (int64_t)call->pieces_left * PIECE});
+    write_pieces(&call->relay);
+}
+
+static void start_call(struct relay *relay, struct loop *loop, void *thread)
+{
+    (void)thread;
+    struct scripted_call *call = call_of(relay);
+    timer_init(&call->timer, loop, "upstream", on_upstream_due);
+    if (call->story->upstream_act != HANGS)
+        timer_set(&call->timer, clock_now() + call->story->upstream_delay);
+}
+
+static void abort_call(struct relay *relay)
+{
+    timer_cancel(&call_of(relay)->timer);
+}
+
+/* The handler, on the loop. */
+
+static enum delivery review(const struct exchange *exchange, struct response *response,
+                            struct arena *arena)
+{
+    (void)exchange, (void)response, (void)arena;
+    return DELIVER_TO_CLIENT;
+}
+
+static void on_call_back(struct stage *stage)
+{
+    ck_assert_int_ne(stage->failure, REASON_NONE);
+    exchange_fail(stage->exchange, stage->failure);
+}
+
+static void start(struct exchange *exchange)
+{
+    static const struct transport_ops transport = {start_call, write_pieces, abort_call};
+    struct scripted_call *call = ARENA_NEW(&exchange->arena, struct scripted_call);
+    relay_init(&call->relay, exchange, &transport,
+               &(struct relay_rules){.review = review, .idle_timeout = NEVER});
+    call->story = exchange->context;
+    call->relay.stage.then = on_call_back;
+    exchange_set_deadline(exchange, call->story->deadline);
+    exchange_submit(exchange, &call->relay.stage, world.pool);
+}
+
+static void explain(struct exchange *exchange, enum reason reason)
+{
+    ((struct story *)exchange->context)->explained++;
+    exchange_respond(exchange, &(struct response){.status = reason_info(reason)->status}, NULL);
+}
+
+static void finish(struct exchange *exchange)
+{
+    struct story *story = exchange->context;
+    story->finished++;
+    world.outcomes[exchange->reason]++;
+    if (exchange->reason == REASON_NONE)
+        ck_assert_int_eq((int64_t)story->received, exchange->answer->head.body_length);
+    if (++world.finished == REQUESTS)
+        loop_stop(world.home.loop);
+    else
+        mail_post(world.home.loop, &world.begin_more, 1);
+}
+
+/* The client, on the loop. */
+
+static void leave(struct story *story, enum reason reason)
+{
+    timer_cancel(&story->client_timer);
+    exchange_release(story->exchange, reason);
+}
+
+static void look(void *client)
+{
+    struct story *story = client;
+    struct exchange *exchange = story->exchange;
+    for (const struct response *interim; (interim = exchange_pull_interim(exchange));)
+        ck_assert_uint_eq(interim->status, 103);
+    if (!exchange->answer)
+        return;
+
+    struct chain body = {0};
+    chain_move(&body, &exchange->answer->bytes);
+    const enum flow flow = exchange_pull_body(exchange, &body);
+    story->received += body.len;
+    chain_clear(&body);
+    if (flow == FLOW_ENDED)
+        ck_assert_int_eq((int64_t)story->received, exchange->answer->head.body_length);
+    if (flow != FLOW_OPEN)
+        leave(story, REASON_NONE);
+}
+
+static void on_client_due(struct timer *timer)
+{
+    struct story *story = CONTAINER_OF(timer, struct story, client_timer);
+    if (story->client_act == IS_REFUSED)
+        exchange_fail(story->exchange, REASON_DRAINING);
+    if (story->client_act == RESETS ||
+        (story->client_act == HALF_CLOSES && !exchange_end_input(story->exchange)))
+        leave(story, REASON_CLIENT_CLOSED);
+    else
+        look(story);
+}
+
+static void begin_stories(struct mail *mail, unsigned bits)
+{
+    (void)mail, (void)bits;
+    static const struct client_ops ops = {.notify = look};
+    while (world.begun < REQUESTS && world.begun - world.finished < AT_ONCE) {
+        struct story *story = &world.stories[world.begun++];
+        story->exchange = exchange_create(&world.home, &(struct peer){0}, &ops, story);
+        story->exchange->context = story;
+        story->exchange->request.method = SLICE("GET");
+        timer_init(&story->client_timer, world.home.loop, "client", on_client_due);
+        timer_set(&story->client_timer, clock_now() + story->client_delay);
+        exchange_start(story->exchange);
+        look(story);
+    }
+}
+
+static nanos some_delay(uint64_t *seed)
+{
+    return (nanos)(random_next(seed) % 8000) * MICROSECOND;
+}
+
+static void write_stories(uint64_t seed)
+{
+    for (size_t i = 0; i < REQUESTS; i++) {
+        struct story *story = &world.stories[i];
+        story->client_act = random_next(&seed) % CLIENT_ACTS;
+        story->upstream_act = random_next(&seed) % UPSTREAM_ACTS;
+        story->client_delay = some_delay(&seed);
+        story->upstream_delay = some_delay(&seed) / 4;
+        story->deadline = some_delay(&seed);
+        /* Some have time to spare, so that every outcome comes up on however slow a machine. */
+        if (story->upstream_act != HANGS && random_next(&seed) % 3 == 0)
+            story->deadline = HOUR;
+    }
+}
+
+START_TEST(every_request_has_one_outcome_and_nothing_leaks)
+{
+    static const struct exchange_handler handler = {start, explain, finish};
+    const struct pool_settings settings = {
+        .name = "test",
+        .threads = 2,
+        .max_threads = 2,
+        .requests_per_thread = 8,
+        .max_in_flight = 16,
+        .queue = AT_ONCE,
+        .max_streams = 4,
+        .thread_idle = HOUR,
+    };
+    write_stories(2024);
+    world.home = (struct exchange_home){
+        .loop = loop_create("loop"),
+        .store = block_store_create(),
+        .handler = &handler,
+    };
+    world.pool = pool_create(&settings, (struct pool_hooks){0});
+    world.begin_more.deliver = begin_stories;
+    mail_post(world.home.loop, &world.begin_more, 1);
+    loop_run(world.home.loop);
+
+    for (size_t i = 0; i < REQUESTS; i++)
+        ck_assert(world.stories[i].finished == 1 && world.stories[i].explained <= 1);
+    const enum reason expected[] = {
+        REASON_NONE,
+        REASON_CLIENT_CLOSED,
+        REASON_DRAINING,
+        REASON_UPSTREAM_CLOSED,
+        REASON_UPSTREAM_REFUSED,
+        REASON_DEADLINE_IN_QUEUE,
+        REASON_DEADLINE_UPSTREAM,
+    };
+    for (size_t i = 0; i < COUNT_OF(expected); i++)
+        ck_assert_msg(world.outcomes[expected[i]] > 0, "no %s", reason_info(expected[i])->name);
+
+    struct pool_stats stats;
+    pool_stats(world.pool, &stats);
+    ck_assert_uint_eq(stats.submitted, stats.completed);
+    ck_assert_uint_eq(stats.active + stats.queue + stats.streams, 0);
+    ck_assert_uint_ge(stats.expired, world.outcomes[REASON_DEADLINE_UPSTREAM]);
+    ck_assert_uint_le(stats.expired, world.outcomes[REASON_DEADLINE_UPSTREAM] +
+                                         world.outcomes[REASON_DEADLINE_IN_QUEUE]);
+    pool_destroy(world.pool);
+    mail_withdraw(world.home.loop, &world.begin_more);
+    loop_destroy(world.home.loop);
+    ck_assert_uint_eq(world.home.live, 0);
+    ck_assert_uint_eq(block_store_destroy(world.home.store), 0);
+}
+END_TEST
+
+UNIT_MAIN(every_request_has_one_outcome_and_nothing_leaks)
