@@ -185,7 +185,7 @@ void gateway_maintain(struct gateway *gateway, nanos now)
     if (!gateway->current)
         return;
     maintain_pools(gateway, now);
-    tallies_maintain(gateway->tallies, gateway->current, now);
+    tallies_maintain(gateway->current, now);
     access_log_maintain(gateway->access_log, now);
 }
 

@@ -18,7 +18,7 @@ void tallies_destroy(struct tallies *tallies);
 void tallies_attach(struct tallies *tallies, struct generation *generation);
 
 /* About once a second, with the current generation. It also logs the pools' alerts. */
-void tallies_maintain(struct tallies *tallies, const struct generation *current, nanos now);
+void tallies_maintain(const struct generation *current, nanos now);
 
 /* On the control thread, once no exchange has the generation. Tallies that no other generation
  * has are freed. */

@@ -32,11 +32,16 @@ struct outcome {
     uint64_t count;
 };
 
+struct outcomes {
+    struct outcome *items;
+    size_t count;
+};
+
 struct route_figures {
     const char *name;
     uint64_t requests, fallbacks;
     double total_time; /* the sum of their nanoseconds */
-    LIST_OF(struct outcome) outcomes;
+    struct outcomes outcomes;
 };
 
 /* One event loop, or all the workers of one pool. */
@@ -67,7 +72,7 @@ struct pools_from_figures {
 };
 
 struct process_figures {
-    nanos cpu_time;
+    double cpu_time;     /* in nanoseconds */
     uint64_t started_at; /* in seconds since the epoch */
     uint64_t resident_bytes, virtual_bytes;
     uint64_t open_fds, max_fds, threads;

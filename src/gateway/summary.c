@@ -1,0 +1,32 @@
+#include "summary.h"
+
+static nanos time_in_queue(const struct call *call)
+{
+    if (!call)
+        return 0;
+    const struct stage *stage = &call->relay.stage;
+    const nanos left_at = stage->job.started_at ? stage->job.started_at : stage->ended_at;
+    return MAX(left_at - stage->job.submitted_at, 0);
+}
+
+static nanos time_in_slot(const struct call *call)
+{
+    if (!call || !call->relay.stage.job.started_at)
+        return NOT_REACHED;
+    return MAX(call->relay.stage.ended_at - call->relay.stage.job.started_at, 0);
+}
+
+struct summary summarise(const struct exchange *exchange)
+{
+    const struct visit *visit = visit_of(exchange);
+    const bool was_submitted = visit->auth_call || visit->call;
+    return (struct summary){
+        .status = exchange->answer ? exchange->answer->head.status
+                                   : reason_info(exchange->reason)->status,
+        .queue_time = was_submitted ? time_in_queue(visit->auth_call) + time_in_queue(visit->call)
+                                    : NOT_REACHED,
+        .auth_time = time_in_slot(visit->auth_call),
+        .upstream_time = time_in_slot(visit->call),
+        .total_time = MAX(exchange->ended_at - exchange->began_at, 0),
+    };
+}

@@ -1,0 +1,258 @@
+/* Every figure that linkd reports, declared once. docs/metrics.md is tested against the result. */
+#include "catalogue.h"
+
+/* clang-format off */
+#define FIELD(kind, member, key, name, help) {FIELD_##kind, offsetof(ROW, member), key, name, help}
+#define LABEL(member, name) FIELD(LABEL, member, name, name, NULL)
+
+#define ROW struct snapshot
+static const struct field daemon_fields[] = {
+    FIELD(TEXT, version, "version", "linkd_build_info",
+          "Always 1. Its label is the version of linkd."),
+    FIELD(TEXT, phase, "phase", "linkd_phase_info",
+          "Always 1. Its label is serving, leaving (not ready, but still serving) or draining."),
+    FIELD(DURATION, uptime, "uptime_ms", "linkd_uptime_seconds",
+          "Time since linkd started."),
+};
+
+static const struct field client_fields[] = {
+    FIELD(COUNTER, clients.accepted, "accepted", "linkd_client_connections_accepted_total",
+          "Client connections accepted."),
+    FIELD(GAUGE, clients.open, "open", "linkd_client_connections_open",
+          "Client connections that are open."),
+    FIELD(GAUGE, clients.idle, "idle", "linkd_client_connections_idle",
+          "Open client connections with no request under way."),
+    FIELD(GAUGE, max_connections, "max", "linkd_client_connections_max",
+          "The most client connections that may be open."),
+    FIELD(COUNTER, clients.evicted, "evicted", "linkd_client_connections_evicted_total",
+          "Idle client connections closed to make room for new ones."),
+    FIELD(COUNTER, clients.tls_handshakes, "tls_handshakes", "linkd_client_tls_handshakes_total",
+          "TLS handshakes completed with clients."),
+    FIELD(COUNTER, clients.tls_failures, "tls_failures", "linkd_client_tls_failures_total",
+          "TLS handshakes with clients that failed."),
+};
+
+static const struct field memory_fields[] = {
+    FIELD(GAUGE, memory.used_bytes, "used_bytes", "linkd_memory_used_bytes",
+          "Memory in the blocks that requests and buffers hold."),
+    FIELD(GAUGE, memory.cached_bytes, "cached_bytes", "linkd_memory_cached_bytes",
+          "Memory in blocks on the free lists."),
+    FIELD(COUNTER, memory.reused, "reused", "linkd_memory_blocks_reused_total",
+          "Blocks taken from a free list."),
+    FIELD(COUNTER, memory.allocated, "allocated", "linkd_memory_blocks_allocated_total",
+          "Blocks taken from malloc."),
+};
+
+static const struct field reload_fields[] = {
+    FIELD(GAUGE, reload.generation, "generation", "linkd_config_generation",
+          "1 at the start, and one more for each configuration applied since."),
+    FIELD(COUNTER, reload.succeeded, "succeeded", "linkd_reloads_succeeded_total",
+          "Reloads that were applied."),
+    FIELD(COUNTER, reload.failed, "failed", "linkd_reloads_failed_total",
+          "Reloads that were refused, and changed nothing."),
+    FIELD(FLAG, reload.last_failed, "last_failed", "linkd_reload_last_failed",
+          "Whether the last reload was refused."),
+    FIELD(TEXT, reload.last_error, "last_error", NULL, NULL),
+};
+
+static const struct field log_fields[] = {
+    FIELD(COUNTER, log.access_written, "access_written", "linkd_access_log_written_total",
+          "Access log lines written."),
+    FIELD(COUNTER, log.access_dropped, "access_dropped", "linkd_access_log_dropped_total",
+          "Access log lines lost, because the output was blocked or failed."),
+    FIELD(COUNTER, log.messages_dropped, "messages_dropped", "linkd_messages_dropped_total",
+          "Messages lost, because standard error was blocked or failed."),
+};
+
+static const struct field process_fields[] = {
+    FIELD(TIME_SPENT, process.cpu_time, "cpu_ms", "process_cpu_seconds_total",
+          "CPU time used, in user and system mode."),
+    FIELD(GAUGE, process.started_at, "started_at", "process_start_time_seconds",
+          "When the process started, in seconds since the epoch."),
+    FIELD(GAUGE, process.resident_bytes, "resident_bytes", "process_resident_memory_bytes",
+          "Resident memory."),
+    FIELD(GAUGE, process.virtual_bytes, "virtual_bytes", "process_virtual_memory_bytes",
+          "Virtual memory."),
+    FIELD(GAUGE, process.open_fds, "open_fds", "process_open_fds",
+          "File descriptors that are open."),
+    FIELD(GAUGE, process.max_fds, "max_fds", "process_max_fds",
+          "The most file descriptors that may be open."),
+    FIELD(GAUGE, process.threads, "threads", "process_threads",
+          "Threads of every kind."),
+};
+#undef ROW
+
+#define ROW struct pool_figures
+static const struct field pool_fields[] = {
+    LABEL(name, "pool"),
+    FIELD(COUNTER, stats.submitted, "submitted", "linkd_pool_submitted_total",
+          "Requests offered to the pool."),
+    FIELD(COUNTER, stats.completed, "completed", "linkd_pool_completed_total",
+          "Requests that left the pool without being rejected."),
+    FIELD(COUNTER, stats.rejected, "rejected", "linkd_pool_rejected_total",
+          "Requests that the pool refused or shed with a 503."),
+    FIELD(COUNTER, stats.expired, "expired", "linkd_pool_expired_total",
+          "Completed requests that got a 504."),
+    FIELD(COUNTER, stats.shed, "shed", "linkd_pool_shed_total",
+          "Rejected requests that adaptive admission turned away."),
+    FIELD(GAUGE, stats.queue, "queue", "linkd_pool_queued",
+          "Requests waiting for a slot."),
+    FIELD(GAUGE, stats.active, "active", "linkd_pool_active",
+          "Requests that hold a slot."),
+    FIELD(GAUGE, stats.streams, "streams", "linkd_pool_streams",
+          "Open streams, which hold no slot."),
+    FIELD(GAUGE, stats.threads, "threads", "linkd_pool_threads",
+          "Worker threads."),
+    FIELD(GAUGE, stats.limit, "limit", "linkd_pool_limit",
+          "The slots that may be used now."),
+    FIELD(TEXT, stats.limit_reason, "limit_reason", NULL, NULL),
+    FIELD(GAUGE, stats.max_limit, "max_limit", "linkd_pool_max_limit",
+          "The slots that the configuration allows."),
+    FIELD(GAUGE, stats.max_queue, "max_queue", "linkd_pool_max_queue",
+          "The most requests that may wait."),
+    FIELD(FLAG, stats.shedding, "shedding", "linkd_pool_shedding",
+          "Whether adaptive admission is turning requests away."),
+    FIELD(COUNTER, stats.leaked, "leaked", "linkd_pool_leaked_total",
+          "Slots that were held far past their deadline."),
+    FIELD(HISTOGRAM, stats.queue_wait, "queue_wait_ms", "linkd_pool_queue_wait_seconds",
+          "How long requests waited for a slot."),
+    FIELD(HISTOGRAM, upstream_time, "upstream_ms", "linkd_pool_upstream_duration_seconds",
+          "How long the upstream took over the requests that had a slot."),
+    FIELD(HISTOGRAM, total_time, "total_ms", "linkd_pool_request_duration_seconds",
+          "How long requests took in all, rejected ones included."),
+};
+#undef ROW
+
+#define ROW struct pool_times
+static const struct field last_second_fields[] = {
+    FIELD(HISTOGRAM, queue_wait, "queue_wait_ms", NULL, NULL),
+    FIELD(HISTOGRAM, upstream_time, "upstream_ms", NULL, NULL),
+    FIELD(HISTOGRAM, total_time, "total_ms", NULL, NULL),
+};
+#undef ROW
+
+#define ROW struct upstream_figures
+static const struct field upstream_fields[] = {
+    LABEL(name, "upstream"),
+    FIELD(COUNTER, stats.connections_opened, "connections_opened",
+          "linkd_upstream_connections_opened_total", "Connections made to the upstream."),
+    FIELD(COUNTER, stats.connections_reused, "connections_reused",
+          "linkd_upstream_connections_reused_total", "Requests sent on a warm connection."),
+    FIELD(GAUGE, stats.connections_open, "connections_open",
+          "linkd_upstream_connections_open", "Connections that are open, busy or idle."),
+    FIELD(COUNTER, stats.connections_failed, "connections_failed",
+          "linkd_upstream_connections_failed_total", "Attempts to connect that failed."),
+    FIELD(COUNTER, stats.retries, "retries", "linkd_upstream_retries_total",
+          "Requests tried again after a failure."),
+    FIELD(COUNTER, stats.retries_denied, "retries_denied", "linkd_upstream_retries_denied_total",
+          "Retries that the budget did not allow."),
+    FIELD(GAUGE, stats.healthy_endpoints, "healthy_servers", "linkd_upstream_healthy_servers",
+          "Server addresses that are healthy."),
+};
+#undef ROW
+
+#define ROW struct endpoint_stats
+static const struct field server_fields[] = {
+    LABEL(server, "server"),
+    FIELD(ADDRESS_LABEL, address, "address", "address", NULL),
+    FIELD(TEXT, state, "state", NULL, NULL),
+    FIELD(FLAG, healthy, "healthy", "linkd_server_healthy",
+          "Whether this address of the server is given requests."),
+    FIELD(GAUGE, in_flight, "in_flight", "linkd_server_in_flight",
+          "Requests that it has now."),
+    FIELD(COUNTER, requests, "requests", "linkd_server_requests_total",
+          "Requests given to it."),
+    FIELD(COUNTER, failures, "failures", "linkd_server_failures_total",
+          "Requests that it failed."),
+    FIELD(COUNTER, ejections, "ejections", "linkd_server_ejections_total",
+          "Times that it was taken out of use."),
+};
+#undef ROW
+
+#define ROW struct route_figures
+static const struct field route_fields[] = {
+    LABEL(name, "route"),
+    FIELD(COUNTER, requests, "requests", NULL, NULL),
+    FIELD(OUTCOMES, outcomes, "outcomes", "linkd_requests_total",
+          "Finished requests, by the class of their status and by linkd's reason, if it had one."),
+    FIELD(COUNTER, fallbacks, "fallbacks", "linkd_route_fallbacks_total",
+          "Requests answered with the route's fallback."),
+    FIELD(TIME_SPENT, total_time, "total_ms", "linkd_route_request_seconds_total",
+          "The time that the route's requests took, added up."),
+};
+#undef ROW
+
+#define ROW struct loop_figures
+static const struct field loop_fields[] = {
+    LABEL(kind, "kind"),
+    LABEL(name, "name"),
+    FIELD(DURATION, lag, "lag_ms", "linkd_loop_lag_seconds",
+          "The longest that it recently went without looking for events."),
+    FIELD(COUNTER, stalls, "stalls", "linkd_loop_stalls_total",
+          "Times that it was stuck for over 100 ms."),
+};
+#undef ROW
+
+#define ROW struct pools_from_figures
+static const struct field pools_from_fields[] = {
+    FIELD(COUNTER, polls, "polls", "linkd_pools_from_polls_total",
+          "Times that the source of pool settings was asked."),
+    FIELD(COUNTER, failures, "failures", "linkd_pools_from_failures_total",
+          "Polls that gave no valid settings."),
+    FIELD(FLAG, last_failed, "last_failed", "linkd_pools_from_last_failed",
+          "Whether the last poll failed."),
+    FIELD(TEXT, last_error, "last_error", NULL, NULL),
+};
+#undef ROW
+
+#define ROW struct certificate_figures
+static const struct field certificate_fields[] = {
+    LABEL(listener, "listener"),
+    LABEL(file, "file"),
+    FIELD(GAUGE, expires_at, "expires_at", "linkd_certificate_expiry_timestamp_seconds",
+          "When the certificate expires, in seconds since the epoch."),
+};
+#undef ROW
+
+/* Defines a function that finds a group's rows in its owner. */
+#define ROWS(function, owner_type, first, count)                \
+    static struct rows function(const void *untyped)            \
+    {                                                           \
+        const owner_type *owner = untyped;                      \
+        return (struct rows){(first), (count), sizeof *(first)}; \
+    }
+
+ROWS(itself, struct snapshot, owner, 1)
+ROWS(pools, struct snapshot, owner->pools.items, owner->pools.count)
+ROWS(last_second, struct pool_figures, &owner->last_second, 1)
+ROWS(upstreams, struct snapshot, owner->upstreams.items, owner->upstreams.count)
+ROWS(servers, struct upstream_figures, owner->stats.endpoints, owner->stats.endpoint_count)
+ROWS(routes, struct snapshot, owner->routes.items, owner->routes.count)
+ROWS(loops, struct snapshot, owner->loops.items, owner->loops.count)
+ROWS(pools_from, struct snapshot, owner->pools_from, owner->pools_from != NULL)
+ROWS(certificates, struct snapshot, owner->certificates.items, owner->certificates.count)
+
+#define GROUP(key, shape, fields, rows, inner) \
+    {key, SHAPE_##shape, fields, COUNT_OF(fields), rows, inner}
+
+static const struct group last_second_group =
+    GROUP("last_second", OBJECT, last_second_fields, last_second, NULL);
+static const struct group server_group = GROUP("servers", LIST, server_fields, servers, NULL);
+
+const struct group catalogue[] = {
+    GROUP(NULL, OBJECT, daemon_fields, itself, NULL),
+    GROUP("pools", BY_NAME, pool_fields, pools, &last_second_group),
+    GROUP("upstreams", BY_NAME, upstream_fields, upstreams, &server_group),
+    GROUP("routes", BY_NAME, route_fields, routes, NULL),
+    GROUP("clients", OBJECT, client_fields, itself, NULL),
+    GROUP("memory", OBJECT, memory_fields, itself, NULL),
+    GROUP("loops", LIST, loop_fields, loops, NULL),
+    GROUP("reload", OBJECT, reload_fields, itself, NULL),
+    GROUP("pools_from", OBJECT, pools_from_fields, pools_from, NULL),
+    GROUP("certificates", LIST, certificate_fields, certificates, NULL),
+    GROUP("log", OBJECT, log_fields, itself, NULL),
+    GROUP("process", OBJECT, process_fields, itself, NULL),
+};
+/* clang-format on */
+
+const size_t catalogue_count = COUNT_OF(catalogue);
