@@ -131,3 +131,11 @@ void chain_clear(struct chain *chain)
     block_give_back(chain->first);
     *chain = (struct chain){.store = chain->store};
 }
+
+struct slice chain_take_text(struct chain *chain, struct arena *arena)
+{
+    const size_t len = chain->len;
+    char *text = arena_text(arena, len + 1);
+    text[chain_read(chain, text, len)] = '\0';
+    return (struct slice){text, len};
+}

@@ -2,8 +2,7 @@
  * relinks blocks. One thread at a time uses a chain. A zeroed one is ready, and draws on malloc. */
 #pragma once
 
-#include "linkd/base/block.h"
-#include "linkd/base/slice.h"
+#include "linkd/base/arena.h"
 
 #include <sys/uio.h>
 
@@ -33,6 +32,9 @@ size_t chain_copy(const struct chain *chain, size_t offset, char *to, size_t mos
 
 /* Copies up to `most` bytes from the front, drops them, and returns how many. */
 size_t chain_read(struct chain *chain, char *to, size_t most);
+
+/* Moves all of it into `arena`, with a NUL after it. */
+struct slice chain_take_text(struct chain *chain, struct arena *arena);
 
 void chain_drop(struct chain *chain, size_t len);
 void chain_clear(struct chain *chain);

@@ -8,6 +8,7 @@
 #include "linkd/base/arena.h"
 #include "linkd/base/clock.h"
 #include "linkd/base/log.h"
+#include "linkd/base/table.h"
 
 /* A size that is `off`. A duration that is `off` is NEVER. */
 #define UNLIMITED (UINT64_MAX / 4)
@@ -83,6 +84,8 @@ struct upstream_settings {
     nanos resolve_interval;
     const struct health_check_settings *health_check;
 };
+
+enum { POOL_MAX_THREADS = 1000, POOL_MAX_QUEUE = 10000, POOL_MAX_SLOTS = 1000000 };
 
 enum growth { GROWTH_EAGER, GROWTH_QUEUE_FIRST };
 enum when_full { WHEN_FULL_REJECT, WHEN_FULL_DROP_OLDEST };
@@ -168,7 +171,8 @@ struct pools_from_settings {
 
 struct config {
     struct arena arena;
-    const char *file; /* NULL if it came from the command line */
+    const char *file;     /* NULL if it came from the command line */
+    struct table origins; /* where and how each value was written; private to the module */
 
     LIST_OF(struct listener_settings) listen;
     const struct address *admin_listen;
@@ -177,6 +181,7 @@ struct config {
     enum log_level log_level;
     nanos shutdown_delay, shutdown_timeout;
     LIST_OF(struct network) trusted_proxies;
+    struct strings trusted_proxy_texts;
     bool trust_unix_peers; /* `unix` was among them */
     const char *tenant_header, *identity_header;
     bool watch;

@@ -1,0 +1,18 @@
+/* The most that a configuration can ask of the machine, apart from its clients' connections. */
+#pragma once
+
+#include "linkd/config/settings.h"
+
+struct demand {
+    uint64_t workers, compressors, other_threads;
+    uint64_t upstream_connections;
+    uint64_t own_descriptors; /* for threads, listeners, logs and the like */
+};
+
+/* The most connections to one upstream, by what holds them. */
+struct upstream_demand {
+    uint64_t slots, streams, idle;
+};
+
+/* `each` has room for every upstream, or is NULL. */
+struct demand config_demand(const struct config *config, struct upstream_demand *each);

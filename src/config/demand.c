@@ -1,0 +1,96 @@
+#include "linkd/config/demand.h"
+
+#include "linkd/base/machine.h"
+#include "reader.h"
+
+#include <stdlib.h>
+
+enum {
+    AUTO_CONNECTIONS = 20000,
+    DESCRIPTORS_PER_THREAD = 4,
+    SPARE_DESCRIPTORS = 32,
+    BACKGROUND_THREADS = 4, /* control, two logs and name lookups */
+};
+
+/* A pool that carries requests to an upstream. */
+struct use {
+    size_t pool, upstream;
+};
+
+static int compare_uses(const void *a, const void *b)
+{
+    const struct use *x = a, *y = b;
+    if (x->pool != y->pool)
+        return x->pool < y->pool ? -1 : 1;
+    return (x->upstream > y->upstream) - (x->upstream < y->upstream);
+}
+
+/* In order, and with repeats. Returns how many. */
+static size_t list_uses(const struct config *config, struct use *uses)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < config->routes.count; i++) {
+        const struct route_settings *route = &config->routes.items[i];
+        const struct forward_auth_settings *forward = route->auth ? route->auth->forward : NULL;
+        if (route->upstream)
+            uses[count++] = (struct use){route->pool_index, route->upstream_index};
+        if (forward)
+            uses[count++] = (struct use){forward->pool_index, forward->upstream_index};
+    }
+    qsort(uses, count, sizeof *uses, compare_uses);
+    return count;
+}
+
+static struct upstream_demand demand_of_use(const struct config *config, struct use use)
+{
+    const struct pool_settings *pool = &config->pools.items[use.pool];
+    const uint64_t threads = pool->max_threads;
+    return (struct upstream_demand){
+        .slots = MIN(pool->max_in_flight, threads * pool->requests_per_thread),
+        .streams = pool->max_streams,
+        .idle = threads * config->upstreams.items[use.upstream].max_idle_connections};
+}
+
+struct demand config_demand(const struct config *config, struct upstream_demand *each)
+{
+    struct demand demand = {.other_threads = config->loops + BACKGROUND_THREADS};
+    struct use *uses = xcalloc(2 * config->routes.count, sizeof *uses);
+    const size_t count = list_uses(config, uses);
+    for (size_t i = 0; i < count; i++) {
+        if (i > 0 && compare_uses(&uses[i], &uses[i - 1]) == 0)
+            continue;
+        const struct upstream_demand more = demand_of_use(config, uses[i]);
+        demand.upstream_connections += more.idle;
+        /* A pool's upstreams share its slots and streams, though any one may get them all. */
+        if (i == 0 || uses[i].pool != uses[i - 1].pool) {
+            demand.workers += config->pools.items[uses[i].pool].max_threads;
+            demand.upstream_connections += more.slots + more.streams;
+        }
+        if (each) {
+            each[uses[i].upstream].slots += more.slots;
+            each[uses[i].upstream].streams += more.streams;
+            each[uses[i].upstream].idle += more.idle;
+        }
+    }
+    free(uses);
+
+    for (size_t i = 0; i < config->routes.count; i++)
+        if (config->routes.items[i].compress)
+            demand.compressors = config->compression.threads;
+    demand.own_descriptors =
+        DESCRIPTORS_PER_THREAD * (demand.workers + demand.compressors + demand.other_threads) +
+        config->listen.count + SPARE_DESCRIPTORS;
+    return demand;
+}
+
+/* A client's request needs one upstream connection at most, so half of the limit is always a fair
+ * share for clients, however much more the pools would allow. */
+void settle_connections(struct config *config)
+{
+    if (config->max_connections)
+        return;
+    const struct demand demand = config_demand(config, NULL);
+    const uint64_t limit = machine_descriptors();
+    const uint64_t taken = MIN(demand.own_descriptors + demand.upstream_connections, limit / 2);
+    config->max_connections = (unsigned)MIN(limit - taken, AUTO_CONNECTIONS);
+}

@@ -1,0 +1,175 @@
+/* What a reload changes. The two sides are walked together, and either may lack a section. */
+#include "linkd/config/config.h"
+
+#include "origin.h"
+#include "wording.h"
+
+#include <stdlib.h>
+
+enum { BEFORE, AFTER, SIDES };
+enum { SHOWN_MAX = 200 };
+
+struct differ {
+    const struct config *configs[SIDES];
+    void (*report)(const char *key, const char *was, const char *is, void *context);
+    void *context;
+    size_t count;
+    struct arena arena; /* emptied after each value */
+};
+
+/* The same thing on each side, or NULL, and the way to it. */
+struct pair {
+    const char *at[SIDES];
+    const struct pair *parent;
+    const char *label;
+    bool is_item;
+};
+
+static void diff_value(struct differ *differ, const struct key *key, const struct pair *values);
+
+static const char *path_of(const struct pair *pair, struct arena *arena)
+{
+    if (!pair->parent->parent)
+        return pair->label;
+    return arena_printf(arena, pair->is_item ? "%s[%s]" : "%s.%s", path_of(pair->parent, arena),
+                        pair->label)
+        .at;
+}
+
+static const char *for_log(struct spelling spelling, struct arena *arena)
+{
+    if (!spelling.actual)
+        return NULL;
+    if (spelling.is_auto)
+        return arena_printf(arena, "auto (%s)", spelling.actual).at;
+    const struct slice shown = clipped(spelling.shown, SHOWN_MAX);
+    if (shown.len == 0)
+        return "\"\"";
+    return ARENA_JOIN(arena, shown, slice_of(shown.len < spelling.shown.len ? "..." : "")).at;
+}
+
+static void compare(struct differ *differ, const struct pair *pair, const struct spelling *sides)
+{
+    const char *was = sides[BEFORE].actual, *is = sides[AFTER].actual;
+    if (was && is ? strcmp(was, is) != 0 : was != is) {
+        struct arena *arena = &differ->arena;
+        differ->report(path_of(pair, arena), for_log(sides[BEFORE], arena),
+                       for_log(sides[AFTER], arena), differ->context);
+        differ->count++;
+    }
+    arena_free(&differ->arena);
+}
+
+static struct items side_items(const struct pair *pair, int side)
+{
+    return pair->at[side] ? items_of(pair->at[side]) : (struct items){0};
+}
+
+/* What tells an item from the others in its list: its name, one of its keys, or its place. */
+static struct spelling identity(const struct config *config, const struct key *key,
+                                struct items items, size_t index, struct arena *arena)
+{
+    const char *item = item_at(key, items, index);
+    for (size_t i = 0; i < key->type->key_count; i++)
+        if (key->type->keys[i].flags & IDENTIFIES)
+            return spell(config, &key->type->keys[i], item + key->type->keys[i].offset, arena);
+    const char *name =
+        key->shape == SHAPE_NAMED ? item_name(item) : arena_printf(arena, "%zu", index).at;
+    return (struct spelling){.actual = name, .shown = slice_of(name)};
+}
+
+static void diff_items(struct differ *differ, const struct key *key, const struct pair *lists)
+{
+    const struct items sides[SIDES] = {side_items(lists, BEFORE), side_items(lists, AFTER)};
+    struct pair *pairs = xcalloc(sides[BEFORE].count + sides[AFTER].count, sizeof *pairs);
+    size_t count = 0;
+    struct arena arena = {0};
+    struct table by_identity = {0};
+
+    for (int side = 0; side < SIDES; side++) {
+        for (size_t i = 0; i < sides[side].count; i++) {
+            const struct spelling id = identity(differ->configs[side], key, sides[side], i, &arena);
+            struct pair *pair = table_get(&by_identity, slice_of(id.actual));
+            if (!pair) {
+                pair = &pairs[count++];
+                *pair = (struct pair){
+                    .parent = lists, .label = id.shown.at, .is_item = key->shape == SHAPE_LIST};
+                table_put(&by_identity, slice_of(id.actual), pair);
+            }
+            pair->at[side] = item_value(key, item_at(key, sides[side], i));
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        diff_value(differ, key, &pairs[i]);
+
+    table_free(&by_identity);
+    arena_free(&arena);
+    free(pairs);
+}
+
+static void diff_member(struct differ *differ, const struct key *key, struct pair *members)
+{
+    if (key->shape == SHAPE_LIST && key->type->kind != KIND_SECTION) {
+        struct spelling sides[SIDES] = {0};
+        for (int side = 0; side < SIDES; side++)
+            if (side_items(members, side).count)
+                sides[side] = spell_list(differ->configs[side], key, side_items(members, side),
+                                         &differ->arena);
+        compare(differ, members, sides);
+    } else if (key->shape == SHAPE_LIST || key->shape == SHAPE_NAMED) {
+        diff_items(differ, key, members);
+    } else {
+        for (int side = 0; side < SIDES && key->shape == SHAPE_OPTIONAL; side++)
+            if (members->at[side])
+                members->at[side] = optional_value(members->at[side]);
+        diff_value(differ, key, members);
+    }
+}
+
+static void diff_section(struct differ *differ, const struct type *type,
+                         const struct pair *sections)
+{
+    const bool on_both_sides = sections->at[BEFORE] && sections->at[AFTER];
+    for (const struct key *key = type->keys; key < type->keys + type->key_count; key++) {
+        struct pair members = {.parent = sections, .label = key->name};
+        for (int side = 0; side < SIDES; side++) {
+            const char *section = sections->at[side];
+            /* Of a section that comes or goes, its defaults are no news. */
+            if (section && key_applies(key, section) &&
+                (on_both_sides ||
+                 origin_find(differ->configs[side], section + key->offset, key->size)))
+                members.at[side] = section + key->offset;
+        }
+        diff_member(differ, key, &members);
+    }
+}
+
+static void diff_value(struct differ *differ, const struct key *key, const struct pair *values)
+{
+    if (!values->at[BEFORE] && !values->at[AFTER])
+        return;
+    const size_t reported = differ->count;
+    struct spelling sides[SIDES] = {0};
+    if (key->type->kind == KIND_SECTION)
+        diff_section(differ, key->type, values);
+
+    for (int side = 0; side < SIDES; side++) {
+        if (!values->at[side])
+            continue;
+        if (key->type->kind != KIND_SECTION)
+            sides[side] = spell(differ->configs[side], key, values->at[side], &differ->arena);
+        else if (differ->count == reported) /* so that one with only defaults is seen to come */
+            sides[side] = (struct spelling){.actual = "{}", .shown = SLICE("{}")};
+    }
+    compare(differ, values, sides);
+}
+
+size_t config_diff(const struct config *before, const struct config *after,
+                   void (*report)(const char *key, const char *was, const char *is, void *context),
+                   void *context)
+{
+    struct differ differ = {{before, after}, report, .context = context};
+    diff_section(&differ, &config_type,
+                 &(struct pair){.at = {(const char *)before, (const char *)after}});
+    return differ.count;
+}

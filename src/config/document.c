@@ -1,0 +1,304 @@
+/* The tree is built from libyaml's events, since its own loader can't be stopped at a limit. */
+#include "document.h"
+
+#include "linkd/base/table.h"
+#include "linkd/config/config.h"
+#include "wording.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+
+/* What a node comes to with its aliases written out. */
+struct extent {
+    size_t values, bytes;
+};
+
+struct anchor {
+    const struct node *node;
+    struct extent extent;
+};
+
+struct loader {
+    yaml_parser_t parser;
+    yaml_event_t event;
+    const struct source *source;
+    struct slice text;
+    struct arena *arena;
+    struct error *error;
+    struct table anchors;
+    struct extent extent;
+    unsigned depth;
+    unsigned open_header_keys; /* their values may be secrets */
+};
+
+/* The entries of a list or a mapping, while it is being read. */
+struct draft {
+    struct entry *entries;
+    size_t count, capacity;
+    struct table keys;
+    const struct node *merge;
+};
+
+PRINTF_LIKE(3, 4) static bool refuse(struct loader *loader, unsigned line, const char *format, ...)
+{
+    struct error what;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(what.text, sizeof what.text, format, arguments);
+    va_end(arguments);
+    return error_set(loader->error, "%s:%u: %s", loader->source->name, line, what.text);
+}
+
+static const struct node *load_node(struct loader *loader);
+
+static unsigned event_line(const struct loader *loader)
+{
+    return (unsigned)loader->event.start_mark.line + 1;
+}
+
+static bool advance(struct loader *loader)
+{
+    yaml_event_delete(&loader->event);
+    if (yaml_parser_parse(&loader->parser, &loader->event))
+        return true;
+    explain_syntax_error(&loader->parser, loader->source->name, loader->text,
+                         loader->open_header_keys > 0, loader->error);
+    return false;
+}
+
+static bool extend(struct loader *loader, struct extent by)
+{
+    loader->extent.values += by.values;
+    loader->extent.bytes += by.bytes;
+    if (loader->extent.values <= DOCUMENT_MAX_VALUES && loader->extent.bytes <= DOCUMENT_MAX_TEXT)
+        return true;
+    return refuse(loader, event_line(loader),
+                  "too large: the limit is %d values and %zu MiB, with aliases written out",
+                  DOCUMENT_MAX_VALUES, DOCUMENT_MAX_TEXT / MIB);
+}
+
+static void draft_add(struct draft *draft, struct entry entry)
+{
+    if (draft->count == draft->capacity) {
+        draft->capacity = MAX(2 * draft->capacity, 8);
+        draft->entries = xrealloc(draft->entries, draft->capacity * sizeof entry);
+    }
+    draft->entries[draft->count++] = entry;
+}
+
+static bool load_pair(struct loader *loader, struct draft *draft)
+{
+    const struct node *key = load_node(loader);
+    if (!key)
+        return false;
+    if (key->kind == NODE_LIST || key->kind == NODE_MAPPING)
+        return refuse(loader, key->line,
+                      "a key can't be a %s; quote a value that starts with [ or {",
+                      key->kind == NODE_LIST ? "list" : "mapping");
+    const struct node *first = table_get(&draft->keys, key->text);
+    if (first)
+        return refuse(loader, key->line, "the key %s is repeated; it was first given on line %u",
+                      quoted(loader->arena, key->text), first->line);
+    table_put(&draft->keys, key->text, (void *)key);
+
+    const bool holds_headers = strstr(key->text.at, "headers") != NULL;
+    loader->open_header_keys += holds_headers;
+    const struct node *value = advance(loader) ? load_node(loader) : NULL;
+    loader->open_header_keys -= holds_headers;
+    if (!value)
+        return false;
+    if (slice_equal(key->text, SLICE("<<")))
+        draft->merge = value;
+    else
+        draft_add(draft, (struct entry){key, value});
+    return true;
+}
+
+static bool load_item(struct loader *loader, struct draft *draft)
+{
+    const struct node *value = load_node(loader);
+    if (value)
+        draft_add(draft, (struct entry){.value = value});
+    return value != NULL;
+}
+
+/* A mapping's own keys win over merged ones, and an earlier merge over a later. */
+static bool merge_mapping(struct loader *loader, struct draft *draft, const struct node *from)
+{
+    if (from->kind != NODE_MAPPING)
+        return refuse(loader, from->line, "<< takes a mapping, or a list of them");
+    for (size_t i = 0; i < from->count; i++) {
+        const struct node *key = from->entries[i].key;
+        if (table_get(&draft->keys, key->text))
+            continue;
+        table_put(&draft->keys, key->text, (void *)key);
+        draft_add(draft, from->entries[i]);
+    }
+    return true;
+}
+
+static bool load_entries(struct loader *loader, enum node_kind kind, struct draft *draft)
+{
+    for (;;) {
+        if (!advance(loader))
+            return false;
+        if (loader->event.type == YAML_SEQUENCE_END_EVENT ||
+            loader->event.type == YAML_MAPPING_END_EVENT)
+            break;
+        if (!(kind == NODE_LIST ? load_item : load_pair)(loader, draft))
+            return false;
+    }
+
+    const struct node *merge = draft->merge;
+    if (merge && merge->kind != NODE_LIST)
+        return merge_mapping(loader, draft, merge);
+    for (size_t i = 0; merge && i < merge->count; i++)
+        if (!merge_mapping(loader, draft, merge->entries[i].value))
+            return false;
+    return true;
+}
+
+static bool load_collection(struct loader *loader, struct node *node)
+{
+    if (++loader->depth > DOCUMENT_MAX_DEPTH)
+        return refuse(loader, node->line, "nested too deep: the limit is %d levels",
+                      DOCUMENT_MAX_DEPTH);
+
+    struct draft draft = {0};
+    const bool loaded = load_entries(loader, node->kind, &draft);
+    if (loaded && draft.count) {
+        const size_t size = draft.count * sizeof *draft.entries;
+        node->entries = memcpy(arena_alloc(loader->arena, size), draft.entries, size);
+        node->count = draft.count;
+    }
+    free(draft.entries);
+    table_free(&draft.keys);
+    loader->depth--;
+    return loaded;
+}
+
+static bool load_scalar(struct loader *loader, struct node *node)
+{
+    const yaml_event_t *event = &loader->event;
+    const struct slice text = {(const char *)event->data.scalar.value, event->data.scalar.length};
+    if (slice_find(text, '\0') < text.len)
+        return refuse(loader, node->line, "a value can't hold a NUL");
+
+    node->text = arena_copy(loader->arena, text);
+    const bool is_null =
+        text.len == 0 || slice_equal(text, SLICE("~")) || slice_equal_nocase(text, SLICE("null"));
+    if (is_null && event->data.scalar.plain_implicit)
+        node->kind = NODE_NULL;
+    return extend(loader, (struct extent){.bytes = text.len});
+}
+
+/* An anchor is known only once its node is whole, so that no node can contain itself. */
+static const struct node *load_alias(struct loader *loader)
+{
+    const struct slice name = slice_of((const char *)loader->event.data.alias.anchor);
+    const struct anchor *anchor = table_get(&loader->anchors, name);
+    if (anchor)
+        return extend(loader, anchor->extent) ? anchor->node : NULL;
+    refuse(loader, event_line(loader),
+           "this alias names no anchor that ends before it; quote a value that starts with *");
+    return NULL;
+}
+
+/* From its first event, which is the current one, to its last. */
+static const struct node *load_node(struct loader *loader)
+{
+    const yaml_event_t *event = &loader->event;
+    if (event->type == YAML_ALIAS_EVENT)
+        return load_alias(loader);
+
+    struct node *node = ARENA_NEW(loader->arena, struct node);
+    *node = (struct node){.line = event_line(loader), .source = loader->source, .text = SLICE("")};
+    const yaml_char_t *anchor, *tag;
+    if (event->type == YAML_SCALAR_EVENT) {
+        node->kind = NODE_SCALAR;
+        anchor = event->data.scalar.anchor;
+        tag = event->data.scalar.tag;
+    } else if (event->type == YAML_SEQUENCE_START_EVENT) {
+        node->kind = NODE_LIST;
+        anchor = event->data.sequence_start.anchor;
+        tag = event->data.sequence_start.tag;
+    } else {
+        node->kind = NODE_MAPPING;
+        anchor = event->data.mapping_start.anchor;
+        tag = event->data.mapping_start.tag;
+    }
+    if (tag && strcmp((const char *)tag, YAML_STR_TAG) != 0) {
+        refuse(loader, node->line, "YAML tags are not supported; quote a value that starts with !");
+        return NULL;
+    }
+
+    const struct slice name =
+        anchor ? arena_copy(loader->arena, slice_of((const char *)anchor)) : SLICE("");
+    const struct extent before = loader->extent;
+    if (!extend(loader, (struct extent){.values = 1}) ||
+        !(node->kind == NODE_SCALAR ? load_scalar : load_collection)(loader, node))
+        return NULL;
+
+    if (name.len) {
+        struct anchor *known = ARENA_NEW(loader->arena, struct anchor);
+        *known = (struct anchor){
+            node, {loader->extent.values - before.values, loader->extent.bytes - before.bytes}};
+        table_put(&loader->anchors, name, known);
+    }
+    return node;
+}
+
+static bool load_root(struct loader *loader, const struct node **root)
+{
+    /* The stream's start, and then the document's start or the stream's end. */
+    for (int i = 0; i < 2; i++)
+        if (!advance(loader))
+            return false;
+    if (loader->event.type == YAML_STREAM_END_EVENT)
+        return refuse(loader, 1, "there are no settings: it is empty");
+
+    *root = advance(loader) ? load_node(loader) : NULL;
+    if (!*root)
+        return false;
+    if ((*root)->kind == NODE_NULL)
+        return refuse(loader, 1, "there are no settings: it is empty");
+    if ((*root)->kind != NODE_MAPPING)
+        return refuse(loader, (*root)->line,
+                      "this is not a YAML mapping; write each setting as `key: value`");
+
+    /* The document's end, and then the stream's. */
+    for (int i = 0; i < 2; i++)
+        if (!advance(loader))
+            return false;
+    return loader->event.type == YAML_STREAM_END_EVENT ||
+           refuse(loader, event_line(loader),
+                  "a second YAML document starts here; only one is allowed, so remove the `---`");
+}
+
+const struct node *document_load(const struct source *source, struct slice text,
+                                 struct arena *arena, struct error *error)
+{
+    struct loader loader = {.source = source, .text = text, .arena = arena, .error = error};
+    if (text.len > CONFIG_MAX_BYTES) {
+        refuse(&loader, 1, "too large: the limit is %zu MiB", CONFIG_MAX_BYTES / MIB);
+        return NULL;
+    }
+    ASSERT(yaml_parser_initialize(&loader.parser));
+    yaml_parser_set_input_string(&loader.parser, (const unsigned char *)(text.len ? text.at : ""),
+                                 text.len);
+
+    const struct node *root = NULL;
+    const bool loaded = load_root(&loader, &root);
+    yaml_event_delete(&loader.event);
+    yaml_parser_delete(&loader.parser);
+    table_free(&loader.anchors);
+    return loaded ? root : NULL;
+}
+
+const struct entry *node_find(const struct node *mapping, const char *key)
+{
+    for (size_t i = 0; i < mapping->count; i++)
+        if (strcmp(mapping->entries[i].key->text.at, key) == 0)
+            return &mapping->entries[i];
+    return NULL;
+}

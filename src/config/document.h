@@ -1,0 +1,43 @@
+/* A YAML document as a tree, with aliases and merges resolved. It knows none of linkd's keys. */
+#pragma once
+
+#include "linkd/base/arena.h"
+
+#include <yaml.h>
+
+enum { DOCUMENT_MAX_DEPTH = 32, DOCUMENT_MAX_VALUES = 4000000 };
+
+/* Of all scalars together, once aliases and environment variables are written out. */
+#define DOCUMENT_MAX_TEXT (64 * MIB)
+
+enum node_kind { NODE_NULL, NODE_SCALAR, NODE_LIST, NODE_MAPPING };
+
+struct source {
+    const char *name;
+    bool uses_environment; /* whether `${NAME}` is replaced in its values */
+};
+
+struct entry {
+    const struct node *key; /* a scalar; NULL in a list */
+    const struct node *value;
+};
+
+struct node {
+    enum node_kind kind;
+    unsigned line; /* 0 where the source has no lines */
+    const struct source *source;
+    struct slice text; /* ends with its only NUL */
+    const struct entry *entries;
+    size_t count;
+};
+
+/* The root is a mapping. NULL on any error. */
+const struct node *document_load(const struct source *source, struct slice text,
+                                 struct arena *arena, struct error *error);
+
+/* NULL if there is no such key. */
+const struct entry *node_find(const struct node *mapping, const char *key);
+
+/* Says why libyaml gave up. With `secret`, the line that it shows has its values masked. */
+void explain_syntax_error(const yaml_parser_t *parser, const char *name, struct slice text,
+                          bool secret, struct error *error);

@@ -1,0 +1,364 @@
+/* Every key of linkd.conf, declared once. Each is named after its member in settings.h.
+ * `scripts/test` holds the manual page and docs/configuration.md to this table. */
+#include "keys.h"
+
+#include "reader.h"
+
+/* clang-format off */
+
+/* KEY(member, type, default, description, [shape, [names,]] the rest by name) */
+#define KEY(member, ...) NAMED_KEY(#member, member, __VA_ARGS__)
+#define NAMED_KEY(name_, member, type_, by_default_, ...) { \
+    .name = name_, .offset = offsetof(SECTION, member), .size = sizeof(((SECTION *)0)->member), \
+    .type = &(type_), .by_default = by_default_, .description = __VA_ARGS__}
+#define RANGE(least_, most_) .least = (least_), .most = (most_)
+#define ANY_TIME RANGE(MILLISECOND, DURATION_MAX)
+#define WORDS(...) {KIND_WORD, sizeof(unsigned), .words = (const char *const[]){__VA_ARGS__, NULL}}
+#define SECTION_TYPE(keys_, ...) { \
+    KIND_SECTION, sizeof(SECTION), .keys = keys_, .key_count = COUNT_OF(keys_), \
+    .expected = __VA_ARGS__}
+
+static const struct type boolean = {KIND_BOOLEAN, sizeof(bool), .expected = "true or false"};
+static const struct type count = {KIND_COUNT, sizeof(unsigned), .expected = "a whole number"};
+static const struct type duration =
+    {KIND_DURATION, sizeof(nanos), .expected = "a duration (ms, s, m or h)"};
+static const struct type size = {KIND_SIZE, sizeof(uint64_t), .expected = "a size"};
+static const struct type address = {KIND_ADDRESS, sizeof(struct address),
+    .expected = "an address such as 127.0.0.1:8000, :8000, \"[::1]:8000\" or unix:PATH"};
+
+static const struct type log_levels = WORDS("error", "warning", "info", "debug");
+static const struct type host_headers = WORDS("client", "upstream");
+static const struct type growths = WORDS("eager", "queue_first");
+static const struct type full_policies = WORDS("reject", "drop_oldest");
+static const struct type priorities = WORDS("critical", "normal", "low");
+
+/* Listeners and limits */
+
+#define SECTION struct certificate_settings
+static const struct key certificate_keys[] = {
+    KEY(cert, file_type, NULL, "The certificate and then its chain, in PEM.", .flags = REQUIRED),
+    KEY(key, file_type, NULL, "Its private key, in PEM.", .flags = REQUIRED),
+};
+static const struct type certificate =
+    SECTION_TYPE(certificate_keys, "a mapping", .finish = finish_certificate);
+#undef SECTION
+
+#define SECTION struct listener_settings
+static const struct key listener_keys[] = {
+    KEY(address, address, NULL,
+        "Where to listen. A port alone is on 127.0.0.1; `:PORT` is on every IPv4 address, and "
+        "`[::]:PORT` on every IPv6 one.", .flags = REQUIRED | IDENTIFIES),
+    KEY(name, name_type, NULL, "What a route's `listener` calls it. Several may share a name."),
+    KEY(tls, certificate, NULL,
+        "Serve TLS. SNI chooses among the certificates, and the first is the default.",
+        SHAPE_LIST, .flags = NOT_EMPTY),
+};
+static const struct type listener =
+    SECTION_TYPE(listener_keys, "an address or a mapping", .first_key_stands_alone = true);
+#undef SECTION
+
+#define SECTION struct limit_settings
+static const struct key limit_keys[] = {
+    KEY(request_head, size, "64KiB", "The largest request line and headers. More gets 414 or 431.",
+        RANGE(KIB, MIB)),
+    KEY(response_head, size, "64KiB", "The largest head from an upstream. More gets 502.",
+        RANGE(KIB, 96 * KIB)),
+    KEY(header_fields, count, "100", "The most header fields in a head.", RANGE(1, 10000)),
+    KEY(head_timeout, duration, "10s", "How long a client may take to send a head.", ANY_TIME),
+    KEY(handshake_timeout, duration, "10s", "How long a TLS handshake may take.", ANY_TIME),
+    KEY(keepalive_timeout, duration, "75s",
+        "How long a client's connection may be idle between requests.", ANY_TIME),
+    KEY(body_timeout, duration, "60s",
+        "How long a client may keep linkd waiting before it has sent or read `body_progress`.",
+        ANY_TIME),
+    KEY(body_progress, size, "1KiB", "What a client must move within each `body_timeout`.",
+        RANGE(1, 1024 * MIB)),
+    KEY(buffer_memory, size, "256MiB", "The memory for all requests' buffers together.",
+        RANGE(64 * KIB, (uint64_t)MIB * MIB)),
+    KEY(http2_streams, count, "128", "The most requests at once on an HTTP/2 connection.",
+        RANGE(1, 10000)),
+};
+static const struct type limits = SECTION_TYPE(limit_keys, "a mapping");
+#undef SECTION
+
+/* Upstreams */
+
+#define SECTION struct server_settings
+static const struct key server_keys[] = {
+    KEY(url, server_url_type, NULL,
+        "With no scheme it is http, and with no port 80 or 443. A name stands for all of its "
+        "addresses.", .flags = REQUIRED | IDENTIFIES),
+    KEY(weight, count, "1", "Its share of the requests in flight.", RANGE(1, 1000)),
+};
+static const struct type server = SECTION_TYPE(server_keys, "a URL or a mapping",
+    .first_key_stands_alone = true, .finish = finish_server);
+#undef SECTION
+
+#define SECTION struct health_check_settings
+static const struct key health_check_keys[] = {
+    KEY(path, target_type, NULL, "What to GET from each server.", .flags = REQUIRED),
+    KEY(interval, duration, "5s", "The time between checks.",
+        RANGE(10 * MILLISECOND, DURATION_MAX)),
+    KEY(timeout, duration, "1s", "How long a check may take.", ANY_TIME),
+};
+static const struct type health_check =
+    SECTION_TYPE(health_check_keys, "a path or a mapping", .first_key_stands_alone = true);
+#undef SECTION
+
+static const struct condition with_https = {upstream_has_https, "with an https server"};
+static const struct condition when_verifying =
+    {upstream_verifies, "with an https server and `tls_verify`"};
+
+#define SECTION struct upstream_settings
+static const struct key upstream_keys[] = {
+    KEY(servers, server, NULL, "A request goes to the one with the fewest in flight.",
+        SHAPE_LIST, .flags = REQUIRED),
+    KEY(connect_timeout, duration, "1s", "How long connecting to a server may take.", ANY_TIME),
+    KEY(host_header, host_headers, "client", "Whose name the server gets in `Host`."),
+    KEY(tls_verify, boolean, "true", "Check the server's certificate and name.",
+        .only = &with_https),
+    KEY(ca_file, file_type, NULL, "The authorities to trust in place of the system's, in PEM.",
+        .only = &when_verifying),
+    KEY(max_idle_connections, count, "256", "The most connections that each worker keeps idle.",
+        RANGE(0, 100000)),
+    KEY(max_idle_time, duration, "4s",
+        "How long an idle connection may still be reused. Keep it below the server's own limit.",
+        .flags = WHOLE_SECONDS, RANGE(SECOND, DURATION_MAX)),
+    KEY(max_lifetime, duration, "1h", "The age at which a connection is no longer reused.",
+        .flags = WHOLE_SECONDS | MAY_BE_OFF, RANGE(SECOND, DURATION_MAX)),
+    KEY(tcp_keepalive, duration, "60s", "The silence after which TCP probes a connection.",
+        .flags = WHOLE_SECONDS | MAY_BE_OFF, RANGE(SECOND, 9 * HOUR)),
+    KEY(retries, count, "2", "The most further tries of a request that is safe to repeat.",
+        RANGE(0, 10)),
+    KEY(resolve_interval, duration, "30s", "How often the servers' names are looked up.",
+        RANGE(10 * MILLISECOND, DURATION_MAX)),
+    KEY(health_check, health_check, "off",
+        "Probe the servers. Those that fail requests are ejected even without it.", SHAPE_OPTIONAL),
+};
+static const struct type upstream = SECTION_TYPE(upstream_keys, "its servers or a mapping",
+    .first_key_stands_alone = true, .finish = finish_upstream);
+#undef SECTION
+
+/* Pools */
+
+#define SECTION struct pool_settings
+static const struct key pool_keys[] = {
+    KEY(threads, count, "auto",
+        "The workers started at once. `auto` is the usable CPUs, up to 4 and to `max_threads`.",
+        .flags = AUTO, RANGE(1, POOL_MAX_THREADS)),
+    KEY(max_threads, count, "auto", "The most workers. `auto` is `threads`.",
+        .flags = AUTO, RANGE(1, POOL_MAX_THREADS)),
+    KEY(requests_per_thread, count, "auto",
+        "The requests that a worker carries at once; 1 is the classic thread pool. `auto` is "
+        "`max_in_flight` over `max_threads`, rounded up.",
+        .flags = AUTO, RANGE(1, POOL_MAX_SLOTS)),
+    KEY(max_in_flight, count, "256",
+        "The most requests at the upstream at once. Where only `requests_per_thread` is given, it "
+        "is that times `max_threads`.", RANGE(1, POOL_MAX_SLOTS)),
+    KEY(queue, count, "1024", "The most requests that wait for a slot.", RANGE(0, POOL_MAX_QUEUE)),
+    KEY(max_streams, count, "4096",
+        "The most long exchanges that go on without a slot. With 0, slots cover whole responses.",
+        RANGE(0, POOL_MAX_SLOTS)),
+    KEY(growth, growths, "eager", "Add workers before queueing, or only once the queue is full."),
+    KEY(thread_idle, duration, "60s", "Workers above `threads` leave after this long without work.",
+        ANY_TIME),
+    KEY(when_full, full_policies, "reject",
+        "Who gets the 503 when the queue is full: the new request, or the oldest in the queue."),
+    KEY(adaptive, boolean, "true",
+        "Under overload, find the upstream's limit and shed what would be late. Otherwise the "
+        "limit is fixed, and the queue is first in, first out."),
+};
+static const struct type pool = SECTION_TYPE(pool_keys, "a mapping", .finish = finish_pool);
+#undef SECTION
+
+#define SECTION struct compression_settings
+static const struct key compression_keys[] = {
+    KEY(threads, count, "auto", "The workers that compress. `auto` is the usable CPUs.",
+        .flags = AUTO, RANGE(1, POOL_MAX_THREADS)),
+    KEY(queue, count, "64", "The most responses that wait. Any more go out uncompressed.",
+        RANGE(0, POOL_MAX_QUEUE)),
+    KEY(level, count, "6", "From the fastest gzip to the smallest.", RANGE(1, 9)),
+};
+static const struct type compression =
+    SECTION_TYPE(compression_keys, "a mapping", .finish = finish_compression);
+#undef SECTION
+
+#define SECTION struct pools_from_settings
+static const struct key pools_from_keys[] = {
+    KEY(url, source_url_type, NULL, "What to GET.", .flags = REQUIRED),
+    KEY(interval, duration, "10s", "The time between polls.",
+        RANGE(10 * MILLISECOND, DURATION_MAX)),
+    KEY(headers, header_value_type, NULL, "Headers to send, such as a token. They are never shown.",
+        SHAPE_NAMED, &settable_header_type, SECRET),
+};
+static const struct type pools_from =
+    SECTION_TYPE(pools_from_keys, "a URL or a mapping", .first_key_stands_alone = true);
+#undef SECTION
+
+/* Routes */
+
+#define SECTION struct header_edits
+static const struct key header_edit_keys[] = {
+    KEY(set, header_value_type, NULL, "Headers that replace any of the same name.",
+        SHAPE_NAMED, &settable_header_type),
+    KEY(remove, own_header_type, NULL, "Headers to drop.", SHAPE_LIST),
+};
+static const struct type header_edits =
+    SECTION_TYPE(header_edit_keys, "a mapping", .finish = finish_header_edits);
+#undef SECTION
+
+static const struct condition with_content =
+    {response_has_content, "with a status other than 204, 205 and 304"};
+
+#define SECTION struct fixed_response
+#define RESPONSE_KEYS(default_status) { \
+    KEY(status, count, default_status, "The response's status.", RANGE(200, 599)), \
+    KEY(type, media_type_type, "text/plain; charset=utf-8", "Its `Content-Type`.", \
+        .only = &with_content), \
+    KEY(body, body_type, "", "Its body.", .only = &with_content), \
+}
+static const struct key respond_keys[] = RESPONSE_KEYS("200");
+static const struct key fallback_keys[] = RESPONSE_KEYS("503");
+static const struct type respond = SECTION_TYPE(respond_keys, "a mapping");
+static const struct type fallback = SECTION_TYPE(fallback_keys, "a mapping");
+#undef SECTION
+
+#define SECTION struct redirect_settings
+static const struct key redirect_keys[] = {
+    KEY(to, redirect_target_type, NULL,
+        "What goes before the request's path and query. `{host}` is the request's host.",
+        .flags = REQUIRED),
+    KEY(status, count, "308", "One of 301, 302, 303, 307 and 308.", RANGE(301, 308)),
+};
+static const struct type redirect = SECTION_TYPE(redirect_keys, "a URL or a mapping",
+    .first_key_stands_alone = true, .finish = finish_redirect);
+#undef SECTION
+
+#define SECTION struct api_key_settings
+static const struct key api_key_keys[] = {
+    KEY(file, file_type, NULL, "The keys' SHA-256 digests, each with a name.", .flags = REQUIRED),
+    KEY(header, own_header_type, "X-API-Key", "The header in which a client sends its key."),
+};
+static const struct type api_keys =
+    SECTION_TYPE(api_key_keys, "a file's path or a mapping", .first_key_stands_alone = true);
+#undef SECTION
+
+#define SECTION struct forward_auth_settings
+static const struct key forward_keys[] = {
+    KEY(upstream, name_type, NULL, "The service to ask, through the pool named after it.",
+        .flags = REQUIRED),
+    KEY(path, target_type, "/", "Where to ask."),
+    KEY(copy_headers, own_header_type, NULL, "Headers of its answer to add to the request.",
+        SHAPE_LIST),
+    KEY(identity_from, own_header_type, NULL, "The header of its answer that names the caller."),
+};
+static const struct type forward =
+    SECTION_TYPE(forward_keys, "an upstream or a mapping", .first_key_stands_alone = true);
+#undef SECTION
+
+#define SECTION struct auth_settings
+static const struct key auth_keys[] = {
+    KEY(api_keys, api_keys, NULL, "Admit those who have a key.", SHAPE_OPTIONAL),
+    KEY(forward, forward, NULL, "Admit those whom another service admits.", SHAPE_OPTIONAL),
+};
+static const struct type auth = SECTION_TYPE(auth_keys, "a mapping", .finish = finish_auth);
+#undef SECTION
+
+static const struct condition proxying = {route_proxies, "with `upstream`"};
+static const struct condition submitting = {route_uses_a_pool, "with `upstream` or `auth.forward`"};
+static const struct condition passing_path = {route_passes_path, "with `upstream` or `redirect`"};
+static const struct condition stripping = {route_strips, "with `strip_prefix`"};
+
+#define SECTION struct route_settings
+static const struct key route_keys[] = {
+    KEY(path, pattern_type, NULL,
+        "Literal segments, `{name}` for any one segment, and a final `/*` for the rest.",
+        .flags = REQUIRED),
+    KEY(name, label_type, NULL,
+        "Its name in logs and metrics. By default its host and path, with its methods or listener "
+        "where those are not enough.", .flags = IDENTIFIES),
+    KEY(host, host_type, NULL, "The hosts that it serves. By default any.",
+        SHAPE_LIST, .flags = NOT_EMPTY),
+    KEY(listener, name_type, NULL, "The listener that it serves. By default any."),
+    KEY(methods, method_type, NULL, "The methods that it takes; GET includes HEAD. By default all.",
+        SHAPE_LIST, .flags = NOT_EMPTY),
+    KEY(upstream, name_type, NULL,
+        "Where requests go. A route has one of `upstream`, `redirect` and `respond`."),
+    KEY(redirect, redirect, NULL, "Answer with a redirect.", SHAPE_OPTIONAL),
+    KEY(respond, respond, NULL, "Answer with a fixed response.", SHAPE_OPTIONAL),
+    KEY(auth, auth, NULL, "Authenticate requests first, in one of two ways.", SHAPE_OPTIONAL),
+    KEY(pool, name_type, NULL, "Its pool. By default the one named after its upstream.",
+        .only = &proxying),
+    KEY(priority, priorities, "normal", "Under overload, the lowest is shed first.",
+        .only = &submitting),
+    KEY(deadline, duration, "60s",
+        "The time for queueing, connecting, retries and the response's head. Then it is a 504.",
+        ANY_TIME, .only = &submitting),
+    KEY(idle_timeout, duration, "5m", "How long a stream may have nothing to carry.",
+        .flags = MAY_BE_OFF, ANY_TIME, .only = &proxying),
+    KEY(buffer_request, size, "64KiB", "A body up to this size is read before it takes a slot.",
+        RANGE(0, 1024 * MIB), .only = &proxying),
+    KEY(max_body, size, "off", "A larger request body gets 413.",
+        .flags = MAY_BE_OFF, RANGE(1, (uint64_t)MIB * MIB), .only = &proxying),
+    KEY(long_poll, boolean, "false", "A request gives up its slot as soon as it is sent.",
+        .only = &proxying),
+    KEY(cancel_on_close, boolean, "false",
+        "Cancel a running request when its client stops sending, though that may be a half-close.",
+        .only = &proxying),
+    KEY(compress, boolean, "false", "Compress textual responses of 1KiB to 1MiB with gzip.",
+        .only = &proxying),
+    KEY(strip_prefix, prefix_type, NULL, "Whole segments to take off the front of the path.",
+        .only = &passing_path),
+    KEY(replace_prefix, prefix_type, NULL,
+        "What to put in their place. With `strip_prefix: /`, it is added to every path.",
+        .only = &stripping),
+    KEY(request_headers, header_edits, NULL, "Changes to the request.", .only = &proxying),
+    KEY(response_headers, header_edits, NULL, "Changes to the response."),
+    KEY(fallback, fallback, NULL, "What to answer in place of linkd's own 502, 503 or 504.",
+        SHAPE_OPTIONAL, .only = &proxying),
+};
+static const struct type route = SECTION_TYPE(route_keys, "a mapping", .finish = finish_route);
+#undef SECTION
+
+/* The top level */
+
+#define SECTION struct config
+static const struct key config_keys[] = {
+    KEY(listen, listener, "127.0.0.1:8000", "Where clients connect.",
+        SHAPE_LIST, .flags = NOT_EMPTY),
+    KEY(admin_listen, address, "off",
+        "Moves the operational endpoints to a listener of their own, which answers whoever can "
+        "reach it.", SHAPE_OPTIONAL),
+    KEY(loops, count, "1", "The event loops that share the listeners. A change needs a restart.",
+        RANGE(1, 256)),
+    KEY(max_connections, count, "auto",
+        "The most client connections. `auto` is 20000, or what the descriptor limit leaves once "
+        "the upstreams have theirs, but at least half of that limit.",
+        .flags = AUTO, RANGE(1, 10000000)),
+    KEY(access_log, log_target_type, "stdout", "Where each request gets a line of JSON.",
+        .flags = MAY_BE_OFF),
+    KEY(log_level, log_levels, "info", "The least severe messages to write to standard error."),
+    KEY(shutdown_delay, duration, "0s",
+        "After TERM, how long to go on serving while `/readyz` fails.", RANGE(0, DURATION_MAX)),
+    KEY(shutdown_timeout, duration, "5s", "How long a drain may take. What is left gets 503.",
+        RANGE(0, DURATION_MAX)),
+    NAMED_KEY("trusted_proxies", trusted_proxy_texts, proxy_type, "[]",
+        "Peers whose forwarding headers and `tenant_header` are believed.", SHAPE_LIST),
+    KEY(tenant_header, own_header_type, NULL,
+        "The header in which a trusted proxy names the tenant, for fair shedding."),
+    KEY(identity_header, identity_header_type, "X-Authenticated-User",
+        "The header that tells an upstream who was authenticated."),
+    KEY(watch, boolean, "false", "Reload within 2s of a change to this file."),
+    KEY(limits, limits, NULL, "Bounds on what peers may do."),
+    KEY(compression, compression, NULL, "The pool that serves routes with `compress`."),
+    KEY(pools_from, pools_from, "off",
+        "Poll a URL for a `pools:` document, whose keys override those here.", SHAPE_OPTIONAL),
+    KEY(upstreams, upstream, NULL, "The services behind linkd.", SHAPE_NAMED, &name_type),
+    KEY(pools, pool, NULL, "Workers and queues. Each upstream has one by its own name, if needed.",
+        SHAPE_NAMED, &name_type),
+    KEY(routes, route, NULL, "What to do with each request. Their order never matters.",
+        SHAPE_LIST, .flags = REQUIRED),
+};
+const struct type config_type = SECTION_TYPE(config_keys, "a mapping");
+#undef SECTION
+/* clang-format on */

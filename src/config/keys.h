@@ -1,0 +1,148 @@
+/* The shape of the table of keys. The reader, the printer, the diff and the manual all walk it. */
+#pragma once
+
+#include "linkd/config/settings.h"
+
+struct origin;
+struct reader;
+
+#define DURATION_MAX ((uint64_t)HOUR * 24 * 366)
+
+/* What one value is held in. */
+enum kind {
+    KIND_BOOLEAN,  /* bool */
+    KIND_COUNT,    /* unsigned */
+    KIND_DURATION, /* nanos */
+    KIND_SIZE,     /* uint64_t */
+    KIND_WORD,     /* an enum */
+    KIND_ADDRESS,  /* struct address */
+    KIND_TEXT,     /* const char * */
+    KIND_SECTION,  /* a struct, with keys of its own */
+};
+
+/* A value on its way in. */
+struct scalar {
+    struct slice text;  /* ends with a NUL */
+    const char *folder; /* where relative paths start, with its final slash */
+    struct arena *scratch;
+};
+
+/* A fault is NULL, or the end of a sentence that starts with the value: "has no unit". */
+typedef const char *fault;
+
+struct type {
+    enum kind kind;
+    size_t size;
+    const char *expected; /* "a header name" */
+
+    const char *const *words; /* KIND_WORD: in the order of the enum, then NULL */
+
+    /* KIND_TEXT: checks the text, and gives it its one spelling. */
+    fault (*tidy)(struct scalar *in);
+    bool is_url; /* parts of it may be secret */
+
+    /* KIND_SECTION. `finish` may be NULL: it checks the keys against each other. */
+    const struct key *keys;
+    size_t key_count;
+    bool first_key_stands_alone; /* its value may be written in place of the section */
+    bool (*finish)(struct reader *reader, const struct origin *origin, void *section);
+};
+
+#define TEXT_TYPE(tidy_, expected_) KIND_TEXT, sizeof(const char *), expected_, .tidy = tidy_
+
+/* How a member holds values of its type. */
+enum shape {
+    SHAPE_ONE,
+    SHAPE_OPTIONAL, /* a pointer, which is NULL for `off` */
+    SHAPE_LIST,     /* a `struct items` */
+    SHAPE_NAMED,    /* the same, of sections that start with their name, or of `name_value`s */
+};
+
+struct items {
+    char *items;
+    size_t count;
+};
+
+enum key_flag {
+    REQUIRED = 1 << 0,
+    NOT_EMPTY = 1 << 1,
+    MAY_BE_OFF = 1 << 2,
+    AUTO = 1 << 3, /* it is 0 until its section works it out */
+    WHOLE_SECONDS = 1 << 4,
+    SECRET = 1 << 5,
+    IDENTIFIES = 1 << 6, /* it tells one item of a list from the others */
+};
+
+/* When a key has an effect. Anywhere else it is refused, and left out of what is printed. */
+struct condition {
+    bool (*holds)(const void *section);
+    const char *text; /* "with an https server" */
+};
+
+struct key {
+    const char *name;
+    size_t offset, size;
+    const struct type *type;
+    const char *by_default; /* as it would be written; NULL if it is unset */
+    const char *description;
+    enum shape shape;
+    const struct type *names; /* SHAPE_NAMED */
+    unsigned flags;
+    uint64_t least, most;
+    const struct condition *only;
+};
+
+extern const struct type config_type;
+
+/* texts.c and urls.c */
+extern const struct type name_type, label_type, file_type, log_target_type, body_type;
+extern const struct type identity_header_type, own_header_type, settable_header_type;
+extern const struct type header_value_type, media_type_type, method_type, proxy_type;
+extern const struct type pattern_type, prefix_type, target_type, host_type, redirect_target_type;
+extern const struct type server_url_type, source_url_type;
+
+static inline bool key_applies(const struct key *key, const void *section)
+{
+    return !key->only || key->only->holds(section);
+}
+
+/* Whether the key is a mapping from names to text, as headers are. */
+static inline bool key_holds_pairs(const struct key *key)
+{
+    return key->shape == SHAPE_NAMED && key->type->kind != KIND_SECTION;
+}
+
+static inline struct items items_of(const void *member)
+{
+    struct items items;
+    memcpy(&items, member, sizeof items);
+    return items;
+}
+
+static inline size_t item_size(const struct key *key)
+{
+    return key_holds_pairs(key) ? sizeof(struct name_value) : key->type->size;
+}
+
+static inline void *item_at(const struct key *key, struct items items, size_t index)
+{
+    return items.items + index * item_size(key);
+}
+
+/* The section or the text inside an item. */
+static inline void *item_value(const struct key *key, const void *item)
+{
+    return (char *)item + (key_holds_pairs(key) ? offsetof(struct name_value, value) : 0);
+}
+
+static inline const char *item_name(const void *item)
+{
+    return *(const char *const *)item;
+}
+
+static inline const void *optional_value(const void *member)
+{
+    const void *value;
+    memcpy(&value, member, sizeof value);
+    return value;
+}

@@ -1,0 +1,336 @@
+/* Each read_ function fills the memory at `origin->place` from a node. */
+#include "reader.h"
+
+#include "secrets.h"
+#include "values.h"
+#include "wording.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static const struct node no_keys = {.kind = NODE_MAPPING};
+
+static bool read_member(struct reader *reader, const struct key *key, const struct node *node,
+                        struct origin *origin);
+
+bool refuse_at(struct reader *reader, const struct origin *origin, const char *format, ...)
+{
+    struct error what;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(what.text, sizeof what.text, format, arguments);
+    va_end(arguments);
+
+    if (origin->line == 0)
+        return error_set(reader->error, "%s: %s", origin->source->name, what.text);
+    const char *path = origin_path(origin, &reader->scratch);
+    return error_set(reader->error, "%s:%u: %s%s%s", origin->source->name, origin->line, path,
+                     *path ? ": " : "", what.text);
+}
+
+const char *written_at(struct reader *reader, const struct origin *origin)
+{
+    if (origin->is_secret && !origin->from_environment)
+        return "the value";
+    const char *text =
+        quoted(&reader->scratch, url_without_secrets(origin->written, &reader->scratch));
+    return origin->from_environment ? arena_printf(&reader->scratch, "the value of %s", text).at
+                                    : text;
+}
+
+/* The origin of something inside `parent`, which starts at `node`. */
+static struct origin inside(const struct origin *parent, const struct node *node, const char *label,
+                            void *at, size_t size)
+{
+    return (struct origin){.place = {at, size},
+                           .parent = parent,
+                           .label = label,
+                           .source = node->source,
+                           .line = node->line};
+}
+
+/* A default has no source, and leaves no origin behind. */
+static struct origin *keep(struct reader *reader, struct origin *origin)
+{
+    return origin->source ? origin_add(reader->config, *origin) : origin;
+}
+
+/* The same origin, for memory that it points to or holds. */
+static struct origin moved(const struct origin *origin, void *at, size_t size)
+{
+    struct origin copy = *origin;
+    copy.place = (struct place){at, size};
+    return copy;
+}
+
+static const char *describe(const struct node *node)
+{
+    static const char *const kinds[] = {[NODE_NULL] = "has no value",
+                                        [NODE_SCALAR] = "is a single value",
+                                        [NODE_LIST] = "is a list",
+                                        [NODE_MAPPING] = "is a mapping"};
+    return kinds[node->kind];
+}
+
+static bool expand(struct reader *reader, const struct node *node, const struct origin *origin,
+                   struct slice *text)
+{
+    struct error why;
+    *text = node->text;
+    if (!node->source || !node->source->uses_environment ||
+        environment_expand(text, &reader->scratch, &reader->environment_room, &why))
+        return true;
+    return refuse_at(reader, origin, "%s", why.text);
+}
+
+static bool read_scalar(struct reader *reader, const struct key *key, const struct node *node,
+                        struct origin *origin)
+{
+    struct scalar in = {.folder = reader->folder, .scratch = &reader->scratch};
+    if (node->kind != NODE_SCALAR)
+        return refuse_at(reader, origin, "%s; expected %s%s", describe(node),
+                         value_expected(key, &reader->scratch),
+                         node->kind == NODE_NULL ? "" : " (quote text that has [, { or \": \")");
+    if (!expand(reader, node, origin, &in.text))
+        return false;
+
+    if (node->source) {
+        origin->written = arena_copy(&reader->config->arena, node->text);
+        origin->from_environment =
+            node->source->uses_environment && environment_is_used(node->text);
+    }
+    void *value = (void *)origin->place.at;
+    const fault found = value_parse(key, &in, &reader->config->arena, value);
+    if (found)
+        return refuse_at(reader, origin, "%s %s; expected %s", written_at(reader, origin), found,
+                         value_expected(key, &reader->scratch));
+    origin->is_auto = key->flags & AUTO && *(const unsigned *)value == 0;
+    return true;
+}
+
+static const struct key *find_key(const struct type *type, struct slice name)
+{
+    for (size_t i = 0; i < type->key_count; i++)
+        if (slice_equal(name, slice_of(type->keys[i].name)))
+            return &type->keys[i];
+    return NULL;
+}
+
+static const char *known_keys(struct reader *reader, const struct type *type, struct slice name)
+{
+    struct choices choices = {.word = name};
+    for (size_t i = 0; i < type->key_count; i++)
+        choices_offer(&choices, type->keys[i].name);
+    return name.len ? choices_advice(&choices, &reader->scratch, "keys")
+                    : arena_copy(&reader->scratch, slice_of(choices.listed)).at;
+}
+
+static bool check_keys_are_known(struct reader *reader, const struct type *type,
+                                 const struct node *mapping, const struct origin *origin)
+{
+    for (size_t i = 0; i < mapping->count; i++) {
+        const struct node *key = mapping->entries[i].key;
+        if (find_key(type, key->text))
+            continue;
+        struct origin here = *origin;
+        here.source = key->source;
+        here.line = key->line;
+        /* In `{a:b}` the value is part of the key, and it might be a secret. */
+        const struct slice name = slice_upto(key->text, strcspn(key->text.at, ":="));
+        if (name.len < key->text.len)
+            return refuse_at(reader, &here, "expected a colon and a space after %s",
+                             quoted(&reader->scratch, name));
+        return refuse_at(reader, &here, "unknown key %s; %s", quoted(&reader->scratch, name),
+                         known_keys(reader, type, name));
+    }
+    return true;
+}
+
+static bool read_default(struct reader *reader, const struct key *key, void *member)
+{
+    struct origin nowhere = {.place = {member, key->size}};
+    if (key->shape == SHAPE_ONE && key->type->kind == KIND_SECTION)
+        return read_member(reader, key, &no_keys, &nowhere);
+    if (!key->by_default || strcmp(key->by_default, "[]") == 0)
+        return true;
+    const struct node text = {.kind = NODE_SCALAR, .text = slice_of(key->by_default)};
+    return read_member(reader, key, &text, &nowhere);
+}
+
+static bool read_keys(struct reader *reader, const struct type *type, const struct node *mapping,
+                      const struct origin *origin)
+{
+    char *section = (char *)origin->place.at;
+    for (const struct key *key = type->keys; key < type->keys + type->key_count; key++) {
+        const struct entry *entry = node_find(mapping, key->name);
+        if (entry) {
+            struct origin here =
+                inside(origin, entry->key, key->name, section + key->offset, key->size);
+            if (!read_member(reader, key, entry->value, keep(reader, &here)))
+                return false;
+        } else if (key->flags & REQUIRED) {
+            return refuse_at(reader, origin, "the key \"%s\" is required", key->name);
+        } else {
+            ASSERT(read_default(reader, key, section + key->offset));
+        }
+    }
+    return true;
+}
+
+static bool check_keys_apply(struct reader *reader, const struct type *type, const char *section)
+{
+    for (const struct key *key = type->keys; key < type->keys + type->key_count; key++) {
+        if (key_applies(key, section))
+            continue;
+        const struct origin *given = origin_find(reader->config, section + key->offset, key->size);
+        if (given)
+            return refuse_at(reader, given, "would do nothing here; it applies only %s",
+                             key->only->text);
+    }
+    return true;
+}
+
+static bool read_section(struct reader *reader, const struct type *type, const struct node *node,
+                         const struct origin *origin)
+{
+    struct node first_key = *node, mapping = *node;
+    const struct entry only_entry = {&first_key, node};
+    if (node->kind != NODE_MAPPING && node->kind != NODE_NULL) {
+        if (!type->first_key_stands_alone)
+            return refuse_at(reader, origin, "%s; expected a mapping with keys among %s",
+                             describe(node), known_keys(reader, type, SLICE("")));
+        first_key.text = slice_of(type->keys[0].name);
+        mapping.entries = &only_entry;
+        mapping.count = 1;
+    }
+
+    void *section = (void *)origin->place.at;
+    return check_keys_are_known(reader, type, &mapping, origin) &&
+           read_keys(reader, type, &mapping, origin) &&
+           (!type->finish || type->finish(reader, origin, section)) &&
+           check_keys_apply(reader, type, section);
+}
+
+static bool read_value(struct reader *reader, const struct key *key, const struct node *node,
+                       struct origin *origin)
+{
+    return key->type->kind == KIND_SECTION ? read_section(reader, key->type, node, origin)
+                                           : read_scalar(reader, key, node, origin);
+}
+
+static bool read_optional(struct reader *reader, const struct key *key, const struct node *node,
+                          const struct origin *origin)
+{
+    struct slice text;
+    if (node->kind == NODE_NULL)
+        return refuse_at(reader, origin, "has no value; expected %s",
+                         value_expected(key, &reader->scratch));
+    if (!expand(reader, node, origin, &text))
+        return false;
+    if (means_off(text))
+        return true;
+
+    void *value = arena_alloc(&reader->config->arena, key->type->size);
+    memcpy((void *)origin->place.at, &value, sizeof value);
+    struct origin here = moved(origin, value, key->type->size);
+    return read_value(reader, key, node, keep(reader, &here));
+}
+
+static struct items make_items(struct reader *reader, const struct key *key, size_t count,
+                               const struct origin *origin)
+{
+    const struct items items = {arena_alloc(&reader->config->arena, count * item_size(key)), count};
+    memcpy((void *)origin->place.at, &items, sizeof items);
+    return items;
+}
+
+static bool read_list(struct reader *reader, const struct key *key, const struct node *node,
+                      const struct origin *origin)
+{
+    const bool is_alone = node->kind == NODE_SCALAR || node->kind == NODE_MAPPING;
+    const struct items items = make_items(reader, key, is_alone ? 1 : node->count, origin);
+    if (items.count == 0 && key->flags & (REQUIRED | NOT_EMPTY))
+        return refuse_at(reader, origin, "is empty; give at least one%s",
+                         key->flags & REQUIRED ? "" : ", or leave the key out");
+
+    for (size_t i = 0; i < items.count; i++) {
+        const struct node *item = is_alone ? node : node->entries[i].value;
+        void *value = item_at(key, items, i);
+        struct origin here = is_alone ? moved(origin, value, key->type->size)
+                                      : inside(origin, item, NULL, value, key->type->size);
+        here.index = i;
+        if (!read_value(reader, key, item, keep(reader, &here)))
+            return false;
+    }
+    return true;
+}
+
+static bool read_name(struct reader *reader, const struct key *key, const struct node *node,
+                      const struct origin *parent, const char **name)
+{
+    struct origin here = *parent;
+    here.source = node->source;
+    here.line = node->line;
+    struct scalar in = {node->text, reader->folder, &reader->scratch};
+    const fault found = key->names->tidy(&in);
+    /* In `{a:b}` the value is part of the key, and it might be a secret. */
+    const struct slice shown = slice_upto(node->text, strcspn(node->text.at, ":=") + 1);
+    if (found)
+        return refuse_at(reader, &here, "%s %s; expected %s", quoted(&reader->scratch, shown),
+                         found, key->names->expected);
+    *name = arena_copy(&reader->config->arena, in.text).at;
+    return true;
+}
+
+static bool read_named(struct reader *reader, const struct key *key, const struct node *node,
+                       const struct origin *origin)
+{
+    if (node->kind != NODE_MAPPING && node->kind != NODE_NULL)
+        return refuse_at(reader, origin, "%s; expected a mapping from names to %s", describe(node),
+                         key_holds_pairs(key) ? "values" : "their settings");
+
+    const struct items items = make_items(reader, key, node->count, origin);
+    for (size_t i = 0; i < items.count; i++) {
+        const struct entry *entry = &node->entries[i];
+        void *item = item_at(key, items, i);
+        if (!read_name(reader, key, entry->key, origin, item))
+            return false;
+        struct origin here =
+            inside(origin, entry->key, item_name(item), item_value(key, item), key->type->size);
+        here.is_secret =
+            key_holds_pairs(key) && (key->flags & SECRET || is_credential_name(entry->key->text));
+        if (!read_value(reader, key, entry->value, keep(reader, &here)))
+            return false;
+    }
+    return true;
+}
+
+static bool read_member(struct reader *reader, const struct key *key, const struct node *node,
+                        struct origin *origin)
+{
+    switch (key->shape) {
+    case SHAPE_OPTIONAL:
+        return read_optional(reader, key, node, origin);
+    case SHAPE_LIST:
+        return read_list(reader, key, node, origin);
+    case SHAPE_NAMED:
+        return read_named(reader, key, node, origin);
+    default:
+        return read_value(reader, key, node, origin);
+    }
+}
+
+bool read_config(struct reader *reader, const struct node *root)
+{
+    struct origin top = inside(NULL, root, NULL, reader->config, sizeof *reader->config);
+    return read_section(reader, &config_type, root, keep(reader, &top));
+}
+
+bool read_pools(struct reader *reader, const struct entry *pools)
+{
+    struct config *config = reader->config;
+    const struct key *key = find_key(&config_type, SLICE("pools"));
+    struct origin here =
+        inside(ORIGIN(reader, *config), pools->key, key->name, &config->pools, key->size);
+    return read_named(reader, key, pools->value, keep(reader, &here));
+}

@@ -1,0 +1,58 @@
+/* Filling settings from a document, by the table of keys, and the checks that follow. */
+#pragma once
+
+#include "document.h"
+#include "keys.h"
+#include "origin.h"
+
+struct reader {
+    struct config *config;
+    struct arena scratch; /* the documents, and whatever else goes once they are read */
+    struct error *error;
+    const char *folder;
+    unsigned cpus;
+    size_t environment_room;
+};
+
+/* The origin of a member or an item of the settings. NULL if it is there by default. */
+#define ORIGIN(reader, member) origin_find((reader)->config, &(member), sizeof(member))
+
+/* Sets the error, as `FILE:LINE: key: ...`, and returns false. */
+bool refuse_at(struct reader *reader, const struct origin *origin, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+/* The value at `origin` as it was written, fit for a message. */
+const char *written_at(struct reader *reader, const struct origin *origin);
+
+bool read_config(struct reader *reader, const struct node *root);
+
+/* Reads the top-level key `pools` afresh, in place of what it had. */
+bool read_pools(struct reader *reader, const struct entry *pools);
+
+/* The `finish` of each section: endpoints.c, pools.c and routes.c. */
+bool finish_certificate(struct reader *reader, const struct origin *origin, void *section);
+bool finish_server(struct reader *reader, const struct origin *origin, void *section);
+bool finish_upstream(struct reader *reader, const struct origin *origin, void *section);
+bool finish_pool(struct reader *reader, const struct origin *origin, void *section);
+bool finish_compression(struct reader *reader, const struct origin *origin, void *section);
+bool finish_header_edits(struct reader *reader, const struct origin *origin, void *section);
+bool finish_redirect(struct reader *reader, const struct origin *origin, void *section);
+bool finish_auth(struct reader *reader, const struct origin *origin, void *section);
+bool finish_route(struct reader *reader, const struct origin *origin, void *section);
+
+/* The conditions under which keys apply. */
+bool upstream_has_https(const void *section);
+bool upstream_verifies(const void *section);
+bool response_has_content(const void *section);
+bool route_proxies(const void *section);
+bool route_uses_a_pool(const void *section);
+bool route_passes_path(const void *section);
+bool route_strips(const void *section);
+
+/* What needs the whole file, in the order in which it runs. `overrides` may be NULL. */
+bool check_listeners(struct reader *reader);
+void settle_trusted_proxies(struct config *config);
+bool settle_pools(struct reader *reader, const struct node *root, const struct node *overrides);
+bool link_routes(struct reader *reader);
+bool name_routes(struct reader *reader);
+void settle_connections(struct config *config);

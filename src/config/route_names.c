@@ -1,0 +1,115 @@
+/* Gives every route a name of its own, which depends on the file's order only for ties. */
+#include "reader.h"
+
+#include "wording.h"
+
+/* Leaves room for a number, within what a name may be. */
+enum { DEFAULT_NAME_MAX = 240 };
+
+enum detail { HOST_AND_PATH, WITH_METHODS, WITH_LISTENER, DETAIL_COUNT };
+
+/* A name is shown everywhere, so it takes `${NAME}` as it was written. */
+static struct slice public_text(struct reader *reader, const char *const *member)
+{
+    const struct origin *origin = ORIGIN(reader, *member);
+    return origin && origin->from_environment ? origin->written : slice_of(*member);
+}
+
+static struct slice propose(struct reader *reader, const struct route_settings *route,
+                            enum detail detail)
+{
+    struct arena *scratch = &reader->scratch;
+    struct slice name = public_text(reader, &route->path);
+    if (route->host.count)
+        name = ARENA_JOIN(scratch, public_text(reader, &route->host.items[0]), name);
+    for (size_t i = route->methods.count; detail >= WITH_METHODS && i-- > 0;)
+        name = ARENA_JOIN(scratch, public_text(reader, &route->methods.items[i]),
+                          slice_of(i + 1 == route->methods.count ? " " : ","),
+                          clipped(name, DEFAULT_NAME_MAX));
+    if (detail >= WITH_LISTENER && route->listener)
+        name = ARENA_JOIN(scratch, name, SLICE(" on "), public_text(reader, &route->listener));
+    return clipped(name, DEFAULT_NAME_MAX);
+}
+
+static void give_name(struct reader *reader, struct table *taken, struct route_settings *route,
+                      struct slice name)
+{
+    name = arena_copy(&reader->config->arena, name);
+    route->name = name.at;
+    table_put(taken, name, route);
+}
+
+static size_t *tally(struct reader *reader, struct table *counts, struct slice name)
+{
+    size_t *count = table_get(counts, name);
+    if (!count) {
+        count = ARENA_NEW(&reader->scratch, size_t);
+        table_put(counts, name, count);
+    }
+    return count;
+}
+
+/* Names each route that this much detail tells from all the others. */
+static void name_distinct(struct reader *reader, struct table *taken, enum detail detail)
+{
+    struct route_settings *routes = reader->config->routes.items;
+    const size_t count = reader->config->routes.count;
+    struct table counts = {0};
+    for (size_t i = 0; i < count; i++)
+        if (!routes[i].name)
+            ++*tally(reader, &counts, propose(reader, &routes[i], detail));
+    for (size_t i = 0; i < count; i++) {
+        if (routes[i].name)
+            continue;
+        const struct slice name = propose(reader, &routes[i], detail);
+        if (*tally(reader, &counts, name) == 1 && !table_get(taken, name))
+            give_name(reader, taken, &routes[i], name);
+    }
+    table_free(&counts);
+}
+
+static void number_the_rest(struct reader *reader, struct table *taken)
+{
+    struct table counts = {0};
+    for (size_t i = 0; i < reader->config->routes.count; i++) {
+        struct route_settings *route = &reader->config->routes.items[i];
+        if (route->name)
+            continue;
+        const struct slice stem = propose(reader, route, WITH_LISTENER);
+        struct slice name = stem;
+        for (size_t *number = tally(reader, &counts, stem); table_get(taken, name);)
+            name = arena_printf(&reader->scratch, "%.*s #%zu", SLICE_ARG(stem), ++*number + 1);
+        give_name(reader, taken, route, name);
+    }
+    table_free(&counts);
+}
+
+static bool take_given_names(struct reader *reader, struct table *taken)
+{
+    for (size_t i = 0; i < reader->config->routes.count; i++) {
+        struct route_settings *route = &reader->config->routes.items[i];
+        if (!route->name)
+            continue;
+        const struct route_settings *other = table_get(taken, slice_of(route->name));
+        const struct origin *origin = ORIGIN(reader, route->name);
+        if (other)
+            return refuse_at(reader, origin,
+                             "%s already names the route on line %u; each needs a name of its own",
+                             written_at(reader, origin), other->line);
+        table_put(taken, slice_of(route->name), route);
+    }
+    return true;
+}
+
+bool name_routes(struct reader *reader)
+{
+    struct table taken = {0};
+    const bool unique = take_given_names(reader, &taken);
+    if (unique) {
+        for (enum detail detail = 0; detail < DETAIL_COUNT; detail++)
+            name_distinct(reader, &taken, detail);
+        number_the_rest(reader, &taken);
+    }
+    table_free(&taken);
+    return unique;
+}

@@ -1,0 +1,25 @@
+/* Values from the environment, and values that are never shown. */
+#pragma once
+
+#include "linkd/base/arena.h"
+
+/* What is shown in place of a secret. It is valid wherever one is. */
+#define HIDDEN "REDACTED"
+
+/* Replaces each `${NAME}`, and each `$${` by `${`. What the variables add comes out of `room`. */
+bool environment_expand(struct slice *text, struct arena *arena, size_t *room, struct error *error);
+
+/* Whether `written` has a `${NAME}`. */
+bool environment_is_used(struct slice written);
+
+/* The text that expands to `value`. */
+struct slice environment_escape(struct slice value, struct arena *arena);
+
+/* Whether a header or a query parameter of this name is likely to hold a credential. */
+bool is_credential_name(struct slice name);
+
+/* The same for a line of the file, of which nothing else is known. */
+bool may_hold_secret(struct slice line);
+
+/* Without the user, the password and the query's credentials, unless they are a `${NAME}`. */
+struct slice url_without_secrets(struct slice url, struct arena *arena);

@@ -1,0 +1,95 @@
+/* libyaml's complaints are obscure, so these add the line, a caret and the likely cause. */
+#include "document.h"
+
+#include "secrets.h"
+
+#include <ctype.h>
+
+enum { EXCERPT_MAX = 160 };
+
+static struct slice line_at(struct slice text, size_t index)
+{
+    if (slice_starts_with(text, SLICE("\xEF\xBB\xBF")))
+        text = slice_from(text, 3);
+    struct slice line = SLICE("");
+    for (size_t i = 0; i <= index; i++)
+        if (!slice_next(&text, '\n', &line))
+            return SLICE("");
+    return slice_upto(line, slice_find(line, '\r'));
+}
+
+static bool has(struct slice line, const char *part)
+{
+    return memmem(line.at, line.len, part, strlen(part)) != NULL;
+}
+
+static const char *likely_cause(const yaml_parser_t *parser, struct slice line)
+{
+    const char *context = parser->context ? parser->context : "";
+    if (strstr(parser->problem, "tab") ||
+        slice_starts_with(slice_from(line, parser->problem_mark.column), SLICE("\t")))
+        return "indent with spaces, not tabs";
+    if (strstr(context, "quoted scalar"))
+        return strstr(parser->problem, "escape") ? "use single quotes around a backslash"
+                                                 : "close the quote";
+    if (strstr(context, "alias"))
+        return "quote a value that starts with *";
+    if (has(line, "[:") || has(line, "]:"))
+        return "put quotes around an IPv6 address, as in \"[::1]:8000\"";
+    if (strstr(context, "flow"))
+        return "close each [ and {, and inside them quote any value that has { } [ ] or a comma";
+    if (has(line, " = ") || strstr(context, "simple key"))
+        return "write each setting as `key: value`, with a space after the colon";
+    return "check the indentation, and quote a value that has \": \" or starts with punctuation";
+}
+
+/* Each character stays in its column. */
+static void excerpt(struct slice line, bool secret, char *out)
+{
+    secret = secret || may_hold_secret(line);
+    const size_t colon = slice_find(line, ':');
+    const size_t value_at = colon < line.len && !memchr(line.at, '=', colon) ? colon : 0;
+    for (size_t i = 0; i < line.len; i++) {
+        const unsigned char c = (unsigned char)line.at[i];
+        if (secret && i >= value_at && (isalnum(c) || c > 0x7f))
+            out[i] = '*';
+        else
+            out[i] = (char)(iscntrl(c) ? ' ' : c);
+    }
+    out[line.len] = '\0';
+}
+
+void explain_syntax_error(const yaml_parser_t *parser, const char *name, struct slice text,
+                          bool secret, struct error *error)
+{
+    ASSERT(parser->error != YAML_MEMORY_ERROR);
+    if (parser->error == YAML_READER_ERROR) {
+        size_t line = 1;
+        for (size_t i = 0; i < MIN(parser->problem_offset, text.len); i++)
+            line += text.at[i] == '\n';
+        error_set(error, "%s:%zu: invalid YAML: %s; save it as UTF-8 text", name, line,
+                  parser->problem);
+        return;
+    }
+
+    /* What was never finished is noticed only later, so the fault is where it began. */
+    yaml_mark_t mark = parser->problem_mark;
+    if (parser->context &&
+        (strstr(parser->context, "simple key") ||
+         (mark.line > parser->context_mark.line &&
+          (strstr(parser->context, "flow") || strstr(parser->context, "quoted")))))
+        mark = parser->context_mark;
+
+    const struct slice line =
+        parser->encoding == YAML_UTF8_ENCODING ? line_at(text, mark.line) : SLICE("");
+    const char *cause = likely_cause(parser, line);
+    if (line.len == 0 || line.len > EXCERPT_MAX) {
+        error_set(error, "%s:%zu: invalid YAML at column %zu: %s; %s", name, mark.line + 1,
+                  mark.column + 1, parser->problem, cause);
+        return;
+    }
+    char shown[EXCERPT_MAX + 1];
+    excerpt(line, secret, shown);
+    error_set(error, "%s:%zu: invalid YAML: %s; %s\n  %s\n  %*s^", name, mark.line + 1,
+              parser->problem, cause, shown, (int)MIN(mark.column, line.len), "");
+}

@@ -1,0 +1,148 @@
+/* The types of text that are no part of a URL. Most end up in a header or a log. */
+#include "values.h"
+
+#include "linkd/http/headers.h"
+
+#include <ctype.h>
+#include <jansson.h>
+#include <limits.h>
+
+enum { NAME_MAX_BYTES = 64, LABEL_MAX_BYTES = 256, HEADER_VALUE_MAX_BYTES = 16384 };
+
+static fault tidy_name(struct scalar *in)
+{
+    const struct slice text = in->text;
+    if (text.len == 0 || text.len > NAME_MAX_BYTES)
+        return text.len ? "is too long" : "is empty";
+    for (size_t i = 0; i < text.len; i++)
+        if (!isalnum((unsigned char)text.at[i]) && (i == 0 || !strchr("_-.", text.at[i])))
+            return "is not a valid name";
+    return NULL;
+}
+
+static fault check_line(struct slice text, size_t most)
+{
+    if (text.len == 0 || text.len > most)
+        return text.len ? "is too long" : "is empty";
+    return has_control(text) ? "has a control character" : NULL;
+}
+
+static fault tidy_label(struct scalar *in)
+{
+    /* The file is UTF-8, but the environment need not be. */
+    json_t *string = json_stringn(in->text.at, in->text.len);
+    if (!string)
+        return "is not UTF-8";
+    json_decref(string);
+    return check_line(in->text, LABEL_MAX_BYTES);
+}
+
+static fault tidy_file(struct scalar *in)
+{
+    if (in->text.len == 0)
+        return "is empty";
+    if (slice_starts_with(in->text, SLICE("~/")))
+        return "starts with ~, which only a shell expands";
+    in->text = path_resolve(in, in->text);
+    return check_line(in->text, PATH_MAX - 1);
+}
+
+static fault tidy_log_target(struct scalar *in)
+{
+    if (slice_equal_nocase(in->text, SLICE("stdout"))) {
+        in->text = SLICE("stdout");
+        return NULL;
+    }
+    if (means_on(in->text) || slice_equal(in->text, SLICE("-")))
+        return "does not say where to log";
+    if (slice_equal_nocase(in->text, SLICE("stderr")))
+        return "would be a file of that name (standard error is /dev/stderr)";
+    return tidy_file(in);
+}
+
+static fault tidy_body(struct scalar *in)
+{
+    return in->text.len > MIB ? "is too long" : NULL;
+}
+
+static fault tidy_settable_header(struct scalar *in)
+{
+    const enum header_id id = header_identify(in->text);
+    if (header_is_hop_by_hop(id) || id == HEADER_CONTENT_LENGTH || id == HEADER_TRANSFER_ENCODING ||
+        id == HEADER_EXPECT)
+        return "frames a message or belongs to one connection, so linkd manages it";
+    return is_token(in->text) && in->text.len <= LABEL_MAX_BYTES ? NULL : "is not a header's name";
+}
+
+static fault tidy_own_header(struct scalar *in)
+{
+    return header_identify(in->text) == HEADER_HOST ? "is needed in every request"
+                                                    : tidy_settable_header(in);
+}
+
+static fault tidy_identity_header(struct scalar *in)
+{
+    return header_identify(in->text) == HEADER_OTHER ? tidy_settable_header(in) : "has another use";
+}
+
+static fault tidy_header_value(struct scalar *in)
+{
+    in->text = slice_trim(in->text);
+    if (in->text.len > HEADER_VALUE_MAX_BYTES)
+        return "is too long";
+    return is_field_value(in->text) ? NULL : "has a line break or another control character";
+}
+
+static fault tidy_media_type(struct scalar *in)
+{
+    const struct slice essence = slice_trim(slice_upto(in->text, slice_find(in->text, ';')));
+    const size_t slash = slice_find(essence, '/');
+    if (!is_token(slice_upto(essence, slash)) || !is_token(slice_from(essence, slash + 1)))
+        return "is not a media type";
+    return tidy_header_value(in);
+}
+
+static fault tidy_method(struct scalar *in)
+{
+    if (slice_find(in->text, ',') < in->text.len || slice_find(in->text, ' ') < in->text.len)
+        return "is not one method (a list is written [GET, POST])";
+    if (!is_token(in->text))
+        return "is not a method";
+    char *upper = arena_text(in->scratch, in->text.len);
+    for (size_t i = 0; i < in->text.len; i++)
+        upper[i] = (char)toupper((unsigned char)in->text.at[i]);
+    in->text.at = upper;
+    return NULL;
+}
+
+static fault tidy_proxy(struct scalar *in)
+{
+    struct network network;
+    struct address_text text;
+    if (slice_equal_nocase(in->text, SLICE("unix")))
+        in->text = SLICE("unix");
+    else if (network_parse(slice_trim(in->text), &network))
+        in->text = arena_copy(in->scratch, network_format(&network, &text));
+    else
+        return "is not a network";
+    return NULL;
+}
+
+const struct type name_type = {
+    TEXT_TYPE(tidy_name, "a name: a letter or digit, then up to 63 of those, _, - or .")};
+const struct type label_type = {TEXT_TYPE(tidy_label, "one line of up to 256 bytes")};
+const struct type file_type = {TEXT_TYPE(tidy_file, "a file's path")};
+const struct type log_target_type = {TEXT_TYPE(tidy_log_target, "stdout or a file's path")};
+const struct type body_type = {TEXT_TYPE(tidy_body, "text of up to 1MiB")};
+const struct type identity_header_type = {
+    TEXT_TYPE(tidy_identity_header, "the name of a header with no other meaning")};
+const struct type settable_header_type = {
+    TEXT_TYPE(tidy_settable_header, "an end-to-end header's name")};
+const struct type own_header_type = {
+    TEXT_TYPE(tidy_own_header, "an end-to-end header's name, other than Host")};
+const struct type header_value_type = {TEXT_TYPE(tidy_header_value, "one line of up to 16KiB")};
+const struct type media_type_type = {
+    TEXT_TYPE(tidy_media_type, "a media type, such as application/json")};
+const struct type method_type = {TEXT_TYPE(tidy_method, "an HTTP method, such as GET")};
+const struct type proxy_type = {
+    TEXT_TYPE(tidy_proxy, "an IP address, a network such as 10.0.0.0/8, or unix")};

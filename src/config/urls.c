@@ -1,0 +1,330 @@
+/* The types of text that are a URL or a part of one: hosts, paths and patterns. */
+#include "values.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+enum { HOST_MAX_BYTES = 253, URL_MAX_BYTES = 4096 };
+
+static bool has_any(struct slice text, const char *characters)
+{
+    for (; *characters; characters++)
+        if (slice_find(text, *characters) < text.len)
+            return true;
+    return false;
+}
+
+static bool ends_with(struct slice text, char c)
+{
+    return text.len > 0 && text.at[text.len - 1] == c;
+}
+
+static struct slice without_final_slashes(struct slice text)
+{
+    while (text.len > 1 && ends_with(text, '/'))
+        text.len--;
+    return text;
+}
+
+static fault check_visible(struct slice text)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if (!isgraph((unsigned char)text.at[i]))
+            return "has a space, a control or a non-ASCII character, which must be %-encoded";
+    return text.len > URL_MAX_BYTES ? "is too long" : NULL;
+}
+
+/* Takes `http://` or `https://` off the front. */
+static bool take_scheme(struct slice *url, bool *tls)
+{
+    *tls = slice_starts_with_nocase(*url, SLICE("https://"));
+    if (!*tls && !slice_starts_with_nocase(*url, SLICE("http://")))
+        return false;
+    *url = slice_from(*url, strlen(*tls ? "https://" : "http://"));
+    return true;
+}
+
+/* Hosts */
+
+static fault tidy_host_name(struct slice *host, struct arena *scratch)
+{
+    if (host->len == 0 || host->len > HOST_MAX_BYTES + 1)
+        return host->len ? "has too long a host" : "has no host";
+    char *lower = (char *)arena_copy(scratch, *host).at;
+    for (size_t i = 0; i < host->len; i++) {
+        const char c = lower[i] = ascii_lower(lower[i]);
+        if (c & 0x80)
+            return "is not ASCII (write an international name in its xn-- form)";
+        if (c == '.' ? i == 0 || lower[i - 1] == '.' : !isalnum(c) && c != '-' && c != '_')
+            return "is not a valid host";
+    }
+    host->at = lower;
+
+    struct ip ip;
+    if (strspn(lower, "0123456789.") == host->len && !ip_parse(*host, &ip))
+        return "has an incomplete or invalid IP address";
+    return NULL;
+}
+
+/* A name, an IPv4 address, or an IPv6 address in brackets. */
+static fault tidy_host(struct slice *host, struct arena *scratch)
+{
+    if (!slice_starts_with(*host, SLICE("[")))
+        return tidy_host_name(host, scratch);
+
+    struct ip ip;
+    struct address_text text;
+    if (!ends_with(*host, ']') || !has_any(*host, ":") ||
+        !ip_parse((struct slice){host->at + 1, host->len - 2}, &ip))
+        return "has an invalid IPv6 address";
+    *host = arena_printf(scratch, ip_is_v4(&ip) ? "%s" : "[%s]", ip_format(&ip, &text).at);
+    return NULL;
+}
+
+static fault tidy_host_pattern(struct scalar *in)
+{
+    const struct slice wildcard =
+        slice_starts_with(in->text, SLICE("*.")) ? SLICE("*.") : SLICE("");
+    struct slice host = slice_from(in->text, wildcard.len);
+    if (has_any(host, "*"))
+        return "has a * that is not a whole first label (leave `host` out to match any)";
+    if (has_any(host, "/"))
+        return "is a URL";
+    if (has_any(host, ":") && !ends_with(host, ']'))
+        return "has a port, which routing ignores (use `listener` to tell ports apart)";
+
+    const fault found = (wildcard.len ? tidy_host_name : tidy_host)(&host, in->scratch);
+    in->text = ARENA_JOIN(in->scratch, wildcard, slice_upto(host, host.len - ends_with(host, '.')));
+    return found;
+}
+
+/* `port` is left alone if there is none. */
+static fault parse_authority(struct slice text, struct slice *host, uint16_t *port,
+                             struct arena *scratch)
+{
+    const bool has_brackets = slice_starts_with(text, SLICE("["));
+    *host = slice_upto(text, has_brackets ? slice_find(text, ']') + 1 : slice_find(text, ':'));
+    if (host->len < text.len) {
+        const struct slice digits = slice_from(text, host->len + 1);
+        uint64_t number;
+        if (has_any(digits, ":"))
+            return "has an IPv6 address without brackets";
+        if (text.at[host->len] != ':' || !slice_to_u64(digits, &number) || number == 0 ||
+            number > UINT16_MAX)
+            return "has a port that is not from 1 to 65535";
+        *port = (uint16_t)number;
+    }
+    return tidy_host(host, scratch);
+}
+
+/* Paths */
+
+static bool is_unreserved(int c)
+{
+    return isalnum(c) || (c && strchr("-._~", c));
+}
+
+/* Writes it as routing sees a request's: with escapes for what needs them, and for no more. */
+static fault write_literal(struct slice segment, char **out)
+{
+    const char *const start = *out;
+    for (size_t i = 0; i < segment.len; i++) {
+        int c = (unsigned char)segment.at[i];
+        bool is_escaped = !isgraph(c);
+        if (c == '%') {
+            if (i + 2 >= segment.len || hex_value(segment.at[i + 1]) < 0 ||
+                hex_value(segment.at[i + 2]) < 0)
+                return "has a % without two hexadecimal digits";
+            c = 16 * hex_value(segment.at[i + 1]) + hex_value(segment.at[i + 2]);
+            is_escaped = !is_unreserved(c);
+            i += 2;
+        }
+        *out += sprintf(*out, is_escaped ? "%%%02X" : "%c", c);
+    }
+    const struct slice written = {start, (size_t)(*out - start)};
+    if (slice_equal(written, SLICE(".")) || slice_equal(written, SLICE("..")))
+        return "has a . or .. segment, which no request may have";
+    return NULL;
+}
+
+static bool is_parameter(struct slice segment)
+{
+    if (segment.len < 3 || segment.at[0] != '{' || !ends_with(segment, '}'))
+        return false;
+    for (size_t i = 1; i < segment.len - 1; i++)
+        if (!isalnum((unsigned char)segment.at[i]) && !strchr("_-", segment.at[i]))
+            return false;
+    return true;
+}
+
+static fault write_pattern_segment(struct slice segment, bool is_last, char **out)
+{
+    if (is_parameter(segment) || (is_last && slice_equal(segment, SLICE("*")))) {
+        *out = mempcpy(*out, segment.at, segment.len);
+        return NULL;
+    }
+    if (has_any(segment, "*"))
+        return "has a * that is not the whole last segment";
+    if (has_any(segment, "{}"))
+        return "has braces that are not a whole segment like {id}";
+    if (slice_starts_with(segment, SLICE(":")))
+        return "has a segment like :id, which is written {id}";
+    return write_literal(segment, out);
+}
+
+static fault tidy_path(struct scalar *in, bool is_pattern)
+{
+    struct slice rest = in->text;
+    if (!slice_starts_with(rest, SLICE("/")))
+        return "does not start with /";
+    if (has_any(rest, "?#"))
+        return "has a query or a fragment";
+    if (has_control(rest))
+        return "has a control character";
+    if (!is_pattern && has_any(rest, "{}*"))
+        return "is a pattern";
+
+    char *const start = arena_text(in->scratch, strlen("%00") * rest.len + 1), *end = start;
+    while (rest.len) {
+        rest = slice_from(rest, 1);
+        const struct slice segment = slice_upto(rest, slice_find(rest, '/'));
+        rest = slice_from(rest, segment.len);
+        if (segment.len == 0 && rest.len > 0)
+            continue;
+        *end++ = '/';
+        const fault found = is_pattern ? write_pattern_segment(segment, rest.len == 0, &end)
+                                       : write_literal(segment, &end);
+        if (found)
+            return found;
+    }
+    in->text = (struct slice){start, (size_t)(end - start)};
+    return check_visible(in->text);
+}
+
+static fault tidy_pattern(struct scalar *in)
+{
+    return tidy_path(in, true);
+}
+
+static fault tidy_prefix(struct scalar *in)
+{
+    in->text = without_final_slashes(in->text);
+    return tidy_path(in, false);
+}
+
+static fault tidy_target(struct scalar *in)
+{
+    if (!slice_starts_with(in->text, SLICE("/")))
+        return "does not start with /";
+    return has_any(in->text, "#") ? "has a fragment" : check_visible(in->text);
+}
+
+/* URLs */
+
+static fault tidy_redirect_target(struct scalar *in)
+{
+    struct slice rest = in->text;
+    bool tls;
+    const bool is_absolute = take_scheme(&rest, &tls);
+    if (is_absolute == slice_starts_with(rest, SLICE("/")) || rest.len == 0 ||
+        slice_starts_with(rest, SLICE("//")))
+        return "is neither a URL nor a path";
+    if (has_any(rest, "?#"))
+        return "has a query or a fragment, but the request's path is added after it";
+    if (is_absolute && has_any(slice_upto(rest, slice_find(rest, '/')), "@"))
+        return "has a user or a password";
+
+    while (rest.len) {
+        if (slice_starts_with(rest, SLICE("{host}")))
+            rest = slice_from(rest, strlen("{host}"));
+        else if (has_any(slice_upto(rest, 1), "{}$\\"))
+            return "has a variable other than {host} (the path and query are added for you)";
+        else
+            rest = slice_from(rest, 1);
+    }
+    in->text = without_final_slashes(in->text);
+    return check_visible(in->text);
+}
+
+static fault parse_socket_url(const struct scalar *in, struct slice path,
+                              struct server_settings *server)
+{
+    path = without_final_slashes(path);
+    while (slice_starts_with(path, SLICE("//")))
+        path = slice_from(path, 1);
+    if (path.len == 0)
+        return "has no path";
+    if (has_control(path))
+        return "has a control character";
+
+    struct address address;
+    const struct slice url = ARENA_JOIN(in->scratch, SLICE("unix:"), path_resolve(in, path));
+    server->url = url.at;
+    server->socket_path = url.at + strlen("unix:");
+    return address_parse(url, &address) ? NULL : "is too long a path for a socket";
+}
+
+fault server_url_parse(const struct scalar *in, struct server_settings *server)
+{
+    struct slice rest = slice_trim(in->text), host;
+    if (slice_starts_with_nocase(rest, SLICE("unix:")))
+        return parse_socket_url(in, slice_from(rest, strlen("unix:")), server);
+    if (!take_scheme(&rest, &server->tls) && memmem(rest.at, rest.len, "://", 3))
+        return "has an unsupported scheme";
+    rest = without_final_slashes(rest);
+    if (has_any(rest, "@"))
+        return "has a user or a password (set Authorization in a route's request_headers)";
+    if (has_any(rest, "/?#"))
+        return "has a path or a query (a route's replace_prefix can add a path)";
+
+    server->port = server->tls ? 443 : 80;
+    const fault found = parse_authority(rest, &host, &server->port, in->scratch);
+    if (found)
+        return found;
+    server->url = arena_printf(in->scratch, "%s://%.*s:%u", server->tls ? "https" : "http",
+                               SLICE_ARG(host), server->port)
+                      .at;
+    if (host.at[0] == '[')
+        host = (struct slice){host.at + 1, host.len - 2};
+    server->host = arena_copy(in->scratch, host).at;
+    return NULL;
+}
+
+static fault tidy_server_url(struct scalar *in)
+{
+    struct server_settings server = {0};
+    const fault found = server_url_parse(in, &server);
+    in->text = slice_of(server.url);
+    return found;
+}
+
+static fault tidy_source_url(struct scalar *in)
+{
+    struct slice rest = in->text, host;
+    bool tls;
+    if (!take_scheme(&rest, &tls))
+        return "does not start with http:// or https://";
+    if (has_any(rest, "#"))
+        return "has a fragment";
+
+    struct slice authority = slice_upto(rest, MIN(slice_find(rest, '/'), slice_find(rest, '?')));
+    if (has_any(authority, "@"))
+        authority = slice_from(authority, slice_find(authority, '@') + 1);
+    uint16_t port;
+    const fault found = parse_authority(authority, &host, &port, in->scratch);
+    return found ? found : check_visible(in->text);
+}
+
+const struct type host_type = {
+    TEXT_TYPE(tidy_host_pattern, "a host, such as example.com or *.example.com")};
+const struct type pattern_type = {
+    TEXT_TYPE(tidy_pattern, "a pattern, such as /books/{id} or /api/*")};
+const struct type prefix_type = {TEXT_TYPE(tidy_prefix, "a path, such as /api")};
+const struct type target_type = {TEXT_TYPE(tidy_target, "a path, perhaps with a query"),
+                                 .is_url = true};
+const struct type redirect_target_type = {
+    TEXT_TYPE(tidy_redirect_target, "a URL or a path, such as https://{host}")};
+const struct type server_url_type = {
+    TEXT_TYPE(tidy_server_url, "http://HOST:PORT, https://HOST:PORT or unix:PATH")};
+const struct type source_url_type = {TEXT_TYPE(tidy_source_url, "an http or https URL"),
+                                     .is_url = true};
