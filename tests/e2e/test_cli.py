@@ -170,7 +170,6 @@ def test_process_figures_are_the_kernels(gateway, upstream):
     for sock in crowd:
         sock.close()
 
-    status = Path(f"/proc/{gw.pid}/status").read_text()
-    resident = 1024 * int(re.search(r"VmRSS:\s+(\d+)", status)[1])
+    resident = gw.memory_mib("VmRSS") * 2**20
     assert resident / 2 < gw.metrics()["process_resident_memory_bytes"] < resident * 2
     assert before["process_cpu_seconds_total"] > 0

@@ -1,7 +1,6 @@
 """HUP and `watch`: what changes, what survives, and that a failure changes nothing."""
 
 import contextlib
-import os
 import re
 import socket
 import ssl
@@ -11,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import hold, one_route, wait_until
+from harness import SANITIZED, hold, one_route, wait_until
 from harness.gateway import config_text
-from harness.programs import is_sanitized
 
 
 def says(text):
@@ -22,14 +20,6 @@ def says(text):
 
 def generation(gw):
     return gw.stats()["reload"]["generation"]
-
-
-def descriptors(gw):
-    return len(os.listdir(f"/proc/{gw.pid}/fd"))
-
-
-def resident_bytes(gw):
-    return 1024 * int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{gw.pid}/status").read_text())[1])
 
 
 def is_refused(gw, address):
@@ -194,7 +184,7 @@ def test_logs_and_limits_follow(gateway, upstream):
 
 
 def reload_under_load(gateway, upstream, free_port, times):
-    """Returns how much the resident memory grew after the first fifth."""
+    """Returns by how many MiB the resident memory grew after the first fifth."""
     apps, extra = [upstream(), upstream()], f"127.0.0.1:{free_port()}"
     gw = gateway(apps[0], protocol="http2", loops=2, access_log="off")
 
@@ -207,7 +197,7 @@ def reload_under_load(gateway, upstream, free_port, times):
                 "routes": [{"path": "/*", "upstream": name, "pool": f"pool{n % 7 // 3}"}]}
 
     gw.reload(config(0))
-    quiet = descriptors(gw)
+    quiet = gw.descriptors()
     clients = [gw.connect(protocol) for protocol in ("http1", "tls", "http2")]
     with load(*(client.get for client in clients), lambda: gw.admin("/stats")) as statuses:
         for n in range(1, times + 1):
@@ -215,14 +205,14 @@ def reload_under_load(gateway, upstream, free_port, times):
             gw.reload(config(n))
             wait_until(lambda: len(statuses) > answered, "an answer")
             if n == times // 5:
-                early = resident_bytes(gw)
-    grown = resident_bytes(gw) - early
+                early = gw.memory_mib("VmRSS")
+    grown = gw.memory_mib("VmRSS") - early
 
     for client in clients:
         client.close()
     gw.reload(config(0))
     assert generation(gw) == times + 3
-    wait_until(lambda: descriptors(gw) <= quiet, lambda: f"{descriptors(gw)} to fall to {quiet}")
+    wait_until(lambda: gw.descriptors() <= quiet, lambda: f"{gw.descriptors()} to fall to {quiet}")
     return grown
 
 
@@ -233,27 +223,27 @@ def test_reloads_under_load_lose_nothing(gateway, upstream, free_port):
 @pytest.mark.extended
 def test_a_thousand_reloads_under_load_leak_nothing(gateway, upstream, free_port):
     grown = reload_under_load(gateway, upstream, free_port, 1000)
-    assert is_sanitized() or grown < 16 << 20  # a sanitizer finds leaks itself, and hoards memory
+    assert SANITIZED or grown < 16  # a sanitizer finds leaks itself, and hoards memory
 
 
 @pytest.mark.extended
 def test_memory_returns_after_a_burst(gateway, upstream):
-    if is_sanitized():
+    if SANITIZED:
         pytest.skip("a sanitizer has its own allocator")
     gw = gateway(upstream(), limits={"head_timeout": "1m", "body_timeout": "1m"})
-    before = resident_bytes(gw)
+    before = gw.memory_mib("VmRSS")
     crowd, survivors = [], []
     for n in range(1000):
         crowd.append(gw.raw(b"PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 60001\r\n\r\n"
                             + bytes(60000)))
         if n % 50 == 49:  # these pin the top of the heap, so that free() alone returns nothing
             survivors.append(socket.create_connection(("127.0.0.1", gw.port)))
-    wait_until(lambda: resident_bytes(gw) > before + (50 << 20))
+    wait_until(lambda: gw.memory_mib("VmRSS") > before + 50)
 
     for wire in crowd:
         wire.reset()
-    wait_until(lambda: resident_bytes(gw) < before + (5 << 20),
-               lambda: f"{resident_bytes(gw)} bytes to fall towards {before}")
+    wait_until(lambda: gw.memory_mib("VmRSS") < before + 5,
+               lambda: f"{gw.memory_mib('VmRSS')} MiB to fall towards {before}")
     for sock in survivors:
         sock.close()
 

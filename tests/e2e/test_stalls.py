@@ -2,11 +2,10 @@
 
 import contextlib
 import signal
-from pathlib import Path
 
 import pytest
 
-from harness import one_route, wait_until
+from harness import ROOT, one_route, wait_until
 from harness.programs import run
 
 
@@ -14,7 +13,7 @@ from harness.programs import run
 def snaggable(tmp_path_factory):
     """The environment in which `snagged` works."""
     library = tmp_path_factory.mktemp("snag") / "snag.so"
-    run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, Path(__file__).with_name("snag.c"))
+    run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, ROOT / "tests/e2e/snag.c")
     return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
 
