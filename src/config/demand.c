@@ -64,7 +64,7 @@ struct demand config_demand(const struct config *config, struct upstream_demand 
         /* A pool's upstreams share its slots and streams, though any one may get them all. */
         if (i == 0 || uses[i].pool != uses[i - 1].pool) {
             demand.workers += config->pools.items[uses[i].pool].max_threads;
-            demand.upstream_connections += more.slots + more.streams;
+            demand.transfers += more.slots + more.streams;
         }
         if (each) {
             each[uses[i].upstream].slots += more.slots;
@@ -73,6 +73,7 @@ struct demand config_demand(const struct config *config, struct upstream_demand 
         }
     }
     free(uses);
+    demand.upstream_connections += demand.transfers;
 
     for (size_t i = 0; i < config->routes.count; i++)
         if (config->routes.items[i].compress)

@@ -106,6 +106,9 @@ static fault tidy_method(struct scalar *in)
 {
     if (slice_find(in->text, ',') < in->text.len || slice_find(in->text, ' ') < in->text.len)
         return "is not one method (a list is written [GET, POST])";
+    if (slice_equal(in->text, SLICE("*")) || slice_equal_nocase(in->text, SLICE("all")) ||
+        slice_equal_nocase(in->text, SLICE("any")))
+        return "is not a method (leave `methods` out to take all)";
     if (!is_token(in->text))
         return "is not a method";
     char *upper = arena_text(in->scratch, in->text.len);

@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <stdio.h>
 
-enum { HOST_MAX_BYTES = 253, URL_MAX_BYTES = 4096 };
+enum { HOST_MAX_BYTES = 253, URL_MAX_BYTES = 4096, PATH_MAX_SEGMENTS = 256 };
 
 static bool has_any(struct slice text, const char *characters)
 {
@@ -185,7 +185,9 @@ static fault tidy_path(struct scalar *in, bool is_pattern)
         return "is a pattern";
 
     char *const start = arena_text(in->scratch, strlen("%00") * rest.len + 1), *end = start;
-    while (rest.len) {
+    for (unsigned segments = 1; rest.len; segments++) {
+        if (segments > PATH_MAX_SEGMENTS)
+            return "has over 256 segments";
         rest = slice_from(rest, 1);
         const struct slice segment = slice_upto(rest, slice_find(rest, '/'));
         rest = slice_from(rest, segment.len);

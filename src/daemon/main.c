@@ -1,7 +1,9 @@
 /* From the command line to what it asks for, and from there to an exit code. */
+#include "budget.h"
 #include "daemon.h"
 #include "options.h"
 #include "service.h"
+#include "size.h"
 
 #include "linkd/config/config.h"
 #include "linkd/http1/version.h"
@@ -57,6 +59,7 @@ static void show_setup(const struct setup *setup, enum action action)
         config_print(setup->config, stdout);
     } else {
         printf("%s is valid\n", setup->config->file ? setup->config->file : "the command line");
+        budget_print(setup->config, stdout);
     }
 }
 
@@ -82,6 +85,9 @@ static int use_config(const struct options *options, struct source *source)
 
 int main(int argc, char **argv)
 {
+    if (argc > 1 && strcmp(argv[1], "size") == 0)
+        return finish_output(size_command(argc - 1, argv + 1));
+
     struct options options;
     struct error error;
     if (!options_parse(argc, argv, &options, &error))
