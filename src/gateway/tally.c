@@ -27,6 +27,7 @@ struct route_tally {
 
 struct pool_tally {
     struct tally tally;
+    uint64_t failed, abandoned;
     struct histogram upstream_time, total_time;
     struct pool_times last_second;
 
@@ -178,9 +179,13 @@ static void record_for_route(struct route_tally *route, const struct exchange *e
     pthread_mutex_unlock(&route->tally.lock);
 }
 
-static void record_for_pool(struct pool_tally *pool, const struct summary *summary)
+static void record_for_pool(struct pool_tally *pool, const struct exchange *exchange,
+                            const struct summary *summary)
 {
+    const enum reason reason = exchange->reason;
     pthread_mutex_lock(&pool->tally.lock);
+    pool->failed += reason ? reason_info(reason)->status == 502 : summary->status >= 500;
+    pool->abandoned += reason == REASON_CLIENT_CLOSED && !exchange->answer;
     if (summary->upstream_time != NOT_REACHED)
         histogram_record(&pool->upstream_time, summary->upstream_time);
     histogram_record(&pool->total_time, summary->total_time);
@@ -193,7 +198,7 @@ void tallies_record(struct tallies *tallies, const struct exchange *exchange)
     const struct summary summary = summarise(exchange);
     record_for_route(visit->route ? visit->route->tally : tallies->unrouted, exchange, &summary);
     if (visit->route && visit->call)
-        record_for_pool(visit->route->pool->tally, &summary);
+        record_for_pool(visit->route->pool->tally, exchange, &summary);
 }
 
 /* Moves `before` up to `now`, and returns what came between. */
@@ -251,6 +256,8 @@ void tallies_describe_routes(struct tallies *tallies, struct snapshot *snapshot)
 void pool_tally_describe(struct pool_tally *tally, struct pool_figures *figures)
 {
     pthread_mutex_lock(&tally->tally.lock);
+    figures->failed = tally->failed;
+    figures->abandoned = tally->abandoned;
     figures->upstream_time = tally->upstream_time;
     figures->total_time = tally->total_time;
     figures->last_second = tally->last_second;

@@ -16,6 +16,7 @@ struct pool_figures {
     const char *name;
     bool serves_routes; /* so it counts in the totals */
     struct pool_stats stats;
+    uint64_t failed, abandoned; /* among `completed`, as `expired` is */
     struct histogram upstream_time, total_time;
     struct pool_times last_second;
 };
