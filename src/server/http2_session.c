@@ -1,0 +1,293 @@
+/* An HTTP/2 connection as a whole: what it sends when, how long it waits, and how it ends. */
+#include "http2.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+/* A reset frees a stream for another, while the upstream may still be working on the first. */
+#define RESET_BURST 500
+#define RESET_COST (SECOND / 30)
+
+/* Frames that wait for a client to read, beyond one for each stream, before it is not read either.
+ */
+#define SPARE_FRAMES 256
+
+/* What HTTP/2 adds for each field, when it measures a head. */
+#define FIELD_OVERHEAD 32
+
+/* Shared by all loops, and never changed once made. */
+static nghttp2_session_callbacks *callbacks;
+static nghttp2_option *options;
+
+static void make_callbacks_and_options(void)
+{
+    ASSERT(nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&options) == 0);
+    h2_stream_set_callbacks(callbacks);
+    h2_request_set_callbacks(callbacks);
+    h2_response_set_callbacks(callbacks);
+    nghttp2_option_set_no_auto_window_update(options, 1);
+    nghttp2_option_set_no_closed_streams(options, 1);
+    /* `response_head` is the limit. At this one, nghttp2 would drop the frame without a word. */
+    nghttp2_option_set_max_send_header_block_length(options, INT32_MAX);
+}
+
+static void *create(struct connection *connection)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_callbacks_and_options);
+
+    struct h2_session *session = xcalloc(1, sizeof *session);
+    session->connection = connection;
+    session->idle_since = clock_now();
+    list_init(&session->streams);
+    list_init(&session->changed);
+    ASSERT(nghttp2_session_server_new2(&session->framer, callbacks, session, options) == 0);
+
+    const struct limit_settings *limits = connection->limits;
+    const uint64_t head_size = limits->request_head + FIELD_OVERHEAD * limits->header_fields;
+    const nghttp2_settings_entry settings[] = {
+        {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, limits->http2_streams},
+        {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, (uint32_t)MIN(head_size, UINT32_MAX)},
+        {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
+    };
+    ASSERT(nghttp2_submit_settings(session->framer, 0, settings, COUNT_OF(settings)) == 0);
+    return session;
+}
+
+static void destroy(void *state, enum reason reason)
+{
+    struct h2_session *session = state;
+    LIST_FOR_EACH (link, &session->streams)
+        h2_stream_release(CONTAINER_OF(link, struct h2_stream, in_streams),
+                          reason ? reason : REASON_CLIENT_CLOSED);
+    nghttp2_session_del(session->framer);
+    free(session);
+}
+
+/* The streams in hand still get their answers, and the client may retry any others elsewhere. */
+static void stop_taking_streams(struct h2_session *session, uint32_t error_code)
+{
+    if (session->phase >= H2_CLOSING)
+        return;
+    session->phase = H2_CLOSING;
+    session->error_code = error_code;
+    session->must_linger = true;
+    nghttp2_submit_goaway(session->framer, NGHTTP2_FLAG_NONE,
+                          nghttp2_session_get_last_proc_stream_id(session->framer), error_code,
+                          NULL, 0);
+}
+
+void h2_count_reset(struct h2_session *session)
+{
+    const nanos now = clock_now();
+    session->resets_paid_at = MAX(session->resets_paid_at, now) + RESET_COST;
+    const nanos burst = MAX(RESET_BURST, session->connection->limits->http2_streams);
+    if (session->resets_paid_at - now > burst * RESET_COST)
+        stop_taking_streams(session, NGHTTP2_ENHANCE_YOUR_CALM);
+}
+
+static void receive(void *state, struct slice bytes)
+{
+    struct h2_session *session = state;
+    if (session->phase == H2_FINAL)
+        return;
+    const ssize_t result =
+        nghttp2_session_mem_recv(session->framer, (const uint8_t *)bytes.at, bytes.len);
+    if (result >= 0)
+        return;
+
+    /* nghttp2 answers a breach of the protocol itself. What is left for here is a flood. */
+    session->phase = H2_FINAL;
+    session->must_linger = true;
+    const bool is_not_http2 = result == NGHTTP2_ERR_BAD_CLIENT_MAGIC;
+    nghttp2_session_terminate_session(session->framer, is_not_http2 ? NGHTTP2_PROTOCOL_ERROR
+                                                                    : NGHTTP2_ENHANCE_YOUR_CALM);
+}
+
+static void write_frames(struct h2_session *session)
+{
+    while (h2_may_send(session)) {
+        const uint8_t *frame;
+        const ssize_t len = nghttp2_session_mem_send(session->framer, &frame);
+        if (len < 0)
+            connection_end(session->connection, ENDING_RESET, REASON_CLIENT_CLOSED);
+        if (len <= 0)
+            return;
+        chain_append(&session->connection->output,
+                     (struct slice){(const char *)frame, (size_t)len});
+    }
+}
+
+/* As in HTTP/1, a client that has only half-closed still gets the answers that are under way. */
+static void heed_end_of_input(struct h2_session *session)
+{
+    LIST_FOR_EACH (link, &session->streams) {
+        struct h2_stream *stream = CONTAINER_OF(link, struct h2_stream, in_streams);
+        const bool is_cut = stream->input != H2_INPUT_OVER && !stream->exchange->answer;
+        if (is_cut || !exchange_end_input(stream->exchange))
+            h2_stream_reset(stream, NGHTTP2_CANCEL, REASON_CLIENT_CLOSED);
+    }
+}
+
+/* Requests that are already on their way are still taken, and get a 503. */
+static void heed_drain(struct h2_session *session)
+{
+    if (session->phase >= H2_DRAINING || list_is_empty(&session->streams))
+        return;
+    session->phase = H2_DRAINING;
+    session->must_linger = true;
+    nghttp2_submit_shutdown_notice(session->framer);
+}
+
+static void advance_streams(struct h2_session *session)
+{
+    LIST_FOR_EACH (link, &session->changed) {
+        struct h2_stream *stream = CONTAINER_OF(link, struct h2_stream, in_changed);
+        link_remove(link);
+        h2_request_advance(stream);
+        h2_response_advance(stream);
+    }
+    h2_open_connection_window(session);
+}
+
+static bool has_work_left(struct h2_session *session)
+{
+    const struct connection *connection = session->connection;
+    if (session->phase == H2_FINAL)
+        return false;
+    if (!nghttp2_session_want_read(session->framer) &&
+        !nghttp2_session_want_write(session->framer)) {
+        session->must_linger = true;
+        return false;
+    }
+    return !list_is_empty(&session->streams) ||
+           (session->phase < H2_DRAINING && !connection->is_draining &&
+            !connection->input_has_ended);
+}
+
+static void finish(struct h2_session *session)
+{
+    session->phase = H2_FINAL;
+    write_frames(session);
+    nghttp2_session_terminate_session(session->framer, session->error_code);
+    write_frames(session);
+    connection_end(session->connection, session->must_linger ? ENDING_LINGER : ENDING_CLOSE,
+                   REASON_NONE);
+}
+
+/* Only a closed window counts: the connection keeps the time of a client that does not read. */
+static void pace_output(struct h2_stream *stream, nanos now)
+{
+    const bool waits =
+        stream->output == H2_SENDING &&
+        nghttp2_session_get_stream_remote_window_size(stream->session->framer, stream->id) <= 0;
+    pace_set_waiting(&stream->output_pace, waits, now);
+}
+
+static nanos input_due(const struct h2_stream *stream, const struct limit_settings *limits)
+{
+    return stream->input == H2_IN_HEAD
+               ? stream->exchange->began_at + limits->head_timeout
+               : pace_stalled_since(&stream->input_pace) + limits->body_timeout;
+}
+
+static void await_streams(struct h2_session *session)
+{
+    struct connection *connection = session->connection;
+    const nanos now = clock_now();
+    nanos due = NEVER, stalled_since = NEVER;
+    bool is_sending = false;
+    LIST_FOR_EACH (link, &session->streams) {
+        struct h2_stream *stream = CONTAINER_OF(link, struct h2_stream, in_streams);
+        if (stream->input == H2_INPUT_OVER && stream->output == H2_UNANSWERED)
+            continue;
+        pace_output(stream, now);
+        is_sending |= stream->output == H2_SENDING;
+        due = MIN(due, input_due(stream, connection->limits));
+        stalled_since = MIN(stalled_since, MIN(pace_stalled_since(&stream->input_pace),
+                                               pace_stalled_since(&stream->output_pace)));
+    }
+    pace_set_waiting(&session->window_pace,
+                     is_sending && nghttp2_session_get_remote_window_size(session->framer) <= 0,
+                     now);
+    connection->stalled_since = MIN(stalled_since, pace_stalled_since(&session->window_pace));
+    connection->due = MIN(due, connection->stalled_since + connection->limits->body_timeout);
+}
+
+static void state_needs(struct h2_session *session)
+{
+    struct connection *connection = session->connection;
+    const struct limit_settings *limits = connection->limits;
+    connection->wants_input = nghttp2_session_get_outbound_queue_size(session->framer) <
+                              limits->http2_streams + SPARE_FRAMES;
+    connection->is_expendable = list_is_empty(&session->streams);
+    if (!connection->is_expendable) {
+        await_streams(session);
+        return;
+    }
+    session->window_pace = (struct pace){0};
+    connection->stalled_since = NEVER;
+    connection->due =
+        session->idle_since +
+        (session->phase == H2_GREETING ? limits->head_timeout : limits->keepalive_timeout);
+}
+
+static void advance(void *state)
+{
+    struct h2_session *session = state;
+    if (session->connection->input_has_ended)
+        heed_end_of_input(session);
+    if (session->connection->is_draining)
+        heed_drain(session);
+    advance_streams(session);
+    write_frames(session);
+    if (has_work_left(session))
+        state_needs(session);
+    else
+        finish(session);
+}
+
+static void time_out_stream(struct h2_stream *stream, nanos now)
+{
+    struct h2_session *session = stream->session;
+    const struct limit_settings *limits = session->connection->limits;
+    nanos blocked_since = pace_stalled_since(&stream->output_pace);
+    if (stream->output == H2_SENDING)
+        blocked_since = MIN(blocked_since, pace_stalled_since(&session->window_pace));
+
+    if (now >= blocked_since + limits->body_timeout) {
+        h2_stream_reset(stream, NGHTTP2_CANCEL, REASON_CLIENT_TIMEOUT);
+    } else if (now >= input_due(stream, limits)) {
+        /* No other frame can arrive until a head is complete. */
+        if (stream->input == H2_IN_HEAD)
+            stop_taking_streams(session, NGHTTP2_NO_ERROR);
+        h2_stream_fail(stream, REASON_CLIENT_TIMEOUT);
+    }
+}
+
+static void time_out(void *state)
+{
+    struct h2_session *session = state;
+    if (list_is_empty(&session->streams))
+        session->phase = H2_FINAL;
+    const nanos now = clock_now();
+    LIST_FOR_EACH (link, &session->streams)
+        time_out_stream(CONTAINER_OF(link, struct h2_stream, in_streams), now);
+}
+
+static void abandon(void *state)
+{
+    struct h2_session *session = state;
+    session->phase = H2_FINAL;
+    LIST_FOR_EACH (link, &session->streams)
+        h2_stream_fail(CONTAINER_OF(link, struct h2_stream, in_streams), REASON_DRAINING);
+}
+
+const struct session_ops http2_session = {
+    .create = create,
+    .receive = receive,
+    .advance = advance,
+    .time_out = time_out,
+    .abandon = abandon,
+    .destroy = destroy,
+};

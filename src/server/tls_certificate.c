@@ -1,0 +1,123 @@
+/* A certificate, its chain and its key, read from PEM files. */
+#include "tls_internal.h"
+
+#include <errno.h>
+#include <openssl/x509v3.h>
+#include <time.h>
+
+static const char *last_openssl_error(void)
+{
+    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
+    return reason ? reason : "unknown error";
+}
+
+/* Without this, OpenSSL would wait for somebody to type one. */
+static int refuse_passphrase(char *passphrase, int size, int is_writing, void *was_asked)
+{
+    (void)passphrase, (void)size, (void)is_writing;
+    if (was_asked)
+        *(bool *)was_asked = true;
+    return -1;
+}
+
+static bool read_chain(struct certificate *certificate, const char *path, struct error *error)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return error_set(error, "cert: cannot read %s: %m", path);
+    certificate->chain = sk_X509_new_null();
+    for (X509 *next; (next = PEM_read_X509(file, NULL, refuse_passphrase, NULL));)
+        ASSERT(sk_X509_push(certificate->chain, next) > 0);
+    fclose(file);
+
+    if (ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
+        return error_set(error, "cert: %s is damaged or cut short (%s)", path,
+                         last_openssl_error());
+    certificate->leaf = sk_X509_shift(certificate->chain);
+    return certificate->leaf ||
+           error_set(error, "cert: %s holds no certificate in PEM format", path);
+}
+
+static bool read_key(struct certificate *certificate, const char *path, struct error *error)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return error_set(error, "key: cannot read %s: %m", path);
+    bool is_encrypted = false;
+    certificate->key = PEM_read_PrivateKey(file, NULL, refuse_passphrase, &is_encrypted);
+    fclose(file);
+
+    if (is_encrypted)
+        return error_set(error, "key: %s needs a passphrase; `openssl pkey` can remove it", path);
+    return certificate->key || error_set(error, "key: %s holds no private key in PEM format", path);
+}
+
+bool certificate_use(const struct certificate *certificate, SSL *ssl)
+{
+    return SSL_use_cert_and_key(ssl, certificate->leaf, certificate->key, certificate->chain, 1);
+}
+
+/* OpenSSL would otherwise refuse a weak key or signature only at a handshake. */
+static bool is_usable(const struct certificate *certificate, SSL_CTX *context)
+{
+    SSL *trial = SSL_new(context);
+    const bool usable = trial && certificate_use(certificate, trial);
+    SSL_free(trial);
+    return usable;
+}
+
+bool certificate_load(struct certificate *certificate, const struct certificate_settings *files,
+                      SSL_CTX *ssl, struct error *error)
+{
+    if (!read_chain(certificate, files->cert, error) || !read_key(certificate, files->key, error))
+        return false;
+    if (!X509_check_private_key(certificate->leaf, certificate->key))
+        return error_set(error, "key: %s does not match the first certificate in %s", files->key,
+                         files->cert);
+
+    struct tm expiry;
+    if (!ASN1_TIME_to_tm(X509_get0_notAfter(certificate->leaf), &expiry))
+        return error_set(error, "cert: %s has no valid date of expiry", files->cert);
+    certificate->expiry = timegm(&expiry);
+    return is_usable(certificate, ssl) ||
+           error_set(error, "cert: %s cannot be used: %s", files->cert, last_openssl_error());
+}
+
+void certificate_free(struct certificate *certificate)
+{
+    X509_free(certificate->leaf);
+    sk_X509_pop_free(certificate->chain, X509_free);
+    EVP_PKEY_free(certificate->key);
+}
+
+static struct slice lower_copy(struct arena *arena, const ASN1_STRING *name)
+{
+    const size_t len = (size_t)ASN1_STRING_length(name);
+    char *copy = arena_text(arena, len);
+    for (size_t i = 0; i < len; i++)
+        copy[i] = ascii_lower((char)ASN1_STRING_get0_data(name)[i]);
+    return (struct slice){copy, len};
+}
+
+size_t certificate_names(const struct certificate *certificate, struct arena *arena,
+                         struct slice **names)
+{
+    GENERAL_NAMES *others = X509_get_ext_d2i(certificate->leaf, NID_subject_alt_name, NULL, NULL);
+    const int other_count = others ? sk_GENERAL_NAME_num(others) : 0;
+    *names = ARENA_ARRAY(arena, struct slice, (size_t)other_count + 1);
+
+    size_t count = 0;
+    for (int i = 0; i < other_count; i++) {
+        const GENERAL_NAME *other = sk_GENERAL_NAME_value(others, i);
+        if (other->type == GEN_DNS)
+            (*names)[count++] = lower_copy(arena, other->d.dNSName);
+    }
+    GENERAL_NAMES_free(others);
+
+    const X509_NAME *subject = X509_get_subject_name(certificate->leaf);
+    const int common_name = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
+    if (count == 0 && common_name >= 0)
+        (*names)[count++] =
+            lower_copy(arena, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, common_name)));
+    return count;
+}

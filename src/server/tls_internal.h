@@ -1,0 +1,45 @@
+/* What the parts of TLS share. A context never changes once made, so any loop may use it. */
+#pragma once
+
+#include "linkd/base/table.h"
+#include "linkd/server/tls.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <stdatomic.h>
+
+struct certificate {
+    X509 *leaf;
+    STACK_OF(X509) * chain;
+    EVP_PKEY *key;
+    int64_t expiry;
+};
+
+/* The certificates for one name, at most one for each type of key. */
+struct offer {
+    const struct certificate *certificate;
+    struct offer *next;
+};
+
+struct tls_context {
+    atomic_uint references;
+    SSL_CTX *ssl;
+    struct arena arena;
+    struct certificate *certificates;
+    size_t certificate_count;
+    struct table offers; /* by name, in lower case, such as `example.com` or `*.example.com` */
+    struct offer *default_offer;
+};
+
+/* tls_certificate.c. One that failed to load must still be freed. */
+bool certificate_load(struct certificate *certificate, const struct certificate_settings *files,
+                      SSL_CTX *ssl, struct error *error);
+void certificate_free(struct certificate *certificate);
+bool certificate_use(const struct certificate *certificate, SSL *ssl);
+
+/* The host names that it is for, in lower case. Returns how many. */
+size_t certificate_names(const struct certificate *certificate, struct arena *arena,
+                         struct slice **names);
+
+/* tls_tickets.c */
+bool tickets_enable(SSL_CTX *ssl);
