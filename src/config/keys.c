@@ -1,5 +1,5 @@
 /* Every key of linkd.conf, declared once. Each is named after its member in settings.h.
- * `scripts/test` holds the manual page and docs/configuration.md to this table. */
+ * test_config_manual.c writes the manual page's and docs/configuration.md's reference from it. */
 #include "keys.h"
 
 #include "reader.h"
@@ -237,7 +237,7 @@ static const struct type redirect = SECTION_TYPE(redirect_keys, "a URL or a mapp
 #define SECTION struct api_key_settings
 static const struct key api_key_keys[] = {
     KEY(file, file_type, NULL, "The keys' SHA-256 digests, each with a name.", .flags = REQUIRED),
-    KEY(header, own_header_type, "X-API-Key", "The header in which a client sends its key."),
+    KEY(header, custom_header_type, "X-API-Key", "The header in which a client sends its key."),
 };
 static const struct type api_keys =
     SECTION_TYPE(api_key_keys, "a file's path or a mapping", .first_key_stands_alone = true);
@@ -346,7 +346,7 @@ static const struct key config_keys[] = {
         "Peers whose forwarding headers and `tenant_header` are believed.", SHAPE_LIST),
     KEY(tenant_header, own_header_type, NULL,
         "The header in which a trusted proxy names the tenant, for fair shedding."),
-    KEY(identity_header, identity_header_type, "X-Authenticated-User",
+    KEY(identity_header, custom_header_type, "X-Authenticated-User",
         "The header that tells an upstream who was authenticated."),
     KEY(watch, boolean, "false", "Reload within 2s of a change to this file."),
     KEY(limits, limits, NULL, "Bounds on what peers may do."),

@@ -6,7 +6,7 @@
 struct origin;
 struct reader;
 
-#define DURATION_MAX ((uint64_t)HOUR * 24 * 366)
+#define DURATION_MAX ((uint64_t)HOUR * 24 * 365)
 
 /* What one value is held in. */
 enum kind {
@@ -96,7 +96,7 @@ extern const struct type config_type;
 
 /* texts.c and urls.c */
 extern const struct type name_type, label_type, file_type, log_target_type, body_type;
-extern const struct type identity_header_type, own_header_type, settable_header_type;
+extern const struct type custom_header_type, own_header_type, settable_header_type;
 extern const struct type header_value_type, media_type_type, method_type, proxy_type;
 extern const struct type pattern_type, prefix_type, target_type, host_type, redirect_target_type;
 extern const struct type server_url_type, source_url_type;
@@ -110,6 +110,13 @@ static inline bool key_applies(const struct key *key, const void *section)
 static inline bool key_holds_pairs(const struct key *key)
 {
     return key->shape == SHAPE_NAMED && key->type->kind != KIND_SECTION;
+}
+
+/* Where the keys inside a section are, as the manual writes it: `routes[].auth`, `pools.NAME`. */
+static inline const char *key_path(const struct key *key, const char *above, struct arena *arena)
+{
+    const char *each = key->shape == SHAPE_LIST ? "[]" : key->shape == SHAPE_NAMED ? ".NAME" : "";
+    return arena_printf(arena, "%s%s%s%s", above, *above ? "." : "", key->name, each).at;
 }
 
 static inline struct items items_of(const void *member)

@@ -30,7 +30,9 @@ bool refuse_at(struct reader *reader, const struct origin *origin, const char *f
 
 const char *written_at(struct reader *reader, const struct origin *origin)
 {
-    if (origin->is_secret && !origin->from_environment)
+    /* In a URL that is wrong, there is no telling where a password starts. */
+    if ((origin->is_secret && !origin->from_environment) ||
+        slice_find(origin->written, '@') < origin->written.len)
         return "the value";
     const char *text =
         quoted(&reader->scratch, url_without_secrets(origin->written, &reader->scratch));
@@ -61,6 +63,21 @@ static struct origin moved(const struct origin *origin, void *at, size_t size)
     struct origin copy = *origin;
     copy.place = (struct place){at, size};
     return copy;
+}
+
+/* The same origin, for an error in one of its keys. */
+static struct origin on_line_of(const struct node *key, const struct origin *origin)
+{
+    struct origin copy = *origin;
+    copy.source = key->source;
+    copy.line = key->line;
+    return copy;
+}
+
+/* In `{a:b}` the value is part of the key, and it might be a secret. */
+static struct slice without_value(struct slice key)
+{
+    return slice_upto(key, strcspn(key.at, ":="));
 }
 
 static const char *describe(const struct node *node)
@@ -116,34 +133,43 @@ static const struct key *find_key(const struct type *type, struct slice name)
     return NULL;
 }
 
-static const char *known_keys(struct reader *reader, const struct type *type, struct slice name)
+static struct choices keys_of(const struct type *type, struct slice wanted)
 {
-    struct choices choices = {.word = name};
+    struct choices choices = {.word = wanted};
     for (size_t i = 0; i < type->key_count; i++)
         choices_offer(&choices, type->keys[i].name);
-    return name.len ? choices_advice(&choices, &reader->scratch, "keys")
-                    : arena_copy(&reader->scratch, slice_of(choices.listed)).at;
+    return choices;
 }
 
-static bool check_keys_are_known(struct reader *reader, const struct type *type,
-                                 const struct node *mapping, const struct origin *origin)
+/* The sections, from `type` down, that have a key of this name. */
+static const char *homes_of(struct arena *arena, const struct type *type, const char *path,
+                            struct slice name)
 {
-    for (size_t i = 0; i < mapping->count; i++) {
-        const struct node *key = mapping->entries[i].key;
-        if (find_key(type, key->text))
+    const char *homes = !find_key(type, name) ? "" : *path ? path : "the top level";
+    for (const struct key *key = type->keys; key < type->keys + type->key_count; key++) {
+        if (key->type->kind != KIND_SECTION)
             continue;
-        struct origin here = *origin;
-        here.source = key->source;
-        here.line = key->line;
-        /* In `{a:b}` the value is part of the key, and it might be a secret. */
-        const struct slice name = slice_upto(key->text, strcspn(key->text.at, ":="));
-        if (name.len < key->text.len)
-            return refuse_at(reader, &here, "expected a colon and a space after %s",
-                             quoted(&reader->scratch, name));
-        return refuse_at(reader, &here, "unknown key %s; %s", quoted(&reader->scratch, name),
-                         known_keys(reader, type, name));
+        const char *more = homes_of(arena, key->type, key_path(key, path, arena), name);
+        homes = arena_printf(arena, "%s%s%s", homes, *homes && *more ? " or " : "", more).at;
     }
-    return true;
+    return homes;
+}
+
+static bool refuse_key(struct reader *reader, const struct type *type, const struct node *key,
+                       const struct origin *section)
+{
+    struct arena *scratch = &reader->scratch;
+    const struct origin here = on_line_of(key, section);
+    const struct slice name = without_value(key->text);
+    if (name.len < key->text.len)
+        return refuse_at(reader, &here, "expected a colon and a space after %s",
+                         quoted(scratch, name));
+
+    const struct choices choices = keys_of(type, name);
+    const char *homes = homes_of(scratch, &config_type, "", name);
+    return refuse_at(reader, &here, "unknown key %s%s%s%s; %s", quoted(scratch, name),
+                     *homes ? " here (it belongs in " : "", homes, *homes ? ")" : "",
+                     choices_advice(&choices, scratch, "keys"));
 }
 
 static bool read_default(struct reader *reader, const struct key *key, void *member)
@@ -198,15 +224,18 @@ static bool read_section(struct reader *reader, const struct type *type, const s
     if (node->kind != NODE_MAPPING && node->kind != NODE_NULL) {
         if (!type->first_key_stands_alone)
             return refuse_at(reader, origin, "%s; expected a mapping with keys among %s",
-                             describe(node), known_keys(reader, type, SLICE("")));
+                             describe(node), keys_of(type, SLICE("")).listed);
         first_key.text = slice_of(type->keys[0].name);
         mapping.entries = &only_entry;
         mapping.count = 1;
     }
 
+    for (size_t i = 0; i < mapping.count; i++)
+        if (!find_key(type, mapping.entries[i].key->text))
+            return refuse_key(reader, type, mapping.entries[i].key, origin);
+
     void *section = (void *)origin->place.at;
-    return check_keys_are_known(reader, type, &mapping, origin) &&
-           read_keys(reader, type, &mapping, origin) &&
+    return read_keys(reader, type, &mapping, origin) &&
            (!type->finish || type->finish(reader, origin, section)) &&
            check_keys_apply(reader, type, section);
 }
@@ -268,13 +297,10 @@ static bool read_list(struct reader *reader, const struct key *key, const struct
 static bool read_name(struct reader *reader, const struct key *key, const struct node *node,
                       const struct origin *parent, const char **name)
 {
-    struct origin here = *parent;
-    here.source = node->source;
-    here.line = node->line;
+    const struct origin here = on_line_of(node, parent);
     struct scalar in = {node->text, reader->folder, &reader->scratch};
     const fault found = key->names->tidy(&in);
-    /* In `{a:b}` the value is part of the key, and it might be a secret. */
-    const struct slice shown = slice_upto(node->text, strcspn(node->text.at, ":=") + 1);
+    const struct slice shown = slice_upto(node->text, without_value(node->text).len + 1);
     if (found)
         return refuse_at(reader, &here, "%s %s; expected %s", quoted(&reader->scratch, shown),
                          found, key->names->expected);

@@ -98,31 +98,23 @@ bool is_credential_name(struct slice name)
     return false;
 }
 
-bool may_hold_secret(struct slice line)
-{
-    return slice_find(line, '@') < line.len || is_credential_name(line);
-}
-
 static void append_secret(struct chain *out, struct slice secret)
 {
     chain_append(out, secret.len == 0 || environment_is_used(secret) ? secret : SLICE(HIDDEN));
 }
 
-/* Returns what follows the `@`. A password may hold any character, so that is the last one. */
+/* Returns the rest of the URL. */
 static struct slice append_userinfo(struct chain *out, struct slice url)
 {
-    const char *scheme_end = memmem(url.at, url.len, "://", 3);
-    const size_t start = scheme_end ? (size_t)(scheme_end - url.at) + 3 : 0;
+    const size_t start = slice_find(url, '/') + strlen("//");
     const struct slice rest = slice_from(url, start);
-    const char *at_sign = memrchr(rest.at, '@', rest.len);
-    if (!at_sign || url.at[0] == '/')
+    const size_t end = MIN(slice_find(rest, '/'), slice_find(rest, '?'));
+    const char *at_sign = memrchr(rest.at, '@', end);
+    if (!at_sign || url.at[start - 1] != '/' || slice_find(url, '?') < start)
         return url;
 
     const struct slice userinfo = slice_upto(rest, (size_t)(at_sign - rest.at));
     const size_t colon = slice_find(userinfo, ':');
-    /* With no password before it, an `@` in the path or the query is only that. */
-    if (MIN(slice_find(userinfo, '/'), slice_find(userinfo, '?')) < colon)
-        return url;
     chain_append(out, slice_upto(url, start));
     append_secret(out, slice_upto(userinfo, colon));
     if (colon < userinfo.len) {

@@ -18,8 +18,5 @@ struct slice environment_escape(struct slice value, struct arena *arena);
 /* Whether a header or a query parameter of this name is likely to hold a credential. */
 bool is_credential_name(struct slice name);
 
-/* The same for a line of the file, of which nothing else is known. */
-bool may_hold_secret(struct slice line);
-
 /* Without the user, the password and the query's credentials, unless they are a `${NAME}`. */
 struct slice url_without_secrets(struct slice url, struct arena *arena);

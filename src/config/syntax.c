@@ -36,6 +36,8 @@ static const char *likely_cause(const yaml_parser_t *parser, struct slice line)
         return "quote a value that starts with *";
     if (has(line, "[:") || has(line, "]:"))
         return "put quotes around an IPv6 address, as in \"[::1]:8000\"";
+    if (strstr(context, "flow") && has(line, "${"))
+        return "inside [ ] or { }, put quotes around a value that has ${NAME}";
     if (strstr(context, "flow"))
         return "close each [ and {, and inside them quote any value that has { } [ ] or a comma";
     if (has(line, " = ") || strstr(context, "simple key"))
@@ -46,7 +48,7 @@ static const char *likely_cause(const yaml_parser_t *parser, struct slice line)
 /* Each character stays in its column. */
 static void excerpt(struct slice line, bool secret, char *out)
 {
-    secret = secret || may_hold_secret(line);
+    secret = secret || has(line, "@") || has(line, "headers") || is_credential_name(line);
     const size_t colon = slice_find(line, ':');
     const size_t value_at = colon < line.len && !memchr(line.at, '=', colon) ? colon : 0;
     for (size_t i = 0; i < line.len; i++) {

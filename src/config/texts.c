@@ -71,6 +71,8 @@ static fault tidy_settable_header(struct scalar *in)
     if (header_is_hop_by_hop(id) || id == HEADER_CONTENT_LENGTH || id == HEADER_TRANSFER_ENCODING ||
         id == HEADER_EXPECT)
         return "frames a message or belongs to one connection, so linkd manages it";
+    if (id == HEADER_X_REQUEST_TIMEOUT_MS)
+        return "carries the time that is left of `deadline`, so linkd manages it";
     return is_token(in->text) && in->text.len <= LABEL_MAX_BYTES ? NULL : "is not a header's name";
 }
 
@@ -80,7 +82,7 @@ static fault tidy_own_header(struct scalar *in)
                                                     : tidy_settable_header(in);
 }
 
-static fault tidy_identity_header(struct scalar *in)
+static fault tidy_custom_header(struct scalar *in)
 {
     return header_identify(in->text) == HEADER_OTHER ? tidy_settable_header(in) : "has another use";
 }
@@ -137,8 +139,8 @@ const struct type label_type = {TEXT_TYPE(tidy_label, "one line of up to 256 byt
 const struct type file_type = {TEXT_TYPE(tidy_file, "a file's path")};
 const struct type log_target_type = {TEXT_TYPE(tidy_log_target, "stdout or a file's path")};
 const struct type body_type = {TEXT_TYPE(tidy_body, "text of up to 1MiB")};
-const struct type identity_header_type = {
-    TEXT_TYPE(tidy_identity_header, "the name of a header with no other meaning")};
+const struct type custom_header_type = {
+    TEXT_TYPE(tidy_custom_header, "the name of a header with no other meaning")};
 const struct type settable_header_type = {
     TEXT_TYPE(tidy_settable_header, "an end-to-end header's name")};
 const struct type own_header_type = {

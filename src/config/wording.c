@@ -116,8 +116,9 @@ void choices_offer(struct choices *choices, const char *choice)
 const char *choices_advice(const struct choices *choices, struct arena *arena, const char *noun)
 {
     if (choices->count == 0)
-        return arena_printf(arena, "there are no %s", noun).at;
-    const bool is_close = choices->distance <= MAX(choices->word.len / 2, 3);
+        return arena_printf(arena, "the file has no %s", noun).at;
+    const bool is_close =
+        choices->distance < choices->word.len && choices->distance <= MAX(choices->word.len / 3, 3);
     return arena_printf(arena, "%s \"%s\"%s Known %s: %s%s",
                         is_close ? "did you mean" : "the nearest is", choices->nearest,
                         is_close ? "?" : ".", noun, choices->listed, choices->is_cut ? ", ..." : "")
