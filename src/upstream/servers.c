@@ -1,0 +1,259 @@
+/* Keeps an upstream's endpoints in step with its settings and with DNS, on the control thread.
+ * A server that a reload leaves as it was keeps its endpoints, and with them their health and
+ * their connections. */
+#include "internal.h"
+#include "lookup.h"
+
+#include "linkd/base/log.h"
+
+#include <stdlib.h>
+
+#define LOOKUP_RETRY SECOND /* for a name that has no address yet */
+
+struct server {
+    struct link link;
+    struct arena arena;
+    struct upstream *upstream;
+    struct server_settings settings;
+    struct trust *trust;
+    struct list endpoints;
+
+    /* For one that has a name. */
+    struct timer timer;
+    struct lookup *lookup;
+    nanos looked_up_at; /* when the last lookup ended; 0 during the first */
+    bool lookup_failed;
+};
+
+static struct server *server_at(const struct link *link)
+{
+    return CONTAINER_OF(link, struct server, link);
+}
+
+static struct endpoint *endpoint_at(const struct link *link)
+{
+    return CONTAINER_OF(link, struct endpoint, link);
+}
+
+/* Shows workers the endpoints as they now are. Only then may those that are gone be retired. */
+static void publish(struct upstream *upstream)
+{
+    size_t count = 0;
+    LIST_FOR_EACH (server, &upstream->servers)
+        LIST_FOR_EACH (endpoint, &server_at(server)->endpoints)
+            count++;
+    struct member **members = xcalloc(count + 1, sizeof *members);
+
+    pthread_mutex_lock(&upstream->lock);
+    free(upstream->balancer.members);
+    upstream->balancer.members = members;
+    upstream->balancer.count = count;
+    upstream->awaits_addresses = false;
+    LIST_FOR_EACH (link, &upstream->servers) {
+        const struct server *server = server_at(link);
+        upstream->awaits_addresses |= server->lookup && !server->looked_up_at;
+        LIST_FOR_EACH (endpoint, &server->endpoints) {
+            *members = &endpoint_at(endpoint)->member;
+            (*members++)->weight = server->settings.weight;
+        }
+    }
+    pthread_mutex_unlock(&upstream->lock);
+}
+
+static void move_all(struct list *to, struct list *from)
+{
+    list_init(to);
+    LIST_FOR_EACH (link, from) {
+        link_remove(link);
+        list_append(to, link);
+    }
+}
+
+static void retire_all(struct list *endpoints)
+{
+    LIST_FOR_EACH (link, endpoints)
+        endpoint_retire(endpoint_at(link));
+}
+
+static void add_endpoint(struct server *server, const struct address *address)
+{
+    struct endpoint *endpoint =
+        endpoint_create(server->upstream, &server->settings, address, server->trust);
+    list_append(&server->endpoints, &endpoint->link);
+}
+
+static void keep_or_add_endpoint(struct server *server, struct list *former, const struct ip *ip)
+{
+    struct address address;
+    address_from_ip(ip, server->settings.port, &address);
+    LIST_FOR_EACH (link, former) {
+        if (address_equal(&endpoint_at(link)->destination.address, &address)) {
+            link_remove(link);
+            list_append(&server->endpoints, link);
+            return;
+        }
+    }
+    add_endpoint(server, &address);
+}
+
+static void schedule_lookup(struct server *server)
+{
+    nanos wait = server->upstream->resolve_interval;
+    if (list_is_empty(&server->endpoints))
+        wait = MIN(wait, LOOKUP_RETRY);
+    timer_set(&server->timer, server->looked_up_at + wait);
+}
+
+static void log_lookup(const struct server *server, const char *error)
+{
+    const char *upstream = server->upstream->name, *name = server->settings.host;
+    const bool has_addresses = !list_is_empty(&server->endpoints);
+    if (error && !server->lookup_failed)
+        log_warning("upstream %s: cannot resolve %s: %s%s", upstream, name, error,
+                    has_addresses ? "; keeping its last addresses" : "");
+    else if (!error && server->lookup_failed)
+        log_info("upstream %s: %s resolves now", upstream, name);
+}
+
+static void on_addresses(const struct lookup_result *result, void *context)
+{
+    struct server *server = context;
+    log_lookup(server, result->error);
+    server->lookup = NULL;
+    server->looked_up_at = clock_now();
+    server->lookup_failed = result->error != NULL;
+
+    struct list former;
+    list_init(&former);
+    if (!result->error)
+        move_all(&former, &server->endpoints);
+    for (size_t i = 0; i < result->count; i++)
+        keep_or_add_endpoint(server, &former, &result->ips[i]);
+    publish(server->upstream);
+    retire_all(&former);
+    schedule_lookup(server);
+}
+
+static void on_lookup_due(struct timer *timer)
+{
+    struct server *server = CONTAINER_OF(timer, struct server, timer);
+    server->lookup =
+        lookup_start(server->upstream->control, server->settings.host, on_addresses, server);
+}
+
+static const char *copy_text(struct arena *arena, const char *text)
+{
+    return text ? arena_copy(arena, slice_of(text)).at : NULL;
+}
+
+static void find_addresses(struct server *server)
+{
+    const struct server_settings *settings = &server->settings;
+    struct address address;
+    struct ip ip;
+    if (settings->socket_path) {
+        const struct slice path = slice_of(settings->socket_path);
+        if (address_parse(ARENA_JOIN(&server->arena, SLICE("unix:"), path), &address))
+            add_endpoint(server, &address);
+    } else if (ip_parse(slice_of(settings->host), &ip)) {
+        address_from_ip(&ip, settings->port, &address);
+        add_endpoint(server, &address);
+    } else {
+        on_lookup_due(&server->timer);
+    }
+}
+
+static struct server *server_create(struct upstream *upstream,
+                                    const struct server_settings *settings, struct trust *trust)
+{
+    struct server *server = xcalloc(1, sizeof *server);
+    server->upstream = upstream;
+    server->settings = *settings;
+    server->settings.url = copy_text(&server->arena, settings->url);
+    server->settings.host = copy_text(&server->arena, settings->host);
+    server->settings.socket_path = copy_text(&server->arena, settings->socket_path);
+    server->trust = trust_hold(trust);
+    list_init(&server->endpoints);
+    timer_init(&server->timer, upstream->control, "a name lookup", on_lookup_due);
+    find_addresses(server);
+    return server;
+}
+
+static void destroy_all(struct list *servers)
+{
+    LIST_FOR_EACH (link, servers) {
+        struct server *server = server_at(link);
+        retire_all(&server->endpoints);
+        lookup_cancel(server->lookup);
+        timer_cancel(&server->timer);
+        trust_release(server->trust);
+        arena_free(&server->arena);
+        free(server);
+    }
+}
+
+static struct server *take_same(struct list *former, const struct server_settings *settings,
+                                const struct trust *trust)
+{
+    LIST_FOR_EACH (link, former) {
+        struct server *server = server_at(link);
+        if (server->trust == trust && strcmp(server->settings.url, settings->url) == 0) {
+            link_remove(link);
+            return server;
+        }
+    }
+    return NULL;
+}
+
+/* Returns whether they differ from those before. */
+static bool set_checks(struct upstream *upstream, const struct health_check_settings *given)
+{
+    const struct health_check_settings checks = given ? *given : (struct health_check_settings){0};
+    if (slice_equal(slice_of(upstream->check_path), slice_of(checks.path)) &&
+        upstream->check_interval == checks.interval && upstream->check_timeout == checks.timeout)
+        return false;
+    free(upstream->check_path);
+    upstream->check_path = checks.path ? xstrdup(checks.path) : NULL;
+    upstream->check_interval = checks.interval;
+    upstream->check_timeout = checks.timeout;
+    return true;
+}
+
+static void server_update(struct server *server, unsigned weight, bool checks_changed)
+{
+    server->settings.weight = weight;
+    if (server->looked_up_at && !server->lookup)
+        schedule_lookup(server);
+    if (checks_changed)
+        LIST_FOR_EACH (link, &server->endpoints)
+            endpoint_restart_checks(endpoint_at(link));
+}
+
+void servers_configure(struct upstream *upstream, const struct upstream_plan *plan)
+{
+    const bool checks_changed = set_checks(upstream, plan->settings->health_check);
+    upstream->resolve_interval = plan->settings->resolve_interval;
+
+    struct list former;
+    move_all(&former, &upstream->servers);
+    for (size_t i = 0; i < plan->settings->servers.count; i++) {
+        const struct server_settings *settings = &plan->settings->servers.items[i];
+        struct trust *trust = settings->tls ? plan->trust : NULL;
+        struct server *server = take_same(&former, settings, trust);
+        if (server)
+            server_update(server, settings->weight, checks_changed);
+        else
+            server = server_create(upstream, settings, trust);
+        list_append(&upstream->servers, &server->link);
+    }
+    publish(upstream);
+    destroy_all(&former);
+}
+
+void servers_clear(struct upstream *upstream)
+{
+    struct list former;
+    move_all(&former, &upstream->servers);
+    publish(upstream);
+    destroy_all(&former);
+}

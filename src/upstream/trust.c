@@ -1,0 +1,171 @@
+/* `lock` guards the list of trusts, their references, and `system_trust`. */
+#include "trust.h"
+
+#include "linkd/base/list.h"
+#include "linkd/config/config.h"
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/sha.h>
+#include <openssl/ssl.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+struct trust {
+    struct link link;
+    unsigned references;
+    uint8_t digest[SHA256_DIGEST_LENGTH]; /* of its file */
+    X509_STORE *store;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list trusts = {{&trusts.ends, &trusts.ends}};
+static struct trust *system_trust;
+
+/* NULL if the text holds no certificate. */
+static X509_STORE *parse_store(struct slice pem)
+{
+    BIO *input = BIO_new_mem_buf(pem.at, (int)pem.len);
+    STACK_OF(X509_INFO) *entries = PEM_X509_INFO_read_bio(input, NULL, NULL, "");
+    X509_STORE *store = X509_STORE_new();
+    ASSERT(store);
+    X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN); /* an intermediate may be the anchor */
+
+    bool has_any = false;
+    for (int i = 0; i < sk_X509_INFO_num(entries); i++) {
+        X509 *certificate = sk_X509_INFO_value(entries, i)->x509;
+        has_any |= certificate && X509_STORE_add_cert(store, certificate);
+    }
+    sk_X509_INFO_pop_free(entries, X509_INFO_free);
+    BIO_free(input);
+    ERR_clear_error();
+    if (has_any)
+        return store;
+    X509_STORE_free(store);
+    return NULL;
+}
+
+static struct trust *find_same(const struct trust *wanted)
+{
+    struct trust *found = NULL;
+    pthread_mutex_lock(&lock);
+    LIST_FOR_EACH (link, &trusts) {
+        struct trust *trust = CONTAINER_OF(link, struct trust, link);
+        if (memcmp(trust->digest, wanted->digest, sizeof trust->digest) == 0)
+            found = trust;
+    }
+    if (found)
+        found->references++;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+static struct trust *trust_from_pem(struct slice pem)
+{
+    struct trust wanted = {.references = 1};
+    SHA256((const uint8_t *)pem.at, pem.len, wanted.digest);
+    struct trust *trust = find_same(&wanted);
+    if (trust)
+        return trust;
+
+    wanted.store = parse_store(pem);
+    if (!wanted.store)
+        return NULL;
+    trust = xmalloc(sizeof *trust);
+    *trust = wanted;
+    pthread_mutex_lock(&lock);
+    list_append(&trusts, &trust->link);
+    pthread_mutex_unlock(&lock);
+    return trust;
+}
+
+static const char *system_file(void)
+{
+    const char *chosen = getenv(X509_get_default_cert_file_env());
+    const char *built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
+    if (chosen && *chosen)
+        return chosen;
+    return built_in ? built_in : X509_get_default_cert_file();
+}
+
+static void keep_as_system(struct trust *trust)
+{
+    pthread_mutex_lock(&lock);
+    struct trust *before = system_trust;
+    system_trust = trust;
+    pthread_mutex_unlock(&lock);
+    trust_release(before);
+}
+
+struct trust *trust_load(const char *file, struct error *error)
+{
+    const char *library = curl_version_info(CURLVERSION_NOW)->ssl_version;
+    if (!slice_starts_with(slice_of(library), SLICE("OpenSSL"))) {
+        error_set(error, "https needs a libcurl that is built with OpenSSL");
+        return NULL;
+    }
+
+    const char *path = file ? file : system_file();
+    struct arena arena = {0};
+    struct slice pem;
+    struct trust *trust = NULL;
+    if (config_read(path, &arena, &pem, error)) {
+        trust = trust_from_pem(pem);
+        if (!trust)
+            error_set(error, "%s holds no valid PEM certificate", path);
+    }
+    arena_free(&arena);
+    if (trust && !file)
+        keep_as_system(trust_hold(trust));
+    return trust;
+}
+
+struct trust *trust_hold(struct trust *trust)
+{
+    if (!trust)
+        return NULL;
+    pthread_mutex_lock(&lock);
+    trust->references++;
+    pthread_mutex_unlock(&lock);
+    return trust;
+}
+
+void trust_release(struct trust *trust)
+{
+    if (!trust)
+        return;
+    pthread_mutex_lock(&lock);
+    if (--trust->references == 0) {
+        link_remove(&trust->link);
+        X509_STORE_free(trust->store);
+        free(trust);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void trust_forget_system(void)
+{
+    keep_as_system(NULL);
+}
+
+/* libcurl edits and caches a context's main store, but leaves its verification store alone. */
+static CURLcode on_tls_context(CURL *easy, void *context, void *store)
+{
+    (void)easy;
+    return SSL_CTX_set1_verify_cert_store(context, store) ? CURLE_OK : CURLE_SSL_CACERT_BADFILE;
+}
+
+void trust_apply(struct trust *trust, CURL *easy)
+{
+    curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
+    curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    /* A resumed session skips verification, and libcurl would share it between trusts. */
+    curl_easy_setopt(easy, CURLOPT_SSL_SESSIONID_CACHE, 0L);
+    if (trust) {
+        curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, on_tls_context);
+        curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, trust->store);
+    } else {
+        curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
+        curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
+    }
+}

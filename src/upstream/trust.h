@@ -1,0 +1,25 @@
+/* The certificate authorities that an https server's certificate must come from.
+ *
+ * They are parsed once, ahead of any connection, so a handshake reads no file. A trust never
+ * changes, and any thread may hold, use or release one. */
+#pragma once
+
+#include "linkd/base/core.h"
+
+#include <curl/curl.h>
+
+struct trust;
+
+/* Never on a client loop or a worker. `file` is PEM, or NULL for the system's authorities.
+ * Files with the same content give the same trust, so a pointer tells whether it has changed. */
+struct trust *trust_load(const char *file, struct error *error);
+
+/* Both take NULL. */
+struct trust *trust_hold(struct trust *trust);
+void trust_release(struct trust *trust);
+
+/* Lets go of the system's authorities, which are otherwise kept for their next user. */
+void trust_forget_system(void);
+
+/* Makes `easy` verify servers against `trust`, which must outlive it; with NULL, not at all. */
+void trust_apply(struct trust *trust, CURL *easy);
