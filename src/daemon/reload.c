@@ -150,6 +150,8 @@ bool reload_pools(struct pools_from *centre, struct slice document, struct error
         config_parse(daemon->source->file, daemon->source->text, document, error);
     if (!config)
         return false;
+    if (daemon->reloads.last_failed) /* the old document may be why, so let the watch try again */
+        daemon->source->stamp = (struct file_stamp){0};
     if (config_diff(daemon->setup.config, config, ignore_change, NULL) == 0) {
         config_free(config);
         return true;

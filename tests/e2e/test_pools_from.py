@@ -116,6 +116,17 @@ def test_the_document_survives_a_reload_of_the_file(gateway, upstream):
     assert not gw.stats().get("pools_from")
 
 
+def test_a_watched_file_that_clashes_waits_for_the_document(gateway, upstream):
+    app, centre = upstream(), upstream(serving(threads(3)))
+    gw = gateway(config=polling(app, centre.url), watch=True)
+    gw.wait_for_stats(threads=3)
+    gw.write_config(polling(app, centre.url, {"max_threads": 2, "queue": 9}) | {"watch": True})
+    gw.wait_for_stderr("does not fit the document")
+
+    centre.handler = serving(threads(2))
+    gw.wait_for_stats("app", threads=2, max_queue=9)
+
+
 def test_a_document_does_not_bring_in_edits_to_the_file(gateway, upstream):
     centre = upstream(serving(threads(2)))
     gw = gateway(config=polling(upstream(), centre.url))
