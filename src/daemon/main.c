@@ -24,7 +24,8 @@ static void print_versions(void)
            service_is_supported() ? "with" : "without");
     printf("libevent %s\n", event_get_version());
     printf("llhttp %s\n", http1_library_version());
-    printf("%s\n", upstream_library_version());
+    const char *curl = upstream_library_version(); /* it goes on to list its own libraries */
+    printf("%.*s\n", (int)strcspn(curl, " "), curl);
     printf("nghttp2 %s\n", nghttp2_version(0)->version_str);
     printf("OpenSSL %s\n", OpenSSL_version(OPENSSL_VERSION_STRING));
     printf("jansson %s\n", jansson_version_str());

@@ -29,8 +29,6 @@ def test_accepted_work_is_finished(gateway, upstream, protocol):
         held = app.next_request()
         held.respond(200, held.path)
     assert [call.response().text for call in calls] == ["/0", "/1", "/2"]
-    for call in calls:
-        call.abort()
     gw.wait_exit(0)
     assert [entry["status"] for entry in gw.access_log(3)] == [200] * 3
 
@@ -65,6 +63,7 @@ def test_a_download_and_an_upload_run_to_their_ends(gateway, upstream, protocol)
     sink.respond(200, str(len(sink.read_body())))
     assert (download.response().text, download.response().whole) == ("first last", True)
     assert upload.response().text == "100003"
+    gw.wait_exit(0)
 
 
 def test_the_timeout_answers_what_is_left(gateway, upstream, protocol):
@@ -98,6 +97,8 @@ def test_a_request_that_arrives_in_a_drain_gets_503(gateway, upstream):
     response = wire.response()
     assert (response.reason, response.headers["Connection"]) == ("draining", "close")
     assert [request.path for request in app.requests] == ["/early"]
+    wire.close()
+    gw.wait_exit(0)
 
 
 @pytest.mark.parametrize("second", [signal.SIGTERM, signal.SIGINT])
@@ -187,3 +188,4 @@ def test_usr1_reopens_the_log_even_in_a_drain(gateway, upstream):
     held.respond(200)
     call.response()
     assert gw.access_log(1, "access.log")[0]["path"] == "/last"
+    gw.wait_exit(0)

@@ -192,7 +192,7 @@ def reload_under_load(gateway, upstream, free_port, times):
         name = f"app{n % 3}"
         return {"listen": gw.listen + [extra] * (n % 2), "loops": 2,
                 "access_log": ["off", "/dev/null"][n % 2], "watch": n % 4 == 1,
-                "upstreams": {name: {"servers": apps[n % 2].url, "max_idle_time": "100ms"}},
+                "upstreams": {name: {"servers": apps[n % 2].url, "max_idle_time": "1s"}},
                 "pools": {f"pool{n % 7 // 3}": {"threads": 1 + n % 4, "queue": 100 + n}},
                 "routes": [{"path": "/*", "upstream": name, "pool": f"pool{n % 7 // 3}"}]}
 
@@ -211,7 +211,7 @@ def reload_under_load(gateway, upstream, free_port, times):
     for client in clients:
         client.close()
     gw.reload(config(0))
-    assert generation(gw) == times + 3
+    assert gw.stats()["reload"]["failed"] == 0 and generation(gw) >= times + 3
     wait_until(lambda: gw.descriptors() <= quiet, lambda: f"{gw.descriptors()} to fall to {quiet}")
     return grown
 

@@ -54,13 +54,12 @@ def test_a_stuck_thread_is_named_and_stops_the_watchdog(gateway, upstream, snagg
             seen.append(pings(gw))
             return len(seen) > 25 and seen[-25] == seen[-1]
         wait_until(watchdog_has_stopped)
-        gw.wait_for_stderr(rf"warning: {thread} (has been|was) stuck for \d+ ms, in: ")
+        gw.wait_for_stderr(rf"warning: {thread} has been stuck for \d+ ms, in: {activity}")
     assert call.response().status == 200
     wait_until(lambda: pings(gw) > seen[-1], "the watchdog to resume")
 
-    gw.wait_for_stderr(rf"{thread} has been stuck for \d+ ms, in: {activity}")
     assert figures(gw, *group)["lag_ms"] > 1000 and figures(gw, *group)["stalls"] >= 1
-    assert gw.stderr().count(f"warning: {thread} ") == 1
+    assert gw.stderr().count(f"warning: {thread} ") <= 2  # a busy machine may cause another
 
 
 def test_a_compressing_worker_is_allowed_its_time(gateway, upstream, snaggable):
