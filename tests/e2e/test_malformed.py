@@ -1,0 +1,121 @@
+"""Ambiguous requests get a 400 and go no further, and invalid answers become a 502."""
+
+from harness import echo, ok, raw
+
+GET = b"GET / HTTP/1.1\r\nHost: h\r\n"
+POST = b"POST / HTTP/1.1\r\nHost: h\r\n"
+CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
+SMUGGLED = b"GET /smuggled HTTP/1.1\r\nHost: h\r\n\r\n"
+OK = b"HTTP/1.1 200 OK\r\n"
+
+AMBIGUOUS_REQUESTS = [
+    POST + b"Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+    POST + b"Content-Length: 0\r\nContent-Length: 35\r\n\r\n",
+    POST + b"Content-Length: -1\r\n\r\n",
+    POST + b"Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
+    POST + b"Transfer-Encoding : chunked\r\n\r\n0\r\n\r\n",
+    POST + b"Transfer-Encoding:\r\n chunked\r\n\r\n0\r\n\r\n",
+    b"POST / HTTP/1.0\r\nConnection: keep-alive\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+    CHUNKED + b"1\r\naXX0\r\n\r\n",
+    CHUNKED + b"1;\nx\r\na\r\n0\r\n\r\n",
+    GET + b"X: a\rY: b\r\n\r\n",
+    GET + b"X: a\nY: b\r\n\r\n",
+    GET + b"X: a\0\r\n\r\n",
+    GET + b": a\r\n\r\n",
+    GET + b"Host: other\r\n\r\n",
+    b"GET / HTTP/1.1\r\n\r\n",
+    b"GET / HTTP/1.1\r\nHost: a/b\r\n\r\n",
+    b"GET /#a HTTP/1.1\r\nHost: h\r\n\r\n",
+    b"GET / HTTP/2.0\r\nHost: h\r\n\r\n",
+    b"GET /\r\n",
+    b"CONNECT localhost:1 HTTP/1.1\r\nHost: localhost:1\r\n\r\n",
+    b"\x16\x03\x01",
+]
+
+INVALID_RESPONSES = [
+    b"hello\r\n\r\n",
+    b"HTTP/1.1 2000 OK\r\nContent-Length: 0\r\n\r\n",
+    b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n",
+    OK + b"Content-Length: 2\r\nContent-Length: 3\r\n\r\nabc",
+    OK + b"Content-Length: 2x\r\n\r\nab",
+    OK + b"Content-Length: 99999999999999999999\r\n\r\n",
+    OK + b"Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+    OK + b"Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
+    OK + b"X Y: a\r\nContent-Length: 0\r\n\r\n",
+    OK + b"X: a\rSet-Cookie: b\r\nContent-Length: 0\r\n\r\n",
+    OK + b"X: a\nSet-Cookie: b\r\nContent-Length: 0\r\n\r\n",
+    OK + b"X: a\0b\r\nContent-Length: 0\r\n\r\n",
+    OK + b"X: " + b"a" * 70_000 + b"\r\nContent-Length: 0\r\n\r\n",
+    OK + b"X: " + b"a" * 200_000 + b"\r\nContent-Length: 0\r\n\r\n",
+    OK + b"X: a\r\n" * 101 + b"\r\n",
+    b"HTTP/1.1 102 Processing\r\n\r\n" * 5000,
+]
+
+
+def test_an_ambiguous_request_ends_the_connection_and_reaches_nobody(gateway, upstream):
+    app = upstream()
+    gw = gateway(app)
+    for request in AMBIGUOUS_REQUESTS:
+        with gw.raw(request + SMUGGLED) as wire:
+            response = wire.response()
+            assert (response.status, response.reason) == (400, "bad_request"), request
+            wire.wait_closed()
+    assert gw.stats()["submitted"] == 0
+    assert app.requests == []
+
+
+def test_a_request_before_a_bad_one_is_answered_first(gateway, upstream):
+    wire = gateway(upstream()).raw(GET + b"\r\n" + GET + b"X : a\r\n\r\n")
+    assert [wire.response().status, wire.response().status] == [200, 400]
+
+
+def test_a_streamed_upload_that_turns_malformed_never_looks_whole(gateway, upstream):
+    app = upstream(lambda request: request.answered.wait(), read_body=False)
+    wire = gateway(app, route={"buffer_request": "1KiB"}).raw(
+        CHUNKED + b"1000\r\n" + b"a" * 0x1000 + b"\r\n")
+    request = app.next_request()
+    wire.send(b"zz\r\n0\r\n\r\n")
+    assert wire.response().reason == "bad_request"
+    request.read_body()
+    assert request.whole is False
+
+
+def test_connection_cannot_strip_the_host_or_the_framing(gateway, upstream):
+    app = upstream(echo)
+    wire = gateway(app).raw(POST + b"Connection: Host, Content-Length\r\n"
+                            + b"Content-Length: %d\r\n\r\n" % len(SMUGGLED) + SMUGGLED)
+    assert wire.response().body == SMUGGLED
+    assert [request.headers["Host"] for request in app.requests] == ["h"]
+
+
+def test_trailers_never_become_headers(gateway, upstream):
+    app = upstream(raw(OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\nb\r\n0\r\nX-Late: 1\r\n\r\n"))
+    response = gateway(app).raw(CHUNKED + b"1\r\na\r\n0\r\nX-Late: 1\r\n\r\n").response()
+    assert (response.body, response.whole) == (b"b", True)
+    assert "X-Late" not in response.headers
+    assert "X-Late" not in app.next_request().headers
+
+
+def test_each_limit_on_a_head_has_its_own_reason(gateway, upstream, protocol):
+    gw = gateway(upstream(), limits={"request_head": "2KiB", "header_fields": 10})
+    assert gw.get("/" + "a" * 3000).reason == "target_too_long"
+    assert gw.get("/", {"X": "a" * 3000}).reason == "head_too_large"
+    assert gw.get("/", [("X", "a")] * 11).reason == "head_too_large"
+    assert gw.get("/", {"Expect": "more"}).reason == "expectation_failed"
+    assert gw.get("/", [("X", "a" * 200)] * 8).status == 200
+
+
+def test_an_invalid_answer_is_a_502(gateway, upstream):
+    app = upstream()
+    gw = gateway(app)
+    for answer in INVALID_RESPONSES:
+        app.handler = raw(answer)
+        response = gw.get()
+        assert (response.status, response.reason) == (502, "upstream_invalid"), answer[:100]
+        app.handler = ok
+        assert gw.get().body == b"ok"
+
+
+def test_a_head_that_is_cut_short_is_a_502(gateway, upstream):
+    response = gateway(upstream(raw(OK + b"Content-Length: 0\r\n"))).get()
+    assert (response.status, response.reason) == (502, "upstream_closed")
