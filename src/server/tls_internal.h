@@ -42,4 +42,16 @@ size_t certificate_names(const struct certificate *certificate, struct arena *ar
                          struct slice **names);
 
 /* tls_tickets.c */
+
+/* A key seals tickets for one lifetime, and opens them for one more. */
+#define TICKET_LIFETIME (2 * HOUR)
+
+struct ticket_key {
+    unsigned char name[16], cipher[32], mac[32];
+    nanos seals_until; /* 0 if there is no key */
+};
+
+/* Any thread. Copies the key called `name`, or the newest if that is NULL. */
+bool ticket_key_find(const unsigned char *name, nanos now, struct ticket_key *key);
+
 bool tickets_enable(SSL_CTX *ssl);

@@ -8,14 +8,6 @@
 #include <openssl/rand.h>
 #include <pthread.h>
 
-/* A key seals tickets for one lifetime, and opens them for one more. */
-#define TICKET_LIFETIME (2 * HOUR)
-
-struct ticket_key {
-    unsigned char name[16], cipher[32], mac[32];
-    nanos seals_until; /* 0 if there is no key */
-};
-
 /* What OpenSSL is told. */
 enum { TICKET_FAILED = -1, TICKET_UNKNOWN = 0, TICKET_SEALED = 1, TICKET_OPENED_RENEW = 2 };
 
@@ -33,12 +25,11 @@ static void replace_old_keys(nanos now)
         keys[1] = (struct ticket_key){0};
 }
 
-/* The key called `name`, or the newest if that is NULL. */
-static bool find_key(const unsigned char *name, struct ticket_key *key)
+bool ticket_key_find(const unsigned char *name, nanos now, struct ticket_key *key)
 {
     bool found = false;
     pthread_mutex_lock(&lock);
-    replace_old_keys(clock_now());
+    replace_old_keys(now);
     for (size_t i = 0; i < COUNT_OF(keys) && !found; i++) {
         *key = keys[i];
         found = key->seals_until && (!name || memcmp(name, key->name, sizeof key->name) == 0);
@@ -65,7 +56,7 @@ static int on_ticket(SSL *ssl, unsigned char *name, unsigned char *iv, EVP_CIPHE
 {
     (void)ssl;
     struct ticket_key key;
-    if (!find_key(is_sealing ? NULL : name, &key))
+    if (!ticket_key_find(is_sealing ? NULL : name, clock_now(), &key))
         return TICKET_UNKNOWN;
     if (is_sealing) {
         memcpy(name, key.name, sizeof key.name);
