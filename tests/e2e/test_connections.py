@@ -1,0 +1,193 @@
+"""HTTP/1 connections: keep-alive, pipelining, and how they end."""
+
+import pytest
+
+from harness import Gate, echo, hold, wait_until
+
+
+def request(path="/", method="GET", fields=""):
+    return f"{method} {path} HTTP/1.1\r\nHost: app\r\n{fields}\r\n".encode()
+
+
+def echo_path(request):
+    request.respond(200, request.path)
+
+
+def test_pipelined_answers_keep_their_order_whoever_makes_them(gateway, upstream):
+    gw = gateway(upstream(echo_path), route={"path": "/a/*"})
+    paths = [f"/{'ab'[n % 3 == 0]}/{n}" for n in range(3000)]
+
+    wire = gw.raw(b"".join(map(request, paths)))
+
+    for path in paths:
+        response = wire.response()
+        assert response.text == path if path.startswith("/a") else response.reason == "no_route"
+
+
+def test_a_line_break_after_a_body_starts_no_request(gateway, upstream):
+    gw = gateway(upstream(echo))
+    wire = gw.raw(request("/", "POST", "Content-Length: 2\r\n") + b"hi\r\n")
+    assert wire.response().text == "hi"
+
+    gw.stop()
+
+    wire.wait_closed()
+    assert [entry["status"] for entry in gw.access_log(1)] == [200]
+
+
+@pytest.mark.parametrize("first", [b"P", b"PR"])
+def test_a_method_that_starts_like_http2_is_not_taken_for_it(gateway, upstream, first):
+    app = upstream()
+    gw = gateway(app)
+    wire = gw.raw(first)
+    gw.stats()  # by now linkd has read the first bytes by themselves
+
+    wire.send(request("/", "PROPFIND").removeprefix(first))
+
+    assert wire.response().status == 200
+    assert app.next_request().method == "PROPFIND"
+
+
+def test_a_small_unwanted_body_is_dropped_and_the_connection_kept(gateway, upstream):
+    app = upstream()
+    gw = gateway(app, route={"path": "/a"})
+    hidden = request("/a", "DELETE")
+    wire = gw.raw(request("/b", "POST", f"Content-Length: {len(hidden)}\r\n"))
+    assert wire.response().status == 404
+
+    wire.send(hidden + request("/a"))
+
+    assert wire.response().status == 200
+    assert [seen.method for seen in app.requests] == ["GET"]
+
+
+def test_a_refusal_is_not_lost_to_the_upload_that_follows_it(gateway, upstream):
+    gw = gateway(upstream(), route={"max_body": "1KiB"})
+    size = 16 << 20
+
+    wire = gw.raw()
+    assert wire.send(request("/", "POST", f"Content-Length: {size}\r\n") + bytes(size))
+
+    response = wire.response()
+    assert (response.reason, response.headers["Connection"]) == ("body_too_large", "close")
+    wire.wait_closed()
+
+
+def test_a_refused_request_is_not_asked_for_its_body(gateway, upstream):
+    gw = gateway(upstream(), route={"path": "/a"})
+
+    wire = gw.raw(request("/b", "PUT", "Expect: 100-continue\r\nContent-Length: 5\r\n"))
+
+    response = wire.response()
+    assert (response.status, response.interim) == (404, [])
+    wire.wait_closed()
+
+
+@pytest.mark.parametrize("head, stays_open", [
+    (b"GET / HTTP/1.0\r\n\r\n", False),
+    (b"GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n", True),
+    (request(fields="Connection: close\r\n"), False),
+    (request(), True),
+])
+def test_the_client_chooses_whether_to_stay(gateway, upstream, head, stays_open):
+    wire = gateway(upstream()).raw(head)
+    assert wire.response().text == "ok"
+
+    if stays_open:
+        wire.send(head)
+        assert wire.response().text == "ok"
+    else:
+        wire.wait_closed()
+
+
+def test_a_half_closed_client_gets_all_its_answers(gateway, upstream):
+    gate = Gate(echo_path)
+    app = upstream(gate)
+    gw = gateway(app)
+    wire = gw.raw(request("/1") + request("/2"))
+    app.next_request()
+    wire.half_close()
+    gw.stats()
+
+    gate.open()
+
+    assert [wire.response().text for _ in range(2)] == ["/1", "/2"]
+    wire.wait_closed()
+
+
+@pytest.mark.parametrize("waiting", [b"", request("/next")], ids=["alone", "with more unread"])
+def test_a_reset_cancels_even_after_a_half_close(gateway, upstream, waiting):
+    app = upstream(hold)
+    gw = gateway(app)
+    wire = gw.raw(request() + waiting)
+    held = app.next_request()
+    wire.half_close()
+    gw.stats()
+
+    wire.reset()
+
+    held.wait_closed()
+    assert gw.access_log(1)[0]["reason"] == "client_closed"
+
+
+def test_a_client_that_leaves_the_queue_is_dropped_even_with_more_unread(gateway, upstream):
+    app = upstream(hold)
+    gw = gateway(app, pool={"max_in_flight": 1})
+    gw.raw(request("/first"))
+    app.next_request()
+    wire = gw.raw(request("/second") + request("/third"))
+    gw.wait_for_stats(queue=1)
+
+    wire.half_close()
+
+    wire.wait_closed()
+    gw.wait_for_stats(submitted=2, queue=0)
+    assert len(app.requests) == 1
+
+
+def test_a_cut_download_resets_a_client_that_has_no_other_way_to_tell(gateway, upstream):
+    app = upstream(hold)
+    wire = gateway(app).raw(b"GET / HTTP/1.0\r\n\r\n")
+    held = app.next_request()
+    held.start()
+    held.write("part")
+    wire.read_until(b"part")
+
+    held.close()
+
+    wire.read_to_end()
+    assert wire.broken
+
+
+@pytest.mark.parametrize("kind", ["ipv6", "unix"])
+def test_listeners_of_each_family(gateway, upstream, free_port, tmp_path, kind):
+    address = f"[::1]:{free_port('::1')}" if kind == "ipv6" else f"unix:{tmp_path}/s"
+
+    gw = gateway(upstream(), listen=address)
+
+    assert gw.get("/").text == "ok"
+
+
+def test_a_socket_file_is_taken_over_only_from_the_dead(gateway, upstream, linkd, tmp_path):
+    address = f"unix:{tmp_path}/s"
+    first = gateway(upstream(), listen=address)
+    second = linkd("-c", first.config_path)
+    assert second.returncode == 1 and address in second.stderr
+    assert first.get("/").text == "ok"
+
+    first.process.kill()
+    first.wait_exit(-9)
+
+    assert gateway(upstream(), listen=address).get("/").text == "ok"
+
+
+def test_loops_share_the_listeners(gateway, upstream):
+    gw = gateway(upstream(echo_path), loops=3)
+    clients = [gw.connect() for _ in range(60)]
+
+    calls = [client.start("GET", f"/{n}") for n, client in enumerate(clients)]
+
+    assert [call.response().text for call in calls] == [f"/{n}" for n in range(60)]
+    for client in clients:
+        client.close()
+    wait_until(lambda: gw.stats()["clients"]["open"] == 1, "only the asker to be connected")

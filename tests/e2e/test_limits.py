@@ -1,0 +1,191 @@
+"""Slow, stalled and numerous clients are bounded, and cost the others nothing."""
+
+import resource
+import select
+from pathlib import Path
+
+import pytest
+
+from harness import SANITIZED, echo, hold, wait_until
+
+GET = b"GET / HTTP/1.1\r\nHost: app\r\n\r\n"
+MIB = 1 << 20
+
+measures_memory = pytest.mark.skipif(SANITIZED, reason="a sanitizer has its own use of memory")
+
+
+def post(length):
+    return b"POST / HTTP/1.1\r\nHost: app\r\nContent-Length: %d\r\n\r\n" % length
+
+
+def trickle_until_answered(wire):
+    for _ in range(1000):
+        if select.select([wire.sock], [], [], 0.02)[0]:
+            return wire.response()
+        wire.send(b"x")
+    pytest.fail("the trickle was never cut off")
+
+
+def download(size):
+    def handler(request):
+        if request.path != "/download":
+            return request.respond(200, "ok")
+        request.wire.sock.settimeout(None)
+        request.start(headers={"Content-Length": size})
+        piece = bytes(MIB)
+        for _ in range(size // MIB):
+            if not request.write(piece):
+                break
+    return handler
+
+
+@pytest.mark.parametrize("start", [b"GET / HTTP/1.1\r\nX: ", post(5000), post(MIB)],
+                         ids=["head", "buffered body", "streamed body"])
+def test_a_trickle_gets_408(gateway, upstream, start):
+    app = upstream()
+    gw = gateway(app, limits={"head_timeout": "200ms", "body_timeout": "200ms"})
+
+    wire = gw.raw(start)
+
+    assert trickle_until_answered(wire).reason == "client_timeout"
+    wire.wait_closed()
+    assert not any(request.whole for request in app.requests)
+
+
+def test_time_that_linkd_keeps_a_client_waiting_is_not_held_against_it(gateway, upstream):
+    app = upstream(hold, read_body=False)
+    gw = gateway(app, pool={"max_in_flight": 1}, limits={"body_timeout": "100ms"})
+    gw.raw(GET)
+    first = app.next_request()
+    waiting = gw.raw(post(400_000) + bytes(400_000))
+    assert gw.get("/", {"X-Request-Timeout-Ms": 400}).reason == "deadline_in_queue"
+
+    app.handler = echo
+    first.respond()
+
+    assert len(waiting.response().body) == 400_000
+
+
+def test_silent_and_idle_connections_are_closed_without_a_word(gateway, upstream):
+    gw = gateway(upstream(), limits={"head_timeout": "500ms", "keepalive_timeout": "100ms"})
+    silent, idle = gw.raw(), gw.raw(GET)
+    assert idle.response().status == 200
+
+    idle.wait_closed()
+    silent.wait_closed()
+
+    assert len(gw.access_log(1)) == 1
+
+
+def test_a_client_that_never_reads_is_cut_off(gateway, upstream, protocol):
+    gw = gateway(upstream(download(1024 * MIB)), limits={"body_timeout": "200ms"})
+
+    call = gw.start("GET", "/download")
+
+    assert gw.access_log(1)[0]["reason"] == "client_timeout"
+    assert not call.response().whole
+    gw.wait_for_stats(active=0)
+
+
+@pytest.mark.parametrize("limits, head, reason", [
+    ({"request_head": "2KiB"}, b"GET /%s HTTP/1.1\r\n" % (b"x" * 3000), "target_too_long"),
+    ({"request_head": "2KiB"}, b"GET / HTTP/1.1\r\nX: %s\r\n" % (b"x" * 3000), "head_too_large"),
+    ({"header_fields": 20}, b"GET / HTTP/1.1\r\n" + b"X: x\r\n" * 20, "head_too_large"),
+], ids=["target", "bytes", "fields"])
+def test_the_limits_on_a_head_can_be_set(gateway, upstream, limits, head, reason):
+    app, whole = upstream(), head + b"Host: app\r\n\r\n"
+
+    assert gateway(app).raw(whole).response().status == 200
+    assert gateway(app, limits=limits).raw(whole).response().reason == reason
+
+
+def test_at_max_connections_the_longest_idle_makes_room(gateway, upstream):
+    app = upstream(hold)
+    gw = gateway(app, max_connections=3)
+    busy = gw.raw(GET)
+    held = app.next_request()
+    app.handler = echo
+    older = gw.raw(GET)
+    older.response()
+    newer = gw.raw(GET)
+    newer.response()
+
+    assert gw.get("/").status == 200
+
+    older.wait_closed()
+    newer.send(GET)
+    held.respond()
+    assert (newer.response().status, busy.response().status) == (200, 200)
+
+
+def cpu_ticks(gw):
+    fields = Path(f"/proc/{gw.pid}/stat").read_text().rpartition(")")[2].split()
+    return int(fields[11]) + int(fields[12])
+
+
+@pytest.mark.parametrize("max_connections", ["auto", 10000])
+def test_linkd_serves_at_its_descriptor_limit(gateway, upstream, max_connections):
+    gw = gateway(upstream(), max_connections=max_connections,
+                 preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 128)))
+    assert resource.prlimit(gw.pid, resource.RLIMIT_NOFILE) == (128, 128)
+    crowd = [gw.raw(b"GET / HT" * (n % 2)) for n in range(200)]
+
+    assert gw.get("/").text == "ok"
+
+    crowd[0].wait_closed()
+    crowd[-2].send(GET)
+    assert crowd[-2].response().text == "ok"
+
+
+def test_linkd_does_not_spin_while_it_cannot_accept(gateway, upstream):
+    app = upstream(hold)
+    gw = gateway(app, max_connections=1, route={"deadline": "1s"})
+    busy = gw.raw(GET)
+    app.next_request()
+    app.handler = echo
+    before = cpu_ticks(gw)
+
+    waiting = gw.raw(GET)
+
+    assert busy.response().status == 504
+    assert cpu_ticks(gw) - before < 30  # of the 100 in that second
+    assert waiting.response().status == 200
+
+
+def test_stalled_uploads_cannot_keep_the_buffers_from_others(gateway, upstream):
+    gw = gateway(upstream(echo), limits={"buffer_memory": "4MiB"})
+
+    hoarders = [gw.raw(post(65000) + bytes(60000)) for _ in range(100)]
+
+    assert hoarders[-1].response().reason == "buffers_full"
+    assert gw.request("POST", "/", body="small").text == "small"
+    wait_until(lambda: gw.request("POST", "/", body=bytes(60000)).status == 200, "room")
+
+
+@measures_memory
+@pytest.mark.parametrize("size", [256 * MIB, pytest.param(4096 * MIB, marks=pytest.mark.extended)])
+def test_a_download_to_a_slow_reader_adds_under_2_mib(gateway, upstream, size):
+    gw = gateway(upstream(download(size)))
+    gw.get("/")
+    gw.stats()
+    before = gw.memory_mib("VmRSS")
+
+    call = gw.start("GET", "/download")
+    wait_until(lambda: gw.stats("app")["streams"] == 1, "linkd to be waiting on the reader")
+
+    assert sum(map(len, iter(call.next_piece, b""))) == size
+    assert gw.memory_mib("VmHWM") - before < 2
+
+
+@measures_memory
+def test_idle_connections_add_under_2_kib_each(gateway, upstream):
+    count = min(10000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 2)
+    gw = gateway(upstream(), access_log="off")
+    gw.get("/")
+    before = gw.memory_mib("VmRSS")
+
+    for _ in range(count):
+        assert gw.raw(b"GET /healthz HTTP/1.1\r\nHost: app\r\n\r\n").response().status == 200
+
+    assert gw.stats()["clients"]["open"] > count
+    assert (gw.memory_mib("VmRSS") - before) * 1024 < 2 * count
