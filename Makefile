@@ -15,7 +15,7 @@ SYSCONFDIR ?= $(if $(filter /usr /usr/,$(PREFIX)),/etc,$(PREFIX)/etc)
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
 
-.PHONY: all units check fuzz fuzzers install uninstall dist print-flags clean distclean FORCE
+.PHONY: all units check fuzz fuzzers bench soak install uninstall dist print-flags clean distclean FORCE
 .DELETE_ON_ERROR:
 .SUFFIXES:
 
@@ -180,6 +180,19 @@ else
 fuzz fuzzers $(FUZZ_NAMES:%=fuzz-%): FORCE
 	@$(MAKE) --no-print-directory SANITIZE=fuzzer CC=$(FUZZ_CC) BUILD=$(BUILD)/fuzzer $@
 endif
+
+# Measuring, and lasting
+
+PYTHON ?= /usr/bin/python3
+SOAK_SECONDS ?= 1200
+SOAK_SEED ?= 1
+
+bench: all
+	LINKD=$(BUILD)/linkd scripts/bench $(BENCH)
+
+soak: all
+	LINKD=$(BUILD)/linkd SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) \
+	    $(PYTHON) -m pytest -q -s tests/e2e/test_soak.py
 
 # Installing
 
