@@ -37,7 +37,7 @@ static nanos stream_due(const struct relay *relay)
 /* A client that does not read has its own limit, on the loop. */
 static nanos idle_due(const struct relay *relay)
 {
-    const bool applies = relay->is_passing_on && !relay->download_waits;
+    const bool applies = relay->passed_on_at && !relay->download_waits;
     return applies ? relay->last_activity + relay->rules.idle_timeout : NEVER;
 }
 
@@ -74,7 +74,7 @@ static void finish(struct relay *relay, enum job_result result)
 void relay_end(struct relay *relay, enum reason failure)
 {
     relay->stage.failure = failure;
-    if (relay->is_passing_on) {
+    if (relay->passed_on_at) {
         bool wake; /* the stage's return wakes the loop in any case */
         pipe_close(&exchange_of(relay)->download, failure ? FLOW_CUT : FLOW_ENDED, &wake);
     } else if (!failure && relay->delivery == DELIVER_TO_CLIENT) {
@@ -117,7 +117,7 @@ void relay_sending(struct relay *relay)
 static void move_deadline(struct relay *relay, nanos now)
 {
     _Atomic nanos *deadline = &exchange_of(relay)->deadline;
-    if (relay->is_passing_on)
+    if (relay->passed_on_at)
         return;
     if (relay->upload_budget == NEVER) {
         relay->upload_budget = atomic_load(deadline) - now;
@@ -174,7 +174,7 @@ static bool is_short(const struct response *response)
 static void pass_on(struct relay *relay, bool endless)
 {
     const nanos now = clock_now();
-    relay->is_passing_on = true;
+    relay->passed_on_at = now;
     relay->last_activity = now;
     relay->stream_at = now + DOWNLOAD_LIMIT;
     job_report(&relay->stage.job, judge_status(relay->answer.head.status));
@@ -214,7 +214,7 @@ static enum relay_write gather(struct relay *relay, struct slice bytes)
 
 enum relay_write relay_write(struct relay *relay, struct slice bytes)
 {
-    if (!relay->is_passing_on)
+    if (!relay->passed_on_at)
         return gather(relay, bytes);
 
     struct pipe *download = &exchange_of(relay)->download;

@@ -20,7 +20,7 @@ struct summary summarise(const struct exchange *exchange)
 {
     const struct visit *visit = visit_of(exchange);
     const bool was_submitted = visit->auth_call || visit->call;
-    return (struct summary){
+    struct summary summary = {
         .status = exchange->answer ? exchange->answer->head.status
                                    : reason_info(exchange->reason)->status,
         .queue_time = was_submitted ? time_in_queue(visit->auth_call) + time_in_queue(visit->call)
@@ -29,4 +29,10 @@ struct summary summarise(const struct exchange *exchange)
         .upstream_time = time_in_slot(visit->call),
         .total_time = MAX(exchange->ended_at - exchange->began_at, 0),
     };
+    const struct relay *relay = visit->call ? &visit->call->relay : NULL;
+    const nanos head_at = relay && relay->is_stream ? relay->passed_on_at : 0;
+    summary.upstream_latency =
+        head_at ? head_at - relay->stage.job.started_at : summary.upstream_time;
+    summary.total_latency = head_at ? head_at - exchange->began_at : summary.total_time;
+    return summary;
 }

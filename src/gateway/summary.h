@@ -9,6 +9,10 @@
 struct summary {
     unsigned status; /* as sent; for a client that got no answer, that of the reason */
     nanos queue_time, auth_time, upstream_time, total_time;
+
+    /* The same two as measures of speed. A stream lasts as long as it likes, so for one they stop
+     * at its response head. */
+    nanos upstream_latency, total_latency;
 };
 
 struct summary summarise(const struct exchange *exchange);

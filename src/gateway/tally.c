@@ -174,7 +174,7 @@ static void record_for_route(struct route_tally *route, const struct exchange *e
     pthread_mutex_lock(&route->tally.lock);
     route->figures.requests++;
     route->figures.fallbacks += visit_of(exchange)->served_fallback;
-    route->figures.total_time += (double)summary->total_time;
+    route->figures.total_time += (double)summary->total_latency;
     find_or_add(&route->figures.outcomes, outcome)->count++;
     pthread_mutex_unlock(&route->tally.lock);
 }
@@ -186,9 +186,9 @@ static void record_for_pool(struct pool_tally *pool, const struct exchange *exch
     pthread_mutex_lock(&pool->tally.lock);
     pool->failed += reason ? reason_info(reason)->status == 502 : summary->status >= 500;
     pool->abandoned += reason == REASON_CLIENT_CLOSED && !exchange->answer;
-    if (summary->upstream_time != NOT_REACHED)
-        histogram_record(&pool->upstream_time, summary->upstream_time);
-    histogram_record(&pool->total_time, summary->total_time);
+    if (summary->upstream_latency != NOT_REACHED)
+        histogram_record(&pool->upstream_time, summary->upstream_latency);
+    histogram_record(&pool->total_time, summary->total_latency);
     pthread_mutex_unlock(&pool->tally.lock);
 }
 

@@ -8,9 +8,9 @@
 #define ROW struct snapshot
 static const struct field daemon_fields[] = {
     FIELD(TEXT, version, "version", "linkd_build_info",
-          "Always 1. Its label is the version of linkd."),
+          "The version of linkd, as a label on the value 1."),
     FIELD(TEXT, phase, "phase", "linkd_phase_info",
-          "Always 1. Its label is serving, leaving (not ready, but still serving) or draining."),
+          "One of serving, leaving (not ready, but still serving) and draining, as a label."),
     FIELD(DURATION, uptime, "uptime_ms", "linkd_uptime_seconds",
           "Time since linkd started."),
 };
@@ -193,7 +193,7 @@ static const struct field loop_fields[] = {
     FIELD(DURATION, lag, "lag_ms", "linkd_loop_lag_seconds",
           "The longest that it recently went without looking for events."),
     FIELD(COUNTER, stalls, "stalls", "linkd_loop_stalls_total",
-          "Times that it was stuck for over 100 ms."),
+          "Times that it was stuck, which for a client loop means over 100 ms."),
 };
 #undef ROW
 

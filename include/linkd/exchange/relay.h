@@ -43,6 +43,8 @@ struct relay {
     struct arena arena;   /* the worker's; it lasts as long as the exchange */
     struct answer answer; /* for the handler, `bytes` is the body alone */
     enum delivery delivery;
+    nanos passed_on_at; /* when the head went to the client ahead of its body, or 0 */
+    bool is_stream;
 
     /* The rest is the relay's own. */
     struct timer timer;
@@ -51,7 +53,6 @@ struct relay {
     nanos upload_budget, last_activity, stream_at, waiting_since, waited;
     struct interim *_Atomic *interim_tail;
     bool upload_waits, download_waits;
-    bool is_passing_on, is_stream;
 };
 
 /* On the loop. The caller then sets the stage's `then` and its job's tenant and such, and submits.
