@@ -99,19 +99,10 @@ struct survey {
     struct exchange *exchange;
     struct visit *visit;
     struct slice identity_name, key_name; /* the client's are dropped */
-    struct slice forwarded_for, traceparent;
-    size_t traceparents;
+    struct slice traceparent;
+    size_t traceparents, hop_lists;
     bool has_proto, has_host, has_port, has_tracestate;
 };
-
-static void join_forwarded_for(struct survey *survey, struct slice hops)
-{
-    if (survey->forwarded_for.len && hops.len)
-        survey->forwarded_for =
-            ARENA_JOIN(&survey->exchange->arena, survey->forwarded_for, SLICE(", "), hops);
-    else if (hops.len)
-        survey->forwarded_for = hops;
-}
 
 static void shorten_budget(struct visit *visit, struct slice milliseconds)
 {
@@ -135,8 +126,7 @@ static bool passes(struct survey *survey, const struct header *header)
     const bool trusted = survey->visit->is_trusted;
     switch (header->id) {
     case HEADER_X_FORWARDED_FOR:
-        if (trusted)
-            join_forwarded_for(survey, header->value);
+        survey->hop_lists += trusted;
         return false;
     case HEADER_X_FORWARDED_PROTO:
         return survey->has_proto = trusted;
@@ -168,12 +158,34 @@ static void add(const struct survey *survey, enum header_id id, struct slice val
         headers_add(&survey->visit->onward, &survey->exchange->arena, id, value);
 }
 
-static void add_forwarding_fields(struct survey *survey)
+/* A trusted peer's lists, as one, and then the peer itself. */
+static struct slice forwarded_for(const struct survey *survey)
+{
+    const struct slice peer = survey->visit->peer;
+    if (survey->hop_lists == 0)
+        return peer;
+
+    struct arena *arena = &survey->exchange->arena;
+    struct slice *pieces = ARENA_ARRAY(arena, struct slice, 2 * survey->hop_lists + 1);
+    size_t count = 0;
+    HEADERS_FOR_EACH (header, &survey->exchange->request.headers) {
+        if (header->id == HEADER_X_FORWARDED_FOR && header->value.len) {
+            pieces[count++] = header->value;
+            pieces[count++] = SLICE(", ");
+        }
+    }
+    if (peer.len)
+        pieces[count++] = peer;
+    else if (count)
+        count--;
+    return arena_join(arena, pieces, count);
+}
+
+static void add_forwarding_fields(const struct survey *survey)
 {
     struct exchange *exchange = survey->exchange;
     const struct visit *visit = survey->visit;
-    join_forwarded_for(survey, visit->peer);
-    add(survey, HEADER_X_FORWARDED_FOR, survey->forwarded_for);
+    add(survey, HEADER_X_FORWARDED_FOR, forwarded_for(survey));
     if (!survey->has_proto)
         add(survey, HEADER_X_FORWARDED_PROTO,
             exchange->peer.is_tls ? SLICE("https") : SLICE("http"));

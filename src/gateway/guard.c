@@ -60,7 +60,7 @@ static bool survey(struct guard *guard, const struct generation *generation)
             continue;
         struct upstream_view *behind = &guard->upstreams.items[route->upstream_index];
         behind->is_guarded |= route->auth != NULL;
-        behind->is_rewritten |= route->strip_prefix || route->replace_prefix;
+        behind->is_rewritten |= route->strip_prefix != NULL;
         behind->view.laxities |= laxities | path_laxities(slice_of(route->replace_prefix));
     }
     return any_guarded;
@@ -72,6 +72,23 @@ static struct view *view_behind(const struct guard *guard, const struct route *r
         return NULL;
     struct upstream_view *behind = &guard->upstreams.items[route->settings->upstream_index];
     return behind->is_guarded && behind->is_rewritten ? &behind->view : NULL;
+}
+
+/* Where its prefix falls on a `{name}` or a `*`, a route rewrites only some of its paths. */
+static void add_as_rewritten(struct view *view, const struct route *route, struct arena *scratch)
+{
+    const struct slice pattern = slice_of(route->settings->path);
+    const struct slice prefix = slice_of(route->settings->strip_prefix);
+    struct slice rest = pattern, segment, wanted;
+    bool rewrites_all = true;
+    for (struct slice left = prefix; path_next_segment(&left, &wanted) && wanted.len;) {
+        const bool takes_rest = slice_equal(rest, SLICE("/*"));
+        rewrites_all &=
+            !takes_rest && path_next_segment(&rest, &segment) && slice_equal(segment, wanted);
+    }
+    view_add(view, route, route_rewrite(route, ARENA_JOIN(scratch, prefix, rest), scratch));
+    if (!rewrites_all)
+        view_add(view, route, pattern);
 }
 
 struct guard *guard_create(const struct generation *generation)
@@ -87,11 +104,10 @@ struct guard *guard_create(const struct generation *generation)
     struct arena scratch = {0};
     for (size_t i = 0; i < generation->routes.count; i++) {
         const struct route *route = &generation->routes.items[i];
-        const struct slice path = slice_of(route->settings->path);
-        view_add(&guard->front, route, path);
+        view_add(&guard->front, route, slice_of(route->settings->path));
         struct view *behind = view_behind(guard, route);
         if (behind)
-            view_add(behind, route, route_rewrite(route, path, &scratch));
+            add_as_rewritten(behind, route, &scratch);
     }
     arena_free(&scratch);
     return guard;

@@ -41,7 +41,7 @@ void proxy_submit(struct exchange *exchange, struct stage *stage, const struct l
     job->priority = route->settings->priority;
     job->tenant = slice_hash(visit->tenant);
     job->route = visit->is_admitted ? route->hash : random_mix(route->hash);
-    job->resource = job->route ^ slice_hash(exchange->request.target);
+    job->resource = job->route ^ slice_hash(exchange->request.path);
     stage->then = then;
     exchange_submit(exchange, stage, pool->pool);
 }
@@ -84,10 +84,10 @@ void proxy_forward(struct exchange *exchange)
     const struct route_settings *settings = route->settings;
     struct arena *arena = &exchange->arena;
 
-    const char *identity_header = visit->generation->config->identity_header;
-    if (visit->identity.len && identity_header) {
-        headers_remove_named(&visit->onward, slice_of(identity_header)); /* if it was copied */
-        headers_add_named(&visit->onward, arena, slice_of(identity_header), visit->identity);
+    if (visit->identity.len) {
+        const struct slice name = slice_of(visit->generation->config->identity_header);
+        headers_remove_named(&visit->onward, name); /* it may be among `copy_headers` */
+        headers_add_named(&visit->onward, arena, name, visit->identity);
     }
     edit_request(&visit->onward, &settings->request_headers, arena);
     const struct slice host =

@@ -78,7 +78,7 @@ void reply_refusal(struct exchange *exchange, const struct response *refusal, st
 /* During a drain the 503 stays, so that a load balancer tries another linkd. */
 static bool has_fallback(const struct visit *visit, enum reason reason)
 {
-    return visit->is_admitted && visit->route->settings->fallback &&
+    return visit->route && visit->is_admitted && visit->route->settings->fallback &&
            reason_info(reason)->status >= 502 && reason != REASON_DRAINING;
 }
 

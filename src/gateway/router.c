@@ -84,7 +84,7 @@ static void join_pattern(struct router *router, struct pattern **slot, enum patt
         *slot = ARENA_NEW(&router->arena, struct pattern);
     struct pattern *pattern = *slot;
     if (pattern->count && pattern->routes[pattern->count - 1] == route)
-        return; /* it lists a host twice */
+        return;
 
     if (pattern->count == pattern->capacity) {
         pattern->capacity = MAX(2 * pattern->capacity, 1);

@@ -30,7 +30,7 @@ struct routing route_request(const struct generation *generation, const struct r
 struct slice route_rewrite(const struct route *route, struct slice target, struct arena *arena)
 {
     const struct route_settings *settings = route->settings;
-    if ((!settings->strip_prefix && !settings->replace_prefix) || target.at[0] != '/')
+    if (!settings->strip_prefix || target.at[0] != '/')
         return target;
     return path_replace_prefix(target, slice_of(settings->strip_prefix),
                                slice_of(settings->replace_prefix), arena);
@@ -48,8 +48,8 @@ struct slice route_location(const struct route *route, const struct request *req
         prefix = ARENA_JOIN(arena, prefix, before, host);
         rest = slice_from(rest, before.len + placeholder.len);
     }
-    if (rest.len && rest.at[rest.len - 1] == '/')
-        rest.len--;
+    if (slice_equal(rest, SLICE("/")))
+        rest.len = 0;
 
     struct slice target =
         request->target.at[0] == '/' ? route_rewrite(route, request->target, arena) : SLICE("/");
