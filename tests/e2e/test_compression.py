@@ -1,0 +1,147 @@
+"""gzip, on a pool of its own."""
+
+import gzip
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import hold, one_route
+
+GZIP = {"Accept-Encoding": "gzip"}
+TEXT = {"Content-Type": "text/plain; charset=utf-8"}
+MIB = 1 << 20
+
+
+def prose(size):
+    return bytes(random.Random(size).choices(b"abc ", k=size))
+
+
+PAGE = prose(4000)
+
+
+def decoded(response):
+    assert int(response.headers["Content-Length"]) == len(response.body)
+    encoding = response.headers.get("Content-Encoding")
+    return gzip.decompress(response.body) if encoding == "gzip" else response.body
+
+
+@pytest.fixture
+def exchange(gateway, upstream):
+    """Sends a request through a route that compresses, has it answered, and gives the response."""
+    app = upstream(hold)
+    client = gateway(app, route={"compress": True}).connect()
+
+    def run(asked=GZIP, status=200, body=PAGE, headers=TEXT, method="GET"):
+        call = client.start(method, "/", asked)
+        app.next_request().respond(status, body, headers)
+        return call.response()
+    return run
+
+
+def test_a_response_is_compressed_and_its_headers_follow(protocol, exchange):
+    headers = TEXT | {"ETag": '"v1"', "Accept-Ranges": "bytes", "Vary": "Origin"}
+    packed = exchange(headers=headers)
+    assert decoded(packed) == PAGE and len(packed.body) < len(PAGE) / 2
+    assert packed.headers["ETag"] == 'W/"v1"' and "Accept-Ranges" not in packed.headers
+
+    for asked in ({}, {"Accept-Encoding": "gzip;q=0, br"}):
+        plain = exchange(asked, headers=headers)
+        assert (plain.body, plain.headers["ETag"]) == (PAGE, '"v1"')
+        assert plain.headers["Accept-Ranges"] == "bytes"
+        assert plain.headers.all("Vary") == packed.headers.all("Vary") == [
+            "Origin", "Accept-Encoding"]
+
+
+def test_only_lengths_from_1_kib_to_1_mib_are_compressed(exchange):
+    for size, fits in ((1023, False), (1024, True), (MIB, True), (MIB + 1, False)):
+        body = b"a" * size
+        response = exchange(body=body)
+        assert decoded(response) == body
+        assert ("Content-Encoding" in response.headers) == ("Vary" in response.headers) == fits
+
+
+def test_only_textual_types_are_compressed(exchange):
+    types = {"application/json": True, "Application/Problem+JSON": True, "image/svg+xml": True,
+             "text/html;charset=utf-8": True, "image/png": False, "text/event-stream": False,
+             "application/octet-stream": False}
+    assert types == {name: "Content-Encoding" in exchange(headers={"Content-Type": name}).headers
+                     for name in types}
+
+
+def test_what_must_not_change_is_left_alone(exchange):
+    for status, headers in ((200, {"Content-Encoding": "br"}),
+                            (200, {"Cache-Control": "public, No-Transform"}),
+                            (200, {"Content-Digest": "sha-256=:AAAA:"}),
+                            (206, {"Content-Range": "bytes 0-3999/9000"})):
+        response = exchange(status=status, headers=TEXT | headers | {"ETag": '"v1"'})
+        assert (response.body, response.headers["ETag"]) == (PAGE, '"v1"')
+    assert exchange(GZIP | {"Cache-Control": "no-transform"}).body == PAGE
+
+    noise = random.Random(1).randbytes(4000)
+    assert exchange(body=noise).body == noise
+
+
+def test_head_and_304_keep_caches_right(exchange):
+    head = exchange(method="HEAD")
+    assert (head.headers["Content-Length"], head.headers["Vary"]) == ("4000", "Accept-Encoding")
+    assert "Content-Encoding" not in head.headers
+
+    for held in ('W/"v1"', '"v1"'):
+        unchanged = exchange(GZIP | {"If-None-Match": held}, 304, b"", {"ETag": '"v1"'})
+        assert (unchanged.headers["ETag"], unchanged.headers["Vary"]) == (held, "Accept-Encoding")
+    assert exchange(headers=TEXT | {"ETag": 'W/"v2"'}).headers["ETag"] == 'W/"v2"'
+
+
+def test_a_stream_is_not_held_and_a_cut_response_is_not_packed(gateway, upstream):
+    app = upstream(hold)
+    gw = gateway(app, route={"compress": True})
+
+    call, request = gw.start("GET", "/", GZIP), app.next_request()
+    request.start(200, TEXT)
+    request.write(PAGE)
+    assert call.read_until(PAGE) == PAGE
+    request.end()
+
+    call, request = gw.start("GET", "/", GZIP), app.next_request()
+    request.start(200, TEXT | {"Content-Length": 200_000})
+    request.write(PAGE)
+    request.close()
+    assert call.response().reason == "upstream_closed"
+
+
+def test_the_pool_exists_only_while_a_route_compresses(gateway, upstream):
+    app = upstream(lambda request: request.respond(200, PAGE, TEXT))
+    gw = gateway(app)
+    assert gw.get("/", GZIP).body == PAGE
+    assert "compression" not in gw.stats()["pools"]
+
+    gw.reload(one_route(app, route={"compress": True}))
+    assert gw.get("/", GZIP).body != PAGE
+    gw.wait_for_stats("compression", submitted=1, completed=1)
+    gw.wait_for_stats(submitted=2, completed=2)
+
+    gw.reload(one_route(app))
+    assert "compression" not in gw.stats()["pools"]
+
+
+def test_a_full_pool_lets_responses_out_uncompressed(gateway, upstream):
+    body = prose(MIB // 2)  # of so few letters that the highest level takes long over it
+    app = upstream(hold)
+    gw = gateway(app, route={"compress": True}, compression={"threads": 1, "queue": 0, "level": 9})
+
+    calls = [gw.start("GET", "/", GZIP) for _ in range(8)]
+    requests = app.wait_for(len(calls))
+    for request in requests:
+        request.start(200, TEXT | {"Content-Length": len(body)})
+        request.write(body[:-1])
+    for request in requests:
+        request.write(body[-1:])
+    with ThreadPoolExecutor(len(calls)) as readers:
+        responses = list(readers.map(lambda call: call.response(), calls))
+
+    assert all(decoded(response) == body for response in responses)
+    plain = sum(response.body == body for response in responses)
+    assert 0 < plain < len(calls)
+    gw.wait_for_stats("compression", rejected=plain, completed=len(calls) - plain)
+    gw.wait_for_stats(rejected=0, completed=len(calls))
+    assert not any(entry["reason"] for entry in gw.access_log(len(calls)))

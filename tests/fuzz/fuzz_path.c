@@ -1,0 +1,42 @@
+/* The input is a request target, less its first slash. No spelling may get past a guard. */
+#include "../../src/gateway/path.h"
+#include "../unit/lax_upstream.h"
+
+/* The normal form is no longer than the path, and hides no dot segment that the path had. */
+static void check_normal_form(struct slice path)
+{
+    char *room = xmalloc(path.len);
+    const struct slice normal = path_normalize(path, 0, room);
+    ASSERT(normal.len <= path.len && normal.at[0] == '/');
+    ASSERT(path_has_dot_segment(normal) || !path_has_dot_segment(path));
+    free(room);
+}
+
+/* What path_laxities() leaves out makes no difference. */
+static void check_laxities(struct slice path)
+{
+    char *all = xmalloc(path.len), *some = xmalloc(path.len);
+    ASSERT(slice_equal(path_normalize(path, LAX_ALL, all),
+                       path_normalize(path, path_laxities(path), some)));
+    free(all);
+    free(some);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static struct generation *generation;
+    if (!generation)
+        generation = make_routes(LAX_UPSTREAM_ROUTES);
+    if (memchr(data, '\0', size))
+        return -1; /* no protocol lets one through, and the model works on C strings */
+
+    char *target = xmalloc(size + 1);
+    target[0] = '/';
+    memcpy(target + 1, data, size);
+    const struct request request = make_request("POST", "host", (struct slice){target, size + 1});
+    check_normal_form(request.path);
+    check_laxities(request.path);
+    ASSERT(judge(generation, &request) != VERDICT_BREACH);
+    free(target);
+    return 0;
+}
