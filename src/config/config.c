@@ -93,10 +93,14 @@ struct config *config_parse(const char *file, struct slice text, struct slice po
     *local = (struct source){reader.config->file, .uses_environment = true};
 
     const struct node *root = document_load(local, text, &reader.scratch, error);
-    if (!root || pools.len == 0)
-        return reader_finish(&reader, root, NULL);
-    const struct node *overrides = document_load(&remote, pools, &reader.scratch, error);
-    return reader_finish(&reader, overrides ? root : NULL, overrides);
+    const struct node *overrides = NULL;
+    if (root && pools.len)
+        overrides = document_load(&remote, pools, &reader.scratch, error);
+    struct config *config =
+        reader_finish(&reader, pools.len && !overrides ? NULL : root, overrides);
+    if (!config)
+        mention_invisible(pools.len ? pools : text, error);
+    return config;
 }
 
 /* Adds `key: value` to a mapping, unless `value` is NULL. Errors in it are put down to `flag`. */

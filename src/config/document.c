@@ -283,6 +283,13 @@ const struct node *document_load(const struct source *source, struct slice text,
         refuse(&loader, 1, "too large: the limit is %zu MiB", CONFIG_MAX_BYTES / MIB);
         return NULL;
     }
+    /* libyaml compares each of these with all before it, and only then gives its first event. */
+    const char *directive = text.len ? memmem(text.at, text.len, "\n%TAG", strlen("\n%TAG")) : NULL;
+    if (directive) {
+        refuse(&loader, line_of_offset(text, (size_t)(directive - text.at) + 1),
+               "YAML tags are not supported");
+        return NULL;
+    }
     ASSERT(yaml_parser_initialize(&loader.parser));
     yaml_parser_set_input_string(&loader.parser, (const unsigned char *)(text.len ? text.at : ""),
                                  text.len);

@@ -7,6 +7,14 @@
 
 enum { EXCERPT_MAX = 160 };
 
+unsigned line_of_offset(struct slice text, size_t offset)
+{
+    unsigned line = 1;
+    for (size_t i = 0; i < MIN(offset, text.len); i++)
+        line += text.at[i] == '\n';
+    return line;
+}
+
 static struct slice line_at(struct slice text, size_t index)
 {
     if (slice_starts_with(text, SLICE("\xEF\xBB\xBF")))
@@ -29,6 +37,8 @@ static const char *likely_cause(const yaml_parser_t *parser, struct slice line)
     if (strstr(parser->problem, "tab") ||
         slice_starts_with(slice_from(line, parser->problem_mark.column), SLICE("\t")))
         return "indent with spaces, not tabs";
+    if (slice_starts_with(line, SLICE("```")))
+        return "remove the Markdown fence";
     if (strstr(context, "quoted scalar"))
         return strstr(parser->problem, "escape") ? "use single quotes around a backslash"
                                                  : "close the quote";
@@ -66,11 +76,8 @@ void explain_syntax_error(const yaml_parser_t *parser, const char *name, struct 
 {
     ASSERT(parser->error != YAML_MEMORY_ERROR);
     if (parser->error == YAML_READER_ERROR) {
-        size_t line = 1;
-        for (size_t i = 0; i < MIN(parser->problem_offset, text.len); i++)
-            line += text.at[i] == '\n';
-        error_set(error, "%s:%zu: invalid YAML: %s; save it as UTF-8 text", name, line,
-                  parser->problem);
+        error_set(error, "%s:%u: invalid YAML: %s; save it as UTF-8 text", name,
+                  line_of_offset(text, parser->problem_offset), parser->problem);
         return;
     }
 
@@ -94,4 +101,21 @@ void explain_syntax_error(const yaml_parser_t *parser, const char *name, struct 
     excerpt(line, secret, shown);
     error_set(error, "%s:%zu: invalid YAML: %s; %s\n  %s\n  %*s^", name, mark.line + 1,
               parser->problem, cause, shown, (int)MIN(mark.column, line.len), "");
+}
+
+void mention_invisible(struct slice text, struct error *error)
+{
+    static const char *const invisible[][2] = {{"\xC2\xA0", "a non-breaking space"},
+                                               {"\xE2\x80\x8B", "a zero-width space"}};
+    struct slice line;
+    for (size_t number = 1; slice_next(&text, '\n', &line); number++) {
+        for (size_t i = 0; i < COUNT_OF(invisible); i++) {
+            if (!has(slice_upto(line, slice_find(line, '#')), invisible[i][0]))
+                continue;
+            const struct error first = *error;
+            error_set(error, "%s\n  Line %zu has %s, which YAML takes for a letter.", first.text,
+                      number, invisible[i][1]);
+            return;
+        }
+    }
 }

@@ -65,7 +65,7 @@ def test_a_secret_reaches_the_upstream_and_no_output(linkd, gateway, upstream):
 
     gw.wait_for_stderr("request_headers.set.Authorization")
     printed = linkd("-c", gw.config_path, "-T", env=env).stdout
-    assert "id ${SENDER}" in printed and "hunter" not in printed + gw.stderr
+    assert "id ${SENDER}" in printed and "hunter" not in printed + gw.stderr()
 
 
 @pytest.mark.parametrize("limit, pool, least, most", [

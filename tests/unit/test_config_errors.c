@@ -38,6 +38,12 @@ START_TEST(what_is_not_one_yaml_mapping)
         {MINIMAL "limits: {head_timeout:2s}\n", 5, "a space after \"head_timeout\""},
         {MINIMAL "# caf\xE9 \n", 5, "UTF-8"},
         {MINIMAL "    name: \"a\\0\"\n", 5, "NUL"},
+        {"loops:\xC2\xA0"
+         "1\n",
+         1, "Line 1 has a non-breaking space"},
+        {MINIMAL "\xC2\xA0 pool: app\n", 5, "Line 5 has a non-breaking space"},
+        {"```yaml\n" MINIMAL, 1, "Markdown fence"},
+        {"%TAG !a! a\n%TAG !b! b\n---\n" MINIMAL, 2, "tags"},
         {"routes: !include more.conf\n", 1, "tags"},
         {"routes: &a [*a]\n", 1, "no anchor"},
         {"<<: 1\n", 1, "takes a mapping"},

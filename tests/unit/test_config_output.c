@@ -105,7 +105,7 @@ START_TEST(no_secret_is_shown)
         MINIMAL "pools_from: http://hunter2:hunter2@c.test/\n",
         MINIMAL "pools_from: http://${SECRET}:hunter2@c.test/\n",
         MINIMAL "pools_from: http://c.test:81/?user=a@b&accessToken=hunter2&raw\n",
-        "upstreams: {app: '${SECRET}.test'}\n" ROUTE,
+        ("upstreams: {app: '${SECRET}.test'}\n" ROUTE),
     };
     for (size_t i = 0; i < COUNT_OF(valid); i++) {
         const char *changes = diff_of(MINIMAL, valid[i]);
@@ -122,7 +122,7 @@ START_TEST(no_secret_is_shown)
         MINIMAL "pools_from:\n  headers:\n    X-Plain: 'hunter2\n",
         MINIMAL "pools_from: http://a:b/hunter2@c.test\n",
         MINIMAL "pools_from: ftp://c.test/?token=hunter2\n",
-        "upstreams: {app: a:hunter2@c.test}\n" ROUTE,
+        ("upstreams: {app: a:hunter2@c.test}\n" ROUTE),
     };
     for (size_t i = 0; i < COUNT_OF(invalid); i++) {
         const char *error = error_of(invalid[i], NULL);
