@@ -37,6 +37,7 @@ void histogram_record(struct histogram *histogram, nanos duration)
     }
     histogram->buckets[low]++;
     histogram->count++;
+    histogram->longest = MAX(histogram->longest, duration);
     histogram->sum += (double)MAX(duration, 0);
 }
 
@@ -48,7 +49,8 @@ nanos histogram_quantile(const struct histogram *histogram, double share)
         const double held = (double)histogram->buckets[i];
         if (held > 0 && below + held >= rank) {
             const nanos from = i > 0 ? bounds[i - 1] : 0;
-            const nanos width = bounds[i] == NEVER ? 0 : bounds[i] - from;
+            /* Durations gather just past a round deadline, far short of the next bound. */
+            const nanos width = MIN(bounds[i], histogram->longest) - from;
             return from + (nanos)((double)width * (rank - below) / held);
         }
         below += held;
@@ -58,7 +60,7 @@ nanos histogram_quantile(const struct histogram *histogram, double share)
 
 struct histogram histogram_since(const struct histogram *now, const struct histogram *before)
 {
-    struct histogram since = {.count = now->count - before->count, .sum = now->sum - before->sum};
+    struct histogram since = {.count = now->count - before->count, .sum = now->sum - before->sum, .longest = now->longest};
     for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++)
         since.buckets[i] = now->buckets[i] - before->buckets[i];
     return since;

@@ -42,7 +42,7 @@ START_TEST(quantiles_are_close_at_every_scale)
             histogram_record(&histogram, i * step);
         const double unit = (double)step;
         ck_assert_double_eq_tol((double)histogram_quantile(&histogram, 0.5) / unit, 500, 5);
-        ck_assert_double_eq_tol((double)histogram_quantile(&histogram, 0.99) / unit, 990, 330);
+        ck_assert_double_eq_tol((double)histogram_quantile(&histogram, 0.99) / unit, 990, 5);
     }
 }
 END_TEST
@@ -55,7 +55,7 @@ START_TEST(what_came_since_leaves_out_the_past)
     histogram_record(&now, HOUR);
     const struct histogram since = histogram_since(&now, &before);
     ck_assert_uint_eq(since.count, 1);
-    ck_assert_int_eq(histogram_quantile(&since, 0.01), 100 * SECOND);
+    ck_assert_int_gt(histogram_quantile(&since, 0.01), 100 * SECOND);
 }
 END_TEST
 

@@ -9,6 +9,7 @@
 struct histogram {
     uint64_t buckets[HISTOGRAM_BUCKETS];
     uint64_t count;
+    nanos longest;
     double sum; /* of nanoseconds; 10,000 open streams would overflow an integer in days */
 };
 
@@ -20,5 +21,5 @@ nanos histogram_quantile(const struct histogram *histogram, double share);
 /* The longest duration that a bucket holds; NEVER for the last. */
 nanos histogram_bound(unsigned bucket);
 
-/* What `now` has recorded since it was `before`. */
+/* What `now` has recorded since it was `before`. Its `longest` is only a bound. */
 struct histogram histogram_since(const struct histogram *now, const struct histogram *before);
