@@ -70,6 +70,8 @@ def test_the_debian_package(tmp_path, unpacked, assert_proxies):
                  "usr/share/bash-completion/completions/linkd"]:
         assert (root / path).is_file(), path
     assert "/etc/linkd/linkd.conf" in (root / "DEBIAN/conffiles").read_text().split()
+    removal = (root / "DEBIAN/prerm").read_text()
+    assert removal.index("stop 'linkd.socket'") < removal.index("stop 'linkd.service'")
     version = run("dpkg-deb", "--field", package, "Version").stdout.strip()
     assert f"linkd {version}" in run(root / "usr/bin/linkd", "-V").stdout
     assert_proxies(root / "usr/bin", root / "etc/linkd/linkd.conf")

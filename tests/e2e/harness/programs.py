@@ -17,7 +17,7 @@ def run(*command, check=True, env=None, timeout=600, **options):
     inherited = {name: value for name, value in os.environ.items() if name not in BUILD_VARIABLES}
     result = subprocess.run(command, env=inherited | (env or {}), stdout=subprocess.PIPE,
                             stderr=subprocess.STDOUT, text=True, timeout=timeout, **options)
-    assert not check or result.returncode == 0, result.stdout
+    assert not check or result.returncode == 0, result.stdout[-4000:]
     return result
 
 
