@@ -21,6 +21,7 @@ struct h2_session {
     nghttp2_session *framer;
     struct list streams;
     struct list changed; /* the streams that need another look */
+    struct list leftovers;
     enum h2_phase phase;
     uint32_t error_code; /* for the last GOAWAY */
     nanos idle_since;
@@ -77,6 +78,14 @@ void h2_stream_release(struct h2_stream *stream, enum reason reason);
 void h2_stream_reset(struct h2_stream *stream, uint32_t error_code, enum reason reason);
 
 void h2_stream_set_callbacks(nghttp2_session_callbacks *callbacks);
+
+/* http2_leftover.c */
+void h2_leftover_add(struct h2_session *session, int32_t id, uint16_t status);
+void h2_leftover_closed(struct h2_session *session, int32_t id);
+nanos h2_leftovers_due(const struct h2_session *session);
+
+/* Resets those that are due by `now`. */
+void h2_leftovers_stop(struct h2_session *session, nanos now);
 
 /* http2_request.c */
 void h2_request_set_callbacks(nghttp2_session_callbacks *callbacks);

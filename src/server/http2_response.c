@@ -102,9 +102,10 @@ static int on_frame_sent(nghttp2_session *framer, const nghttp2_frame *frame, vo
         return 0;
 
     stream->output = H2_SENT;
-    /* After a whole answer, this asks the client to stop its upload and keep the answer. */
-    if (!nghttp2_session_get_stream_remote_close(framer, id))
-        h2_stream_reset(stream, NGHTTP2_NO_ERROR, REASON_NONE);
+    if (!nghttp2_session_get_stream_remote_close(framer, id)) {
+        h2_leftover_add(session, id, stream->exchange->answer->head.status);
+        h2_stream_release(stream, REASON_NONE);
+    }
     return 0;
 }
 

@@ -41,6 +41,7 @@ static void *create(struct connection *connection)
     session->idle_since = clock_now();
     list_init(&session->streams);
     list_init(&session->changed);
+    list_init(&session->leftovers);
     ASSERT(nghttp2_session_server_new2(&session->framer, callbacks, session, options) == 0);
 
     const struct limit_settings *limits = connection->limits;
@@ -60,6 +61,7 @@ static void destroy(void *state, enum reason reason)
     LIST_FOR_EACH (link, &session->streams)
         h2_stream_release(CONTAINER_OF(link, struct h2_stream, in_streams),
                           reason ? reason : REASON_CLIENT_CLOSED);
+    h2_leftovers_stop(session, NEVER);
     nghttp2_session_del(session->framer);
     free(session);
 }
@@ -191,7 +193,8 @@ static nanos input_due(const struct h2_stream *stream, const struct limit_settin
                : pace_stalled_since(&stream->input_pace) + limits->body_timeout;
 }
 
-static void await_streams(struct h2_session *session)
+/* Notes what the streams are waiting on the client for, and returns when that is overdue. */
+static nanos await_streams(struct h2_session *session)
 {
     struct connection *connection = session->connection;
     const nanos now = clock_now();
@@ -211,25 +214,27 @@ static void await_streams(struct h2_session *session)
                      is_sending && nghttp2_session_get_remote_window_size(session->framer) <= 0,
                      now);
     connection->stalled_since = MIN(stalled_since, pace_stalled_since(&session->window_pace));
-    connection->due = MIN(due, connection->stalled_since + connection->limits->body_timeout);
+    return MIN(due, connection->stalled_since + connection->limits->body_timeout);
+}
+
+static nanos idle_due(const struct h2_session *session)
+{
+    const struct limit_settings *limits = session->connection->limits;
+    if (!list_is_empty(&session->streams))
+        return NEVER;
+    return session->idle_since +
+           (session->phase == H2_GREETING ? limits->head_timeout : limits->keepalive_timeout);
 }
 
 static void state_needs(struct h2_session *session)
 {
     struct connection *connection = session->connection;
-    const struct limit_settings *limits = connection->limits;
     connection->wants_input = nghttp2_session_get_outbound_queue_size(session->framer) <
-                              limits->http2_streams + SPARE_FRAMES;
+                              connection->limits->http2_streams + SPARE_FRAMES;
     connection->is_expendable = list_is_empty(&session->streams);
-    if (!connection->is_expendable) {
-        await_streams(session);
-        return;
-    }
-    session->window_pace = (struct pace){0};
-    connection->stalled_since = NEVER;
-    connection->due =
-        session->idle_since +
-        (session->phase == H2_GREETING ? limits->head_timeout : limits->keepalive_timeout);
+    const nanos streams_due = await_streams(session);
+    const nanos own_due = MIN(idle_due(session), h2_leftovers_due(session));
+    connection->due = MIN(streams_due, own_due);
 }
 
 static void advance(void *state)
@@ -268,9 +273,10 @@ static void time_out_stream(struct h2_stream *stream, nanos now)
 static void time_out(void *state)
 {
     struct h2_session *session = state;
-    if (list_is_empty(&session->streams))
-        session->phase = H2_FINAL;
     const nanos now = clock_now();
+    if (now >= idle_due(session))
+        session->phase = H2_FINAL;
+    h2_leftovers_stop(session, now);
     LIST_FOR_EACH (link, &session->streams)
         time_out_stream(CONTAINER_OF(link, struct h2_stream, in_streams), now);
 }

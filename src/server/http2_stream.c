@@ -44,6 +44,7 @@ void h2_stream_fail(struct h2_stream *stream, enum reason reason)
 void h2_stream_release(struct h2_stream *stream, enum reason reason)
 {
     struct h2_session *session = stream->session;
+    nghttp2_session_set_stream_user_data(session->framer, stream->id, NULL);
     link_remove(&stream->in_streams);
     link_remove(&stream->in_changed);
     chain_clear(&stream->cookie);
@@ -56,9 +57,7 @@ void h2_stream_release(struct h2_stream *stream, enum reason reason)
 /* The frame may have to wait for the client to read, but the exchange need not. */
 void h2_stream_reset(struct h2_stream *stream, uint32_t error_code, enum reason reason)
 {
-    nghttp2_session *framer = stream->session->framer;
-    nghttp2_submit_rst_stream(framer, NGHTTP2_FLAG_NONE, stream->id, error_code);
-    nghttp2_session_set_stream_user_data(framer, stream->id, NULL);
+    nghttp2_submit_rst_stream(stream->session->framer, NGHTTP2_FLAG_NONE, stream->id, error_code);
     h2_stream_release(stream, reason);
 }
 
@@ -67,8 +66,10 @@ static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t error_c
 {
     (void)framer, (void)error_code;
     struct h2_stream *stream = h2_find_stream(session, id);
-    if (!stream)
+    if (!stream) {
+        h2_leftover_closed(session, id);
         return 0;
+    }
     if (stream->output == H2_SENT) {
         h2_stream_release(stream, REASON_NONE);
         return 0;

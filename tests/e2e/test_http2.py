@@ -52,6 +52,11 @@ class Frames:
         return self.next(frames.GoAwayFrame).error_code
 
 
+def curl(gw, path, *options):
+    return run("curl", "-sS", "--noproxy", "*", "--cacert", gw.certificates.ca, *options,
+               f"https://{gw.tls_address}{path}", timeout=PATIENCE).stdout
+
+
 def endless_download(request):
     if request.path != "/endless":
         return ok(request)
@@ -73,19 +78,19 @@ def test_h2load_and_nghttp_are_served_with_and_without_tls(gateway, upstream):
 
 def test_curl_sends_and_receives_more_than_any_window(gateway, upstream, tmp_path):
     sent, received = tmp_path / "sent", tmp_path / "received"
-    sent.write_bytes(os.urandom(20 * MIB))
+    sent.write_bytes(os.urandom(18 * MIB))
     gw = gateway(upstream(echo), protocol="http2")
-    assert run("curl", "-sS", "--noproxy", "*", "--cacert", gw.certificates.ca, "-T", sent,
-               "-o", received, "-w", "%{http_version}", f"https://{gw.tls_address}/").stdout == "2"
+    assert curl(gw, "/", "-T", sent, "-o", received, "-w", "%{http_version}") == "2"
     assert received.read_bytes() == sent.read_bytes()
 
 
-def test_curl_hears_an_early_refusal(gateway, upstream, tmp_path):
-    (tmp_path / "sent").write_bytes(bytes(20 * MIB))
-    gw = gateway(upstream(), route={"max_body": "1MiB"}, protocol="http2")
-    assert '"body_too_large"' in run(
-        "curl", "-sS", "--noproxy", "*", "--cacert", gw.certificates.ca, "-T", tmp_path / "sent",
-        f"https://{gw.tls_address}/").stdout
+def test_curl_hears_an_answer_that_comes_before_its_upload_is_done(gateway, upstream, tmp_path):
+    (tmp_path / "sent").write_bytes(bytes(2 * MIB))
+    gw = gateway(upstream(), protocol="http2", routes=[
+        {"path": "/small", "upstream": "app", "max_body": "1MiB"},
+        {"path": "/fixed", "respond": {"body": "thanks"}}])
+    assert "body_too_large" in curl(gw, "/small", "-T", tmp_path / "sent")
+    assert curl(gw, "/fixed", "-T", tmp_path / "sent") == "thanks"
 
 
 def test_an_offer_to_upgrade_is_answered_in_http1(gateway, upstream):
@@ -225,7 +230,8 @@ def test_a_client_that_opens_every_window_and_never_reads_takes_little_memory(ga
 
 
 def test_downloads_take_turns(gateway, upstream):
-    client = Frames(gateway(upstream(endless_download)), {SettingCodes.INITIAL_WINDOW_SIZE: 1 << 30})
+    gw = gateway(upstream(endless_download))
+    client = Frames(gw, {SettingCodes.INITIAL_WINDOW_SIZE: 1 << 30})
     client.send(client.head(1, path="/endless"), client.head(3, path="/endless"))
     assert [client.outcome(), client.outcome()] == [200, 200]
     streams = set()
@@ -238,13 +244,13 @@ def test_downloads_take_turns(gateway, upstream):
 def test_a_held_upload_holds_up_no_other(gateway, upstream):
     gate = Gate(echo)
     app = upstream(gate, read_body=False)
-    gw = gateway(app)
+    gw = gateway(app, route={"buffer_request": "1KiB"})
     client = gw.connect("h2c")
-    held = client.start("PUT", "/held", stream=True)
+    sent = 2000
+    held = client.start("PUT", "/held", body=bytes(sent), stream=True)
     app.next_request()
     app.handler = echo
 
-    sent = 0
     while sent < 64 * MIB and (window := client.h2.local_flow_control_window(held.stream_id)):
         held.send(bytes(window))
         sent += window

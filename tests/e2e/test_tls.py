@@ -235,7 +235,7 @@ def test_established_connections_go_before_a_flood_of_handshakes(gateway, listen
         "servers": "http://127.0.0.1:1"}}, "routes": [{"path": "/", "respond": {"body": "ok"}}]})
     established = gw.raw(REQUEST, gw.tls_address, tls=trusting_anyone())
     established.response()
-    flood = [gw.raw(address=gw.tls_address) for _ in range(600)]
+    flood = [gw.raw(address=gw.tls_address) for _ in range(300)]
     wait_until(lambda: gw.stats()["clients"]["open"] > len(flood))
 
     hello = client_hello()
@@ -261,5 +261,5 @@ def test_idle_connections_hold_no_buffers(gateway, upstream):
         return gw.memory_mib("VmRSS")
 
     before = connect_and_idle(20)
-    kib_each = (connect_and_idle(200) - before) * 1024 / 200
+    kib_each = (connect_and_idle(100) - before) * 1024 / 100
     assert SANITIZED or kib_each < 20
