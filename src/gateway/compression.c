@@ -8,8 +8,12 @@
 
 enum { GZIP_WINDOW = MAX_WBITS + 16, MEMORY_LEVEL = 8 };
 
+/* No saving in bytes is worth a longer wait for a thread. */
+#define MAX_WAIT (500 * MILLISECOND)
+
 struct compression {
     struct stage stage;
+    struct timer patience;
     struct answer *held;
     int level;
     struct chain packed; /* empty unless it is whole */
@@ -57,12 +61,20 @@ static void run_job(struct job *job, struct loop *loop, void *thread)
 
 static const struct job_ops compression_ops = {.start = run_job, .done = stage_done};
 
-/* A stage that the pool refused has packed nothing. */
+/* A job that is running finishes all the same. */
+static void stop_waiting(struct timer *timer)
+{
+    struct compression *compression = CONTAINER_OF(timer, struct compression, patience);
+    pool_cancel(&compression->stage.job, RESULT_UNKNOWN, 0);
+}
+
+/* A stage that was refused or withdrawn has packed nothing. */
 static void send_the_shorter(struct stage *stage)
 {
     struct compression *compression = CONTAINER_OF(stage, struct compression, stage);
     struct answer *held = compression->held;
     struct chain *body = &held->bytes;
+    timer_cancel(&compression->patience);
     if (compression->packed.len && compression->packed.len < body->len) {
         mark_as_gzip(&held->head, &stage->exchange->arena);
         body = &compression->packed;
@@ -74,7 +86,9 @@ static void send_the_shorter(struct stage *stage)
 
 static void dispose(struct stage *stage)
 {
-    chain_clear(&CONTAINER_OF(stage, struct compression, stage)->packed);
+    struct compression *compression = CONTAINER_OF(stage, struct compression, stage);
+    timer_cancel(&compression->patience);
+    chain_clear(&compression->packed);
 }
 
 bool compression_wants(const struct exchange *exchange, struct response *response,
@@ -89,11 +103,12 @@ void compression_answer(struct exchange *exchange, struct answer *held)
     const struct generation *generation = visit_of(exchange)->generation;
     struct compression *compression = ARENA_NEW(&exchange->arena, struct compression);
     compression->stage.job.ops = &compression_ops;
-    compression->stage.exchange = exchange;
     compression->stage.dispose = dispose;
     compression->held = held;
     compression->level = (int)generation->config->compression.level;
     compression->packed.store = exchange->home->store;
+    timer_init(&compression->patience, exchange->home->loop, "giving up on gzip", stop_waiting);
+    timer_set(&compression->patience, clock_now() + MAX_WAIT);
 
     exchange_set_deadline(exchange, NEVER); /* the upstream has answered in time */
     proxy_submit(exchange, &compression->stage, generation->compression, send_the_shorter);

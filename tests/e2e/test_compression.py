@@ -124,12 +124,14 @@ def test_the_pool_exists_only_while_a_route_compresses(gateway, upstream):
     assert "compression" not in gw.stats()["pools"]
 
 
-def test_a_full_pool_lets_responses_out_uncompressed(gateway, upstream):
+@pytest.mark.parametrize("queue", [0, 64])
+def test_a_full_or_slow_pool_lets_responses_out_uncompressed(gateway, upstream, queue):
     body = prose(MIB // 2)  # of so few letters that the highest level takes long over it
     app = upstream(hold)
-    gw = gateway(app, route={"compress": True}, compression={"threads": 1, "queue": 0, "level": 9})
+    gw = gateway(app, route={"compress": True},
+                 compression={"threads": 1, "queue": queue, "level": 9})
 
-    calls = [gw.start("GET", "/", GZIP) for _ in range(8)]
+    calls = [gw.start("GET", "/", GZIP) for _ in range(16)]
     requests = app.wait_for(len(calls))
     for request in requests:
         request.start(200, TEXT | {"Content-Length": len(body)})
@@ -142,6 +144,7 @@ def test_a_full_pool_lets_responses_out_uncompressed(gateway, upstream):
     assert all(decoded(response) == body for response in responses)
     plain = sum(response.body == body for response in responses)
     assert 0 < plain < len(calls)
-    gw.wait_for_stats("compression", rejected=plain, completed=len(calls) - plain)
+    refused = 0 if queue else plain
+    gw.wait_for_stats("compression", rejected=refused, completed=len(calls) - refused)
     gw.wait_for_stats(rejected=0, completed=len(calls))
     assert not any(entry["reason"] for entry in gw.access_log(len(calls)))
