@@ -4,7 +4,7 @@
  * and the connection's always does, so a stream that is held back holds up no other. */
 #include "http2.h"
 
-#define CONNECTION_WINDOW ((int32_t)(16 * MIB))
+#define CONNECTION_WINDOW NGHTTP2_MAX_WINDOW_SIZE
 
 /* An upload that the upstream is taking gets the wide window, which a distant client needs. */
 #define NARROW_WINDOW NGHTTP2_INITIAL_WINDOW_SIZE

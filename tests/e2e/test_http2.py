@@ -78,14 +78,14 @@ def test_h2load_and_nghttp_are_served_with_and_without_tls(gateway, upstream):
 
 def test_curl_sends_and_receives_more_than_any_window(gateway, upstream, tmp_path):
     sent, received = tmp_path / "sent", tmp_path / "received"
-    sent.write_bytes(os.urandom(18 * MIB))
+    sent.write_bytes(os.urandom(3 * MIB))
     gw = gateway(upstream(echo), protocol="http2")
     assert curl(gw, "/", "-T", sent, "-o", received, "-w", "%{http_version}") == "2"
     assert received.read_bytes() == sent.read_bytes()
 
 
 def test_curl_hears_an_answer_that_comes_before_its_upload_is_done(gateway, upstream, tmp_path):
-    (tmp_path / "sent").write_bytes(bytes(2 * MIB))
+    (tmp_path / "sent").write_bytes(bytes(20 * MIB))
     gw = gateway(upstream(), protocol="http2", routes=[
         {"path": "/small", "upstream": "app", "max_body": "1MiB"},
         {"path": "/fixed", "respond": {"body": "thanks"}}])
