@@ -85,7 +85,7 @@ START_TEST(keys_and_values)
         {MINIMAL "pools: {compression: {}}\n", 5, "linkd's own"},
         {MINIMAL "pools: {'a b': {}}\n", 5, "not a valid name"},
         {MINIMAL "pools_from: centre.test\n", 5, "http://"},
-        {SERVER("{servers: a.test, max_idle_time: 1500ms}"), 1, "whole seconds"},
+        {SERVER("{servers: a.test, tcp_keepalive: 1500ms}"), 1, "whole seconds"},
     };
     EXPECT_ALL(cases);
 }
