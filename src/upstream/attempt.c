@@ -128,33 +128,39 @@ static void on_done(void *owner, CURLcode code)
     attempt->ops->ended(attempt);
 }
 
-static void stop_upload(struct attempt *attempt)
+/* libcurl has stopped reading, but would not end the transfer until the upload is over too. */
+static void drop_upload(struct attempt *attempt)
 {
-    attempt->upload->is_stopped = true;
-    attempt_resume(attempt);
+    struct upload *upload = attempt->upload;
+    struct connection *connection = attempt->channel->connection;
+    if (!upload->is_stopped && attempt->has_head) {
+        upload->is_stopped = true; /* so that libcurl finishes, and says what it has found */
+        upload->is_paused = false;
+        connection_resume(connection);
+        return;
+    }
+    /* It is stuck in a write, or there is no response. Only a response's end or the connection's
+     * stops it reading. */
+    if (!attempt->has_head || !connection_is_quiet(connection))
+        judge(attempt, CURLE_GOT_NOTHING);
+    attempt->ops->ended(attempt);
 }
 
-/* libcurl would not end a transfer whose response is over until its upload is too. */
-static void on_upload_progress(void *owner)
+static void on_progress(void *owner)
 {
     struct attempt *attempt = owner;
     struct upload *upload = attempt->upload;
     struct connection *connection = attempt->channel->connection;
-    if (!attempt->has_head)
+    if (upload->kind == UPLOAD_NONE || !connection->has_sent)
         return;
 
-    const bool is_writing = connection->wanted & EV_WRITE;
-    const bool response_is_over = !attempt->download_is_paused && !(connection->wanted & EV_READ);
-    if (upload->is_held) {
+    if (upload->is_held && attempt->has_head) {
         upload->is_held = false;
         upload->is_stopped = !attempt->is_tunnel;
         attempt_resume(attempt);
-    } else if (response_is_over && is_surely_whole(attempt) &&
-               (upload->is_stopped || !upload_is_complete(upload))) {
-        attempt->ops->ended(attempt);
-    } else if (response_is_over && !upload->is_stopped) {
-        stop_upload(attempt);
-    } else if (attempt->is_tunnel && upload->has_ended && !is_writing &&
+    } else if (!attempt->download_is_paused && !(connection->wanted & EV_READ)) {
+        drop_upload(attempt);
+    } else if (attempt->is_tunnel && upload->has_ended && !(connection->wanted & EV_WRITE) &&
                !attempt->output_has_ended) {
         attempt->output_has_ended = true;
         connection_end_output(connection);
@@ -168,7 +174,7 @@ void attempt_start(struct attempt *attempt)
         .head_line = on_head_line,
         .write = on_write,
         .read = on_read,
-        .progress = on_upload_progress,
+        .progress = on_progress,
         .done = on_done,
     };
     const struct call_request *request = &attempt->call->request;

@@ -61,13 +61,31 @@ static enum health_change readmit(struct member *member, nanos now)
     return HEALTH_CAME_BACK;
 }
 
-/* Bad answers may come of bad requests or of overload, so they never put more than half out. */
-static bool can_spare_one(const struct balancer *balancer)
+/* Bad answers may come of bad requests or of overload, and then ejecting only loses capacity. */
+static bool is_outlier(const struct balancer *balancer, const struct member *member)
 {
-    size_t down = 1;
-    for (size_t i = 0; i < balancer->count; i++)
-        down += !member_is_up(balancer->members[i]);
-    return 2 * down <= balancer->count;
+    double others = 0, their_failure_shares = 0;
+    for (size_t i = 0; i < balancer->count; i++) {
+        const struct member *other = balancer->members[i];
+        if (other != member && member_is_up(other)) {
+            others++;
+            their_failure_shares += other->failure_share;
+        }
+    }
+    return 2 * others >= (double)balancer->count &&
+           their_failure_shares < others * member->failure_share / 2;
+}
+
+/* When those that are left fail too, they may need the help of those ejected for bad answers. */
+static void hasten_trials(struct balancer *balancer, nanos now)
+{
+    for (size_t i = 0; i < balancer->count; i++) {
+        struct member *member = balancer->members[i];
+        if (member->standing == STANDING_EJECTED && member->failures_in_row >= FAILURES_TO_EJECT) {
+            member->backoff = 0;
+            member->trial_at = MIN(member->trial_at, now + FIRST_BACKOFF / 10);
+        }
+    }
 }
 
 enum health_change balancer_judge(struct balancer *balancer, struct member *member, uint64_t era,
@@ -81,10 +99,14 @@ enum health_change balancer_judge(struct balancer *balancer, struct member *memb
         return failed ? HEALTH_SAME : readmit(member, now);
 
     member->failure_share += FAILURE_SMOOTHING * (failed - member->failure_share);
-    member->failures_in_row = failed ? member->failures_in_row + 1 : 0;
-    if (verdict == VERDICT_UNREACHABLE ||
-        (member->failures_in_row >= FAILURES_TO_EJECT && can_spare_one(balancer)))
+    member->failures_in_row = verdict == VERDICT_FAILED ? member->failures_in_row + 1 : 0;
+    if (verdict == VERDICT_UNREACHABLE)
         return eject(member, now);
+    if (member->failures_in_row < FAILURES_TO_EJECT)
+        return HEALTH_SAME;
+    if (is_outlier(balancer, member))
+        return eject(member, now);
+    hasten_trials(balancer, now);
     return HEALTH_SAME;
 }
 

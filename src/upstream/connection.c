@@ -1,6 +1,7 @@
 #include "connection.h"
 
 #include <errno.h>
+#include <openssl/ssl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/un.h>
@@ -368,10 +369,19 @@ bool connection_is_open(const struct connection *connection)
     return connection->watch.fd >= 0;
 }
 
+static bool got_close_notify(const struct connection *connection)
+{
+    struct curl_tlssessioninfo *tls = NULL;
+    curl_easy_getinfo(connection->easy, CURLINFO_TLS_SSL_PTR, &tls);
+    return tls && tls->backend == CURLSSLBACKEND_OPENSSL && tls->internals &&
+           (SSL_get_shutdown(tls->internals) & SSL_RECEIVED_SHUTDOWN);
+}
+
 bool connection_is_quiet(const struct connection *connection)
 {
     char byte;
-    return recv(connection->watch.fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN;
+    return !got_close_notify(connection) &&
+           recv(connection->watch.fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN;
 }
 
 enum reason connection_reason(const struct connection *connection, CURLcode code)
@@ -397,7 +407,8 @@ const char *connection_explain(const struct connection *connection, CURLcode cod
 {
     if (connection_reason(connection, code) == REASON_CONNECT_TIMEOUT)
         return "it did not accept a connection in time";
-    if (code == CURLE_OK || (code == CURLE_COULDNT_CONNECT && connection->is_established))
+    if (code == CURLE_OK || code == CURLE_GOT_NOTHING ||
+        (code == CURLE_COULDNT_CONNECT && connection->is_established))
         return "it closed the connection";
     long error = connection->socket_error;
     if (code == CURLE_COULDNT_CONNECT && !error)

@@ -88,7 +88,7 @@ void connection_close(struct connection *connection);
 
 bool connection_is_open(const struct connection *connection);
 
-/* Asks the kernel, which may know before the loop does, whether a resting one is still unspoilt. */
+/* Whether there is nothing to read, not even its end. The kernel may know before the loop does. */
 bool connection_is_quiet(const struct connection *connection);
 
 /* What a failed transfer's `code` means, for a client and in words for an operator. */
