@@ -1,0 +1,175 @@
+"""How connections to upstreams are made, verified, kept and closed."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness import Authority, Gate, echo, hold, ok, one_route, wait_until
+
+ONE_THREAD = {"threads": 1}
+
+
+def connections(gw):
+    figures = gw.stats()["upstreams"]["app"]
+    return {name: figures[f"connections_{name}"] for name in ("opened", "reused", "open", "failed")}
+
+
+@pytest.fixture(params=["tcp", "https"])
+def app(request, upstream, certificates):
+    """An upstream, whose `trust` has the settings that linkd needs for it."""
+    started = upstream(tls=certificates.issue() if request.param == "https" else None)
+    started.trust = {"ca_file": certificates.ca} if request.param == "https" else {}
+    return started
+
+
+@pytest.mark.parametrize("kind", ["ipv6", "unix"])
+def test_other_kinds_of_address(gateway, upstream, tmp_path_factory, kind):
+    place = {"host": "::1"} if kind == "ipv6" else {"unix": tmp_path_factory.mktemp("s") / "app"}
+    app = upstream(echo, **place)
+    gw = gateway(app, pool=ONE_THREAD, upstream={"host_header": "upstream"})
+    assert [gw.request("PUT", "/", body=body).text for body in "ab"] == ["a", "b"]
+    assert app.requests[0].headers["Host"] == (app.address if kind == "ipv6" else "localhost")
+    assert app.connections == 1
+    app.stop()
+    assert gw.get().reason == "upstream_refused"
+
+
+def test_connections_are_reused_counted_and_kept_through_a_reload(gateway, app):
+    gw = gateway(app, pool=ONE_THREAD, upstream=app.trust | {"max_idle_time": "1m"})
+    assert [gw.get().status for _ in range(5)] == [200] * 5
+    gw.reload(one_route(app, pool=ONE_THREAD, upstream=app.trust | {"retries": 1}))
+    assert gw.get().status == 200 and app.connections == 1
+    assert connections(gw) == {"opened": 1, "reused": 5, "open": 1, "failed": 0}
+
+    app.stop()
+    wait_until(lambda: connections(gw)["open"] == 0)
+    assert gw.get().status == 502 and connections(gw)["failed"] == 1
+
+
+def test_a_connection_that_either_side_ends_is_closed_at_once(gateway, app):
+    gw = gateway(app, pool=ONE_THREAD, upstream=app.trust | {"max_idle_time": "1h"})
+    client = gw.connect()
+    assert client.get().status == 200
+    with_one = gw.descriptors()
+    app.close_connections()
+    wait_until(lambda: gw.descriptors() == with_one - 1)
+
+    app.handler = hold
+    assert client.get("/", {"X-Request-Timeout-Ms": 100}).status == 504
+    wait_until(lambda: gw.descriptors() == with_one - 1)
+
+
+@pytest.mark.parametrize("most", [0, 2])
+def test_only_so_many_stay_idle(gateway, upstream, most):
+    app = upstream(gate := Gate())
+    gw = gateway(app, pool=ONE_THREAD,
+                 upstream={"max_idle_connections": most, "max_idle_time": "1h"})
+    calls = [gw.start("GET", "/") for _ in range(5)]
+    app.wait_for(5)
+    gate.open()
+    assert [call.response().status for call in calls] == [200] * 5
+    wait_until(lambda: app.open_connections == most)
+    assert connections(gw)["open"] == most
+
+
+def test_an_idle_connection_is_closed_in_time(gateway, app):
+    gw = gateway(app, upstream=app.trust | {"max_idle_time": "20ms"})
+    assert gw.get().status == 200
+    wait_until(lambda: app.open_connections == connections(gw)["open"] == 0)
+
+
+def test_a_busy_connection_is_replaced_at_its_lifetime(gateway, upstream):
+    app = upstream()
+    client = gateway(app, pool=ONE_THREAD, upstream={"max_lifetime": "50ms"}).connect()
+
+    def replaced():
+        assert client.request("POST", "/", body="x").status == 200
+        return app.connections >= 3
+    wait_until(replaced)
+
+
+@pytest.mark.parametrize("setting, expected", [("7s", ["7"]), ("off", [])])
+def test_tcp_keepalive_is_set(gateway, upstream, setting, expected):
+    gw = gateway(upstream(), upstream={"tcp_keepalive": setting})
+    calls = traced(gw, "setsockopt", lambda: gw.get().status == 200)
+    assert re.findall(r"TCP_KEEPINTVL, \[(7|60)\]", calls) == expected
+
+
+def traced(gw, names, action):
+    """The system calls with these names that linkd's workers make during the action."""
+    tasks = subprocess.run(["ps", "-L", "-o", "lwp=,comm=", "-p", str(gw.pid)], text=True,
+                           capture_output=True, check=True).stdout
+    workers = [f"--attach={task}" for task in re.findall(r"(\d+) app-\d+", tasks)]
+    with subprocess.Popen(["strace", f"--trace={names}", *workers], stderr=subprocess.PIPE,
+                          text=True) as tracer:
+        try:
+            for _ in workers:
+                assert "attached" in tracer.stderr.readline()
+            assert action()
+        finally:
+            tracer.terminate()
+        return tracer.stderr.read()
+
+
+def test_https_is_verified_unless_that_is_turned_off(gateway, upstream, certificates, tmp_path):
+    app = upstream(tls=certificates.issue())
+    misnamed = upstream(tls=certificates.issue("other.test"))
+    plain = upstream(lambda request: None)
+    stranger = Authority(tmp_path)
+    upstreams = {
+        "trusted": {"servers": app.url, "ca_file": certificates.ca},
+        "unverified": {"servers": misnamed.url, "tls_verify": False},
+        "system": {"servers": app.url},
+        "stranger": {"servers": app.url, "ca_file": stranger.ca},
+        "misnamed": {"servers": misnamed.url, "ca_file": certificates.ca},
+        "silent": {"servers": f"https://{plain.address}", "ca_file": certificates.ca,
+                   "connect_timeout": "50ms"},
+    }
+    gw = gateway(config={
+        "upstreams": upstreams, "pools": {"one": ONE_THREAD},
+        "routes": [{"path": f"/{name}", "upstream": name, "pool": "one"} for name in upstreams]})
+    assert [gw.get(f"/{name}").reason for name in upstreams] == [
+        None, None, "upstream_tls", "upstream_tls", "upstream_tls", "connect_timeout"]
+    assert len(app.requests) == len(misnamed.requests) == 1
+    gw.wait_for_stderr(r"upstream stranger: .* is down: .*certificate")
+
+
+def test_the_systems_authorities_are_the_default(gateway, upstream, certificates):
+    app = upstream(tls=certificates.issue())
+    gw = gateway(app, env={"SSL_CERT_FILE": str(certificates.ca)})
+    calls = traced(gw, "%file", lambda: gw.get().status == 200)
+    assert not re.search(r"\.(pem|crt)|/ssl/", calls)
+
+
+def test_a_ca_file_is_read_again_at_a_reload(gateway, upstream, certificates, tmp_path):
+    app = upstream(tls=certificates.issue())
+    ca_file = shutil.copy(certificates.ca, tmp_path / "trusted.pem")
+    gw = gateway(app, pool=ONE_THREAD, upstream={"ca_file": ca_file})
+    ca_file.unlink()
+    assert gw.get().status == 200
+    gw.reload()
+    assert "trusted.pem" in gw.stats()["reload"]["last_error"] and gw.get().status == 200
+
+    shutil.copy(Authority(tmp_path).ca, ca_file)
+    gw.reload()
+    assert gw.get().reason == "upstream_tls"
+
+
+def test_a_ca_file_without_a_certificate_is_refused(linkd, certificates):
+    config = one_route("https://127.0.0.1:1", upstream={"ca_file": certificates.ca_key})
+    result = linkd("-t", config=config)
+    assert result.returncode == 78
+    assert re.search(r"linkd.conf:\d+: .*ca_file.* no valid PEM certificate", result.stderr)
+
+
+def test_a_request_outlives_the_server_that_a_reload_removes(gateway, upstream):
+    old, new = upstream(hold), upstream(ok)
+    gw = gateway(old)
+    call = gw.start("GET", "/")
+    request = old.next_request()
+    gw.reload({"upstreams": {"other": new.url}, "routes": [{"path": "/*", "upstream": "other"}]})
+    assert gw.get().body == b"ok"
+    request.respond(200, "late")
+    assert call.response().body == b"late"

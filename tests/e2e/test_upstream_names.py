@@ -1,0 +1,125 @@
+"""Servers that are given by name. fake_dns.c answers the lookups."""
+
+import pytest
+
+from harness import ROOT, one_route, wait_until
+from harness.programs import run
+
+
+class Hosts:
+    def __init__(self, folder, library):
+        self.folder = folder / "hosts"
+        self.folder.mkdir()
+        self.launch = {
+            "env": {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"},
+            "wrapper": ["env", "--chdir", folder]}
+
+    def set(self, name, *addresses):
+        (self.folder / "draft").write_text("\n".join(addresses))
+        (self.folder / "draft").replace(self.folder / name)
+
+    def lookups(self, name):
+        count = self.folder / f"{name}.count"
+        return count.stat().st_size if count.exists() else 0
+
+
+@pytest.fixture(scope="module")
+def fake_dns(tmp_path_factory):
+    library = tmp_path_factory.mktemp("dns") / "fake_dns.so"
+    run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, ROOT / "tests/e2e/fake_dns.c")
+    return library
+
+
+@pytest.fixture
+def hosts(tmp_path, fake_dns):
+    return Hosts(tmp_path, fake_dns)
+
+
+def addresses(gw):
+    return sorted(server["address"] for server in gw.stats()["upstreams"]["app"]["servers"])
+
+
+def test_localhost_serves_the_very_first_request(gateway, upstream):
+    app = upstream()
+    gw = gateway(f"http://localhost:{app.port}", upstream={"host_header": "upstream"})
+    assert gw.request("POST", "/", body="x").status == 200
+    assert app.requests[0].headers["Host"] == f"localhost:{app.port}"
+
+
+def test_every_address_is_used_and_changes_are_followed(gateway, upstream, hosts):
+    first = upstream(host="127.0.0.2")
+    second = upstream(host="127.0.0.3", port=first.port)
+    hosts.set("app.test", "127.0.0.2", "127.0.0.3", "127.0.0.2")
+    gw = gateway(f"http://app.test:{first.port}", upstream={"resolve_interval": "10ms"},
+                 pool={"threads": 1}, **hosts.launch)
+    assert [gw.get().status for _ in range(6)] == [200] * 6
+    assert len(first.requests) == len(second.requests) == 3
+
+    hosts.set("app.test", "127.0.0.3")
+    wait_until(lambda: addresses(gw) == [second.address])
+    assert [gw.get().status for _ in range(4)] == [200] * 4
+    assert (len(second.requests), second.connections) == (7, 1)
+
+    (hosts.folder / "app.test").unlink()
+    before = hosts.lookups("app.test")
+    wait_until(lambda: hosts.lookups("app.test") > before + 3)
+    assert gw.get().status == 200
+    gw.wait_for_stderr("cannot resolve app.test: .*keeping its last addresses")
+    assert gw.stderr().count("cannot resolve") == 1
+
+
+def test_a_name_that_does_not_resolve_at_start_is_used_once_it_does(gateway, upstream, hosts):
+    app = upstream()
+    gw = gateway(f"http://app.test:{app.port}", upstream={"resolve_interval": "10ms"},
+                 **hosts.launch)
+    assert gw.get().reason == "upstream_unresolved"
+    hosts.set("app.test", "127.0.0.1")
+    gw.wait_for_stderr("app.test resolves now")
+    wait_until(lambda: addresses(gw))
+    assert gw.get().status == 200
+
+
+def test_requests_wait_for_the_first_lookup(gateway, upstream, hosts):
+    app = upstream()
+    hosts.set("app.test", "127.0.0.1")
+    hosts.set("app.test.slow")
+    gw = gateway(f"http://app.test:{app.port}", **hosts.launch)
+    call = gw.start("POST", "/", body="x")
+    assert gw.get("/", {"X-Request-Timeout-Ms": 30}).status == 504
+    (hosts.folder / "app.test.slow").unlink()
+    assert call.response().status == 200 and len(app.requests) == 1
+
+
+def test_a_lookup_that_hangs_holds_up_nothing(gateway, upstream, hosts):
+    app = upstream()
+    hosts.set("stuck.test.slow")
+    hosts.set("app.test", "127.0.0.1")
+    servers = ["http://stuck.test", f"http://app.test:{app.port}"]
+    gw = gateway(servers, pools_from={"url": "http://stuck.test/"}, **hosts.launch)
+    assert gw.get().status == 200
+    gw.reload(one_route(app))
+    gw.reload(one_route(servers))
+    assert gw.get().status == 200
+    wait_until(lambda: hosts.lookups("stuck.test") >= 2)
+    gw.stop()
+
+
+def test_a_server_on_one_of_its_names_two_families_loses_no_request(gateway, upstream, hosts):
+    app = upstream()
+    hosts.set("app.test", "127.0.0.1", "::1")
+    gw = gateway(f"http://app.test:{app.port}", upstream={"retries": 0}, **hosts.launch)
+    calls = [gw.start("POST", "/", body="x") for _ in range(20)]
+    assert [call.response().status for call in calls] == [200] * 20 and len(app.requests) == 20
+    assert gw.stats()["upstreams"]["app"]["retries"] == 0
+
+
+def test_a_certificate_is_checked_against_the_name(gateway, upstream, hosts, certificates):
+    app = upstream(tls=certificates.issue("app.test"))
+    hosts.set("app.test", "127.0.0.1")
+    hosts.set("other.test", "127.0.0.1")
+    trusting = {"ca_file": certificates.ca}
+    gw = gateway(f"https://app.test:{app.port}", upstream=trusting, **hosts.launch)
+    assert gw.get("/", {"Host": "library"}).status == 200
+    gw.reload(one_route(f"https://other.test:{app.port}", upstream=trusting))
+    assert gw.get("/", {"Host": "app.test"}).reason == "upstream_tls"
+    assert hosts.lookups("app.test") == hosts.lookups("other.test") == 1

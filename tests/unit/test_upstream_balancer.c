@@ -1,0 +1,240 @@
+#include "../../src/upstream/balancer.h"
+#include "unit.h"
+
+#include <string.h>
+
+#define MOST 4
+
+static struct member members[MOST], *pointers[MOST];
+static struct balancer balancer;
+static nanos now;
+static unsigned picks[MOST];
+
+static void set_up(size_t count)
+{
+    memset(members, 0, sizeof members);
+    for (size_t i = 0; i < count; i++) {
+        members[i].weight = 1;
+        pointers[i] = &members[i];
+    }
+    balancer = (struct balancer){.members = pointers, .count = count};
+    now = HOUR;
+}
+
+static size_t pick(void)
+{
+    return (size_t)(balancer_pick(&balancer, NULL, now) - members);
+}
+
+static enum health_change judge(size_t index, enum verdict verdict)
+{
+    return balancer_judge(&balancer, &members[index], members[index].ejections, verdict, now);
+}
+
+/* Requests that end at once, a millisecond apart. The first member fails one in `fail_every`. */
+static void run(unsigned count, unsigned fail_every)
+{
+    memset(picks, 0, sizeof picks);
+    for (; count > 0; count--, now += MILLISECOND) {
+        const size_t index = pick();
+        picks[index]++;
+        const bool fails = index == 0 && fail_every && picks[0] % fail_every == 0;
+        judge(index, fails ? VERDICT_FAILED : VERDICT_SERVED);
+        members[index].in_flight--;
+    }
+}
+
+START_TEST(idle_members_take_turns_by_weight)
+{
+    set_up(3);
+    members[0].weight = 5;
+    members[1].weight = 2;
+    run(800, 0);
+    ck_assert(picks[0] == 500 && picks[1] == 200 && picks[2] == 100);
+}
+END_TEST
+
+START_TEST(requests_in_flight_follow_the_weights)
+{
+    set_up(3);
+    members[0].weight = 3;
+    members[2].in_flight = 50;
+    for (int i = 0; i < 40; i++)
+        pick();
+    ck_assert(members[0].in_flight == 30 && members[1].in_flight == 10);
+    ck_assert_uint_eq(members[2].requests, 0);
+}
+END_TEST
+
+START_TEST(failing_fast_attracts_nothing)
+{
+    set_up(3);
+    members[1].in_flight = members[2].in_flight = 20;
+    run(3000, 2);
+    ck_assert(member_is_up(&members[0]));
+    ck_assert_uint_lt(picks[0], 500);
+
+    members[1].in_flight = members[2].in_flight = 0;
+    run(1000, 0);
+    run(3000, 0);
+    ck_assert_uint_ge(picks[0], 999);
+}
+END_TEST
+
+START_TEST(trials_back_off_up_to_a_limit)
+{
+    set_up(2);
+    ck_assert_int_eq(judge(0, VERDICT_UNREACHABLE), HEALTH_WENT_DOWN);
+    const unsigned waits[] = {1, 2, 4, 8, 16, 30, 30};
+    for (size_t i = 0; i < COUNT_OF(waits); i++) {
+        run(waits[i] * 1000, 1);
+        ck_assert_uint_eq(picks[0], 0);
+        ck_assert_uint_eq(pick(), 0);
+        ck_assert_int_eq(judge(0, VERDICT_UNREACHABLE), HEALTH_SAME);
+    }
+    ck_assert_uint_eq(members[0].ejections, 1);
+}
+END_TEST
+
+START_TEST(a_member_comes_back_gently)
+{
+    set_up(2);
+    members[1].in_flight = 100;
+    judge(0, VERDICT_UNREACHABLE);
+    ck_assert_int_eq(judge(0, VERDICT_SERVED), HEALTH_CAME_BACK);
+    ck_assert_str_eq(member_state(&members[0], now), "returning");
+    run(1000, 0);
+    ck_assert(picks[0] > 20 && picks[0] < 100);
+    run(8000, 0);
+    run(1000, 0);
+    ck_assert(picks[0] > 400 && picks[0] <= 500);
+    ck_assert_str_eq(member_state(&members[0], now), "healthy");
+}
+END_TEST
+
+START_TEST(only_a_relapse_lengthens_the_backoff)
+{
+    set_up(2);
+    judge(0, VERDICT_UNREACHABLE);
+    judge(0, VERDICT_SERVED);
+    judge(0, VERDICT_UNREACHABLE);
+    ck_assert_int_eq(members[0].trial_at, now + 2 * SECOND);
+    judge(0, VERDICT_SERVED);
+    now += MINUTE;
+    judge(0, VERDICT_UNREACHABLE);
+    ck_assert_int_eq(members[0].trial_at, now + SECOND);
+}
+END_TEST
+
+START_TEST(a_request_from_before_an_ejection_changes_nothing)
+{
+    set_up(2);
+    judge(0, VERDICT_UNREACHABLE);
+    ck_assert_int_eq(balancer_judge(&balancer, &members[0], 0, VERDICT_SERVED, now), HEALTH_SAME);
+    judge(0, VERDICT_SERVED);
+    balancer_judge(&balancer, &members[0], 0, VERDICT_UNREACHABLE, now);
+    ck_assert(member_is_up(&members[0]));
+}
+END_TEST
+
+START_TEST(bad_answers_eject_only_an_outlier_and_at_most_half)
+{
+    set_up(3);
+    for (int i = 0; i < 300; i++)
+        ck_assert_int_eq(judge((size_t)i % 3, VERDICT_FAILED), HEALTH_SAME);
+
+    for (size_t count = 1; count <= MOST; count++) {
+        set_up(count);
+        size_t ejected = 0;
+        for (size_t i = 0; i < 5 * count; i++)
+            ejected += judge(i / 5, VERDICT_FAILED) == HEALTH_WENT_DOWN;
+        ck_assert_uint_eq(ejected, count / 2);
+    }
+}
+END_TEST
+
+START_TEST(overload_of_the_rest_recalls_an_ejected_member)
+{
+    set_up(2);
+    run(MINUTE / MILLISECOND + 2000, 1);
+    ck_assert_int_gt(members[0].trial_at, now + 10 * SECOND);
+    for (int i = 0; i < 5; i++)
+        judge(1, VERDICT_FAILED);
+    run(200, 0);
+    ck_assert(member_is_up(&members[0]));
+}
+END_TEST
+
+static bool is_not(const struct member *member, const void *other)
+{
+    return member != other;
+}
+
+START_TEST(ejected_members_are_the_last_resort)
+{
+    set_up(3);
+    judge(1, VERDICT_UNREACHABLE);
+    now += MINUTE;
+    const struct member_filter not_first = {is_not, &members[0]};
+    ck_assert_ptr_eq(balancer_pick(&balancer, &not_first, now), &members[2]);
+    judge(2, VERDICT_UNREACHABLE);
+    ck_assert_ptr_eq(balancer_pick(&balancer, &not_first, now), &members[1]);
+
+    set_up(1);
+    judge(0, VERDICT_UNREACHABLE);
+    ck_assert_uint_eq(pick(), 0);
+    ck_assert_ptr_null(balancer_pick(&balancer, &not_first, now));
+}
+END_TEST
+
+START_TEST(only_a_check_ends_what_checks_began)
+{
+    set_up(2);
+    ck_assert_int_eq(member_judge_check(&members[0], false, now), HEALTH_SAME);
+    ck_assert_int_eq(member_judge_check(&members[0], false, now), HEALTH_WENT_DOWN);
+    ck_assert_int_eq(member_judge_check(&members[0], false, now), HEALTH_SAME);
+    ck_assert_int_eq(judge(0, VERDICT_SERVED), HEALTH_SAME);
+    run(60000, 0);
+    ck_assert_uint_eq(picks[0], 0);
+    ck_assert_int_eq(member_judge_check(&members[0], true, now), HEALTH_CAME_BACK);
+
+    run(100, 0);
+    judge(0, VERDICT_UNREACHABLE);
+    ck_assert_int_eq(member_judge_check(&members[0], true, now), HEALTH_SAME);
+}
+END_TEST
+
+static unsigned retries_granted(unsigned requests, nanos gap)
+{
+    unsigned granted = 0;
+    for (; requests > 0; requests--, now += gap) {
+        balancer_count_request(&balancer, now);
+        if (balancer_may_retry(&balancer)) {
+            balancer_count_retry(&balancer);
+            granted++;
+        }
+    }
+    return granted;
+}
+
+START_TEST(retries_get_a_fifth_of_recent_requests_and_a_floor)
+{
+    set_up(2);
+    const unsigned granted = retries_granted(60000, MILLISECOND);
+    ck_assert(granted >= 12000 && granted < 12200);
+    now += MINUTE;
+    ck_assert_uint_eq(retries_granted(100, SECOND), 100);
+
+    for (int i = 0; i < 100000; i++)
+        balancer_count_request(&balancer, now);
+    now += 5 * MINUTE;
+    ck_assert_uint_le(retries_granted(1000, 0), 221);
+}
+END_TEST
+
+UNIT_MAIN(idle_members_take_turns_by_weight, requests_in_flight_follow_the_weights,
+          failing_fast_attracts_nothing, trials_back_off_up_to_a_limit, a_member_comes_back_gently,
+          only_a_relapse_lengthens_the_backoff, a_request_from_before_an_ejection_changes_nothing,
+          bad_answers_eject_only_an_outlier_and_at_most_half,
+          overload_of_the_rest_recalls_an_ejected_member, ejected_members_are_the_last_resort,
+          only_a_check_ends_what_checks_began, retries_get_a_fifth_of_recent_requests_and_a_floor)
