@@ -226,6 +226,14 @@ static nanos idle_due(const struct h2_session *session)
            (session->phase == H2_GREETING ? limits->head_timeout : limits->keepalive_timeout);
 }
 
+/* No other frame can arrive until a head is complete, so only the newest stream can be in one. */
+static const struct h2_stream *stream_in_head(const struct h2_session *session)
+{
+    struct link *last = list_last(&session->streams);
+    const struct h2_stream *newest = last ? CONTAINER_OF(last, struct h2_stream, in_streams) : NULL;
+    return newest && newest->input == H2_IN_HEAD ? newest : NULL;
+}
+
 static void state_needs(struct h2_session *session)
 {
     struct connection *connection = session->connection;
@@ -235,6 +243,12 @@ static void state_needs(struct h2_session *session)
     const nanos streams_due = await_streams(session);
     const nanos own_due = MIN(idle_due(session), h2_leftovers_due(session));
     connection->due = MIN(streams_due, own_due);
+
+    const struct h2_stream *opening = stream_in_head(session);
+    if (opening) {
+        connection->is_expendable = list_first(&session->streams) == &opening->in_streams;
+        connection->stalled_since = MIN(connection->stalled_since, opening->exchange->began_at);
+    }
 }
 
 static void advance(void *state)
@@ -263,7 +277,6 @@ static void time_out_stream(struct h2_stream *stream, nanos now)
     if (now >= blocked_since + limits->body_timeout) {
         h2_stream_reset(stream, NGHTTP2_CANCEL, REASON_CLIENT_TIMEOUT);
     } else if (now >= input_due(stream, limits)) {
-        /* No other frame can arrive until a head is complete. */
         if (stream->input == H2_IN_HEAD)
             stop_taking_streams(session, NGHTTP2_NO_ERROR);
         h2_stream_fail(stream, REASON_CLIENT_TIMEOUT);

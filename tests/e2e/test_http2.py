@@ -291,6 +291,15 @@ def test_a_slow_head_or_body_is_a_408(gateway, upstream):
     assert slow_body.outcome() == 200
 
 
+def test_a_connection_with_only_half_a_head_makes_way_for_another(gateway, upstream):
+    gw = gateway(upstream(), max_connections=1, limits={"head_timeout": "60s"})
+    slow = Frames(gw)
+    slow.send(slow.head(1, flags=[]))
+    slow.next(frames.SettingsFrame)
+    assert gw.get().status == 200
+    slow.wire.read_to_end()
+
+
 @pytest.mark.parametrize("stream_window", [0, 1 << 30])
 def test_a_window_that_stays_shut_ends_the_stream(gateway, upstream, stream_window):
     gw = gateway(upstream(endless_download), limits={"body_timeout": "100ms"})
