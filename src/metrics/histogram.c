@@ -60,7 +60,9 @@ nanos histogram_quantile(const struct histogram *histogram, double share)
 
 struct histogram histogram_since(const struct histogram *now, const struct histogram *before)
 {
-    struct histogram since = {.count = now->count - before->count, .sum = now->sum - before->sum, .longest = now->longest};
+    struct histogram since = {.count = now->count - before->count,
+                              .sum = now->sum - before->sum,
+                              .longest = now->longest};
     for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++)
         since.buckets[i] = now->buckets[i] - before->buckets[i];
     return since;

@@ -69,7 +69,7 @@ def test_each_failure_shows_where_its_time_went(gateway, upstream):
 
 
 def test_a_fallback_keeps_its_reason(gateway, free_port):
-    gw = gateway(f"http://127.0.0.1:{free_port()}", route={"fallback": {"status": 200, "body": "x"}})
+    gw = gateway(f"http://127.0.0.1:{free_port()}", route={"fallback": {"status": 200}})
     gw.get("/")
     [entry] = gw.access_log(1)
     assert (entry["status"], entry["reason"], entry["fallback"]) == (200, "upstream_refused", True)

@@ -10,23 +10,28 @@ from harness_browser import browser, emulate  # noqa: F401
 pytestmark = pytest.mark.extended
 
 
+class Page:
+    def __init__(self, driver):
+        self.driver = driver
+        self.run = driver.execute_script
+
+    def open(self, gw):
+        self.driver.get(gw.url + "/status")
+
+    def text(self, selector):
+        return self.run("return document.querySelector(arguments[0])?.innerText ?? ''", selector)
+
+    def wait_for(self, selector, words, meanwhile=lambda: None):
+        def shown():
+            meanwhile()
+            return words in self.text(selector)
+        wait_until(shown, lambda: f"{words!r} in {self.text(selector)!r}")
+
+
 @pytest.fixture
 def page(browser):  # noqa: F811
-    class Page:
-        open = staticmethod(lambda gw: browser.get(gw.url + "/status"))
-        run = browser.execute_script
-        driver = browser
-
-        def text(self, selector):
-            return self.run("return document.querySelector(arguments[0])?.innerText ?? ''", selector)
-
-        def wait_for(self, selector, words, meanwhile=lambda: None):
-            def shown():
-                meanwhile()
-                return words in self.text(selector)
-            wait_until(shown, lambda: f"{words!r} in {self.text(selector)!r}")
-
-    yield Page()
+    """The test fails if the page's script raises an error, or breaks its security policy."""
+    yield Page(browser)
     assert [entry for entry in browser.get_log("browser") if entry["source"] != "network"] == []
 
 
@@ -76,10 +81,10 @@ def test_names_stay_text_and_fit_any_screen(gateway, upstream, page):
     gw = gateway(config=config)
     for n in range(len(names)):
         gw.get(f"/{n}")
-    gw.reload("<img src=x>: 1")
+    gw.reload("<img>: 1")
     page.open(gw)
 
-    page.wait_for("#notices", "<img src=x>")
+    page.wait_for("#notices", "<img>")
     assert all(name in page.text("#routes") for name in names)
     assert page.run("return document.images.length") == 0
 
