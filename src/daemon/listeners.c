@@ -3,7 +3,9 @@
 #include "service.h"
 
 #include <event2/util.h>
+#include <linux/filter.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 
 static bool has_option(int fd, int level, int option, int wanted)
@@ -113,17 +115,21 @@ static void set_port_shared(int fd, int is_shared)
     setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &is_shared, sizeof is_shared);
 }
 
+static bool is_leaving_port(const struct listener *old, const struct listeners *next, uint16_t port)
+{
+    return port && !old->is_inherited && address_port(old->address) == port &&
+           !find_address(next, old->address);
+}
+
 /* Marks the sockets on `port` that `next` gives up, and returns whether there are any. */
 static bool share_leaving_sockets(const struct listeners *current, const struct listeners *next,
                                   uint16_t port, bool is_shared)
 {
     bool found = false;
-    for (size_t i = 0; port && i < current->count; i++) {
-        const struct listener *old = &current->items[i];
-        if (old->is_inherited || address_port(old->address) != port ||
-            find_address(next, old->address))
+    for (size_t i = 0; i < current->count; i++) {
+        if (!is_leaving_port(&current->items[i], next, port))
             continue;
-        set_port_shared(old->plan.fd, is_shared);
+        set_port_shared(current->items[i].plan.fd, is_shared);
         found = true;
     }
     return found;
@@ -158,6 +164,28 @@ bool listeners_open(struct listeners *next, const struct listeners *current,
             return false;
     }
     return true;
+}
+
+/* A connection that came between the last accept and the close would be reset. A SYN that is
+ * dropped is sent again instead, and then finds the new socket. */
+static void drop_syns(int fd)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_B | BPF_ABS, offsetof(struct tcphdr, th_flags)),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, TH_SYN, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+    };
+    const struct sock_fprog filter = {COUNT_OF(steps), steps};
+    setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter);
+}
+
+void listeners_divert(const struct listeners *current, const struct listeners *next)
+{
+    for (size_t i = 0; i < current->count; i++)
+        for (size_t j = 0; j < next->count; j++)
+            if (is_leaving_port(&current->items[i], next, address_port(next->items[j].address)))
+                drop_syns(current->items[i].plan.fd);
 }
 
 void listeners_close(struct listeners *listeners, const struct listeners *kept)

@@ -41,6 +41,10 @@ void listeners_free(struct listeners *listeners);
 bool listeners_open(struct listeners *next, const struct listeners *current,
                     const struct inherited_sockets *inherited, struct error *error);
 
+/* Once `next` is sure to be used, and before the loops hear of it: keeps new connections away from
+ * the sockets that it replaces on the same port. */
+void listeners_divert(const struct listeners *current, const struct listeners *next);
+
 /* Closes the sockets that `kept` doesn't have, once no loop accepts from them. */
 void listeners_close(struct listeners *listeners, const struct listeners *kept);
 

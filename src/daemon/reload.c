@@ -51,6 +51,7 @@ bool reload_apply(struct daemon *daemon, struct setup *next, const char *origin,
     daemon->reloads.generation++;
     if (!before.config) /* the first request may be for /stats */
         report_publish(daemon);
+    listeners_divert(&before.listeners, &daemon->setup.listeners);
     front_configure(&daemon->front, daemon->setup.config, &daemon->setup.listeners);
     announce(daemon, &before, origin);
     listeners_close(&before.listeners, &daemon->setup.listeners);

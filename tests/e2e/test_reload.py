@@ -126,10 +126,11 @@ def test_a_listener_moves_between_overlapping_addresses(gateway, upstream, linkd
     app = upstream()
     gw = gateway(app)
     narrow, wide, beside = gw.address, f"0.0.0.0:{gw.port}", f"127.0.0.2:{gw.port}"
-    for address in (wide, narrow) * 2:
-        gw.reload(one_route(app, listen=address))
-        assert (gw.get().status, is_refused(gw, beside)) == (200, address == narrow)
-        assert linkd(config=one_route(app, listen=narrow)).returncode == 1
+    with load(gw.get):
+        for address in (wide, narrow) * 2:
+            gw.reload(one_route(app, listen=address))
+            assert (gw.get().status, is_refused(gw, beside)) == (200, address == narrow)
+            assert linkd(config=one_route(app, listen=narrow)).returncode == 1
 
     gw.reload(one_route(app, listen=wide, access_log="no/log"))
     assert (gw.get().status, is_refused(gw, beside), generation(gw)) == (200, True, 5)
