@@ -55,7 +55,7 @@ static void write_snapshot(const struct visit *visit, struct chain *body,
     struct gateway *gateway = visit->port->gateway;
     const struct line_stats access = access_log_stats(gateway->access_log);
     struct snapshot snapshot = {
-        .phase = phases[gateway->phase],
+        .phase = phases[atomic_load(&gateway->phase)],
         .max_connections = visit->generation->config->max_connections,
         .log = {access.written, access.dropped, log_dropped()},
     };
