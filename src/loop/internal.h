@@ -10,12 +10,12 @@
 #define MAX_OWED_RINGS 16
 
 struct mailbox {
-    pthread_mutex_t
-        lock; /* guards the next three, and the link and bits of each mail in `waiting` */
+    /* Guards the next two, and the link and bits of each mail in `waiting`. */
+    pthread_mutex_t lock;
     struct list waiting;
     size_t count;
-    bool is_rung; /* or a sender owes it a ring */
 
+    atomic_bool is_rung; /* cleared under the lock, when the receiver begins to look */
     struct event doorbell;
 
     /* For this loop's own thread: the loops that it has posted to, and will wake after its turn. */

@@ -4,7 +4,8 @@
 
 static void ring(struct loop *receiver)
 {
-    event_active(&receiver->mailbox.doorbell, EV_READ, 0);
+    if (!atomic_exchange(&receiver->mailbox.is_rung, true))
+        event_active(&receiver->mailbox.doorbell, EV_READ, 0);
     loop_unref(receiver);
 }
 
@@ -15,7 +16,16 @@ void mailbox_ring_owed(struct loop *loop)
         ring(box->owed[--box->owed_count]);
 }
 
-/* Ringing at once would let the receiver take this CPU for each mail in turn. */
+static bool is_owed(const struct loop *receiver)
+{
+    for (size_t i = 0; running_loop && i < running_loop->mailbox.owed_count; i++)
+        if (running_loop->mailbox.owed[i] == receiver)
+            return true;
+    return false;
+}
+
+/* Ringing at once would let the receiver take this CPU for each mail in turn. Each sender owes a
+ * ring of its own, so that one with a long turn holds up nobody else's mail. */
 static void ring_soon(struct loop *receiver)
 {
     struct mailbox *own = running_loop ? &running_loop->mailbox : NULL;
@@ -34,8 +44,7 @@ void mail_post(struct loop *loop, struct mail *mail, unsigned bits)
         list_append(&box->waiting, &mail->link);
         box->count++;
     }
-    const bool must_ring = !box->is_rung;
-    box->is_rung = true;
+    const bool must_ring = !box->is_rung && !is_owed(loop);
     if (must_ring) /* it may find the mail by itself, and be destroyed, before we ring */
         atomic_fetch_add(&loop->references, 1);
     pthread_mutex_unlock(&box->lock);

@@ -2,6 +2,8 @@
 
 #include "linkd/loop/loop.h"
 
+#include <semaphore.h>
+
 struct inbox {
     struct mail mail;
     struct loop *loop;
@@ -68,6 +70,50 @@ START_TEST(no_wake_up_is_lost_between_two_loops)
 }
 END_TEST
 
+struct slow_sender {
+    struct mail errand;
+    struct inbox inbox;
+    sem_t has_posted, may_return;
+};
+
+static void post_and_stall(struct mail *errand, unsigned bits)
+{
+    struct slow_sender *sender = CONTAINER_OF(errand, struct slow_sender, errand);
+    mail_post(sender->inbox.loop, &sender->inbox.mail, bits);
+    sem_post(&sender->has_posted);
+    sem_wait(&sender->may_return);
+}
+
+static void let_return(void *sender)
+{
+    sem_post(&((struct slow_sender *)sender)->may_return);
+}
+
+START_TEST(a_sender_that_stalls_holds_up_no_other)
+{
+    struct loop *stalling = loop_create("stalling"), *receiver = loop_create("receiver");
+    struct slow_sender sender = {
+        .errand = {.deliver = post_and_stall},
+        .inbox = {.mail = {.deliver = receive}, .loop = receiver},
+    };
+    sem_init(&sender.has_posted, 0, 0);
+    sem_init(&sender.may_return, 0, 0);
+    ck_assert(loop_spawn(stalling) && loop_spawn(receiver));
+    mail_post(stalling, &sender.errand, 1);
+    sem_wait(&sender.has_posted);
+
+    loop_call(receiver, let_return, &sender);
+
+    ck_assert_uint_eq(sender.inbox.deliveries, 1);
+    struct loop *loops[] = {stalling, receiver};
+    for (size_t i = 0; i < COUNT_OF(loops); i++) {
+        loop_stop(loops[i]);
+        loop_join(loops[i]);
+        loop_destroy(loops[i]);
+    }
+}
+END_TEST
+
 struct alarm {
     struct timer timer;
     nanos rang_at;
@@ -101,4 +147,4 @@ START_TEST(a_timer_fires_when_it_was_last_set_and_not_before)
 END_TEST
 
 UNIT_MAIN(mail_that_waits_gathers_bits_and_can_be_withdrawn, no_wake_up_is_lost_between_two_loops,
-          a_timer_fires_when_it_was_last_set_and_not_before)
+          a_sender_that_stalls_holds_up_no_other, a_timer_fires_when_it_was_last_set_and_not_before)
