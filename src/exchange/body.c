@@ -55,6 +55,12 @@ bool exchange_wants_body(struct exchange *exchange)
     return !goes_through_pipe(exchange) || pipe_has_room(&exchange->upload);
 }
 
+bool exchange_needs_body(const struct exchange *exchange)
+{
+    const struct answer *answer = exchange->answer;
+    return !answer || (exchange->body_state == BODY_STREAMING && answer->head.status < 300);
+}
+
 static void buffer_body(struct exchange *exchange, struct slice bytes)
 {
     if (exchange->bytes_in > BLOCK_SMALL && block_store_is_spent(exchange->home->store)) {

@@ -273,5 +273,8 @@ void exchange_release(struct exchange *exchange, enum reason reason)
         exchange->reason = reason;
     timer_cancel(&exchange->timer);
     cancel_stage(exchange, reason == REASON_CLIENT_CLOSED ? RESULT_ABANDONED : RESULT_UNKNOWN);
+    if (exchange->stage_is_out)
+        pipe_discard(
+            &exchange->download); /* now, for a loop that is closing clients to make room */
     conclude(exchange);
 }

@@ -42,6 +42,13 @@ void pipe_close(struct pipe *pipe, enum flow how, bool *wake)
     pthread_mutex_unlock(&pipe->lock);
 }
 
+void pipe_discard(struct pipe *pipe)
+{
+    pthread_mutex_lock(&pipe->lock);
+    chain_clear(&pipe->bytes);
+    pthread_mutex_unlock(&pipe->lock);
+}
+
 enum flow pipe_take(struct pipe *pipe, struct chain *out, bool *wake)
 {
     pthread_mutex_lock(&pipe->lock);

@@ -54,7 +54,7 @@ static struct connection *longest_idle(struct server *server, nanos now)
 {
     LIST_FOR_EACH (link, &server->expendable) {
         struct connection *connection = CONTAINER_OF(link, struct connection, in_expendable);
-        if (now - connection->expendable_since < MIN_IDLE_TO_EVICT)
+        if (now - connection->listed_since < MIN_IDLE_TO_EVICT)
             break;
         if (!wire_has_unread(connection))
             return connection;
@@ -115,13 +115,25 @@ void accept_count_closed(struct server *server)
     server->counters.open--;
 }
 
+bool accept_has_few_places(struct server *server)
+{
+    const unsigned limit = connection_limit(server, clock_now());
+    return open_everywhere >= limit - limit / 8;
+}
+
+static bool is_full(struct server *server, nanos now)
+{
+    return open_everywhere >= connection_limit(server, now) && !longest_idle(server, now);
+}
+
 /* When this listener may accept again, or 0 if it may now. An operator always gets in. */
 static nanos held_until(struct listener *listener, nanos now)
 {
     struct server *server = listener->server;
     if (listener->is_admin)
         return 0;
-    if (open_everywhere >= connection_limit(server, now) && !longest_idle(server, now)) {
+    if (is_full(server, now)) {
+        server->is_crowded = true;
         log_limited(LEVEL_WARNING, "all %u connections are in use; new ones wait to be accepted",
                     connection_limit(server, now));
         return now + PAUSE_WHEN_FULL;
@@ -148,7 +160,7 @@ static bool accept_one(struct listener *listener, nanos now)
     if (fd >= 0) {
         welcome(listener, fd, &remote);
         evict_down_to(server, connection_limit(server, now), now);
-        return true;
+        return !is_full(server, now); /* if one does wait, the next turn will say so */
     }
     const int cause = errno;
     if (cause == EMFILE || cause == ENFILE)

@@ -31,28 +31,42 @@ void connection_end(struct connection *connection, enum ending ending, enum reas
         connection->end_reason = reason;
 }
 
+static void set_reset_on_close(struct connection *connection, bool resets)
+{
+    if (resets == connection->resets_on_close)
+        return;
+    const struct linger option = {.l_onoff = resets, .l_linger = 0};
+    setsockopt(connection->watch.fd, SOL_SOCKET, SO_LINGER, &option, sizeof option);
+    connection->resets_on_close = resets;
+}
+
+void connection_reset_on_exit(struct connection *connection)
+{
+    set_reset_on_close(connection, true);
+}
+
 bool connection_has_room(const struct connection *connection)
 {
-    return wire_unsent(connection) < OUTPUT_BOUND;
+    const size_t bound = block_store_is_tight(connection->home->store) ? BLOCK_SMALL : OUTPUT_BOUND;
+    return wire_unsent(connection) < bound;
 }
 
-nanos connection_stalled_since(const struct connection *connection)
+static void unlist_as_expendable(struct connection *connection)
 {
-    return MIN(connection->stalled_since, pace_stalled_since(&connection->send_pace));
+    connection->server->counters.idle -= link_is_listed(&connection->in_expendable);
+    link_remove(&connection->in_expendable);
 }
 
-static void list_as_expendable(struct connection *connection, bool expendable)
+/* A request may come and go within one run, and its connection must still go to the back. */
+static void list_as_expendable(struct connection *connection, nanos since)
 {
-    struct server *server = connection->server;
-    if (expendable == link_is_listed(&connection->in_expendable))
+    if (since == connection->listed_since)
         return;
-    if (expendable) {
-        connection->expendable_since = clock_now();
-        list_append(&server->expendable, &connection->in_expendable);
-        server->counters.idle++;
-    } else {
-        link_remove(&connection->in_expendable);
-        server->counters.idle--;
+    unlist_as_expendable(connection);
+    connection->listed_since = since;
+    if (since != NEVER) {
+        list_append(&connection->server->expendable, &connection->in_expendable);
+        connection->server->counters.idle++;
     }
 }
 
@@ -76,15 +90,13 @@ static void destroy(struct connection *connection)
     chain_clear(&connection->output);
     chain_clear(&connection->records);
 
-    const struct linger reset = {.l_onoff = 1, .l_linger = 0};
-    if (connection->ending == ENDING_RESET)
-        setsockopt(connection->watch.fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    set_reset_on_close(connection, connection->ending == ENDING_RESET);
     watch_set(&connection->watch, 0);
     close(connection->watch.fd);
 
     timer_cancel(&connection->timer);
     mail_withdraw(server->home.loop, &connection->rerun);
-    list_as_expendable(connection, false);
+    unlist_as_expendable(connection);
     link_remove(&connection->in_handshakes);
     link_remove(&connection->in_all);
     free(connection);
@@ -120,7 +132,7 @@ static void await_events(struct connection *connection)
     const nanos send_due =
         pace_stalled_since(&connection->send_pace) + connection->limits->body_timeout;
     timer_set(&connection->timer, MIN(connection->due, send_due));
-    list_as_expendable(connection, connection->is_expendable && !has_unsent);
+    list_as_expendable(connection, has_unsent ? NEVER : connection->expendable_since);
 }
 
 /* Closing a socket with unread input resets it, and the client could lose the answer. */
@@ -137,7 +149,7 @@ static void start_lingering(struct connection *connection)
     connection->ending = ENDING_LINGER;
     connection->linger_until = now + LINGER_LIMIT;
     connection->due = now + LINGER_QUIET;
-    connection->is_expendable = true;
+    connection->expendable_since = now;
 }
 
 /* Returns whether the connection is over. */
@@ -238,20 +250,27 @@ static void on_socket(struct watch *watch, short events)
     connection_run(connection);
 }
 
-static bool has_stopped_reading(struct connection *connection, nanos now)
+static bool has_stopped_reading(struct connection *connection, nanos patience, nanos now)
 {
-    if (wire_unsent(connection) == 0)
+    if (now - pace_stalled_since(&connection->send_pace) < patience)
         return false;
     /* The kernel reports room only once there is a lot. A slow reader may have made a little. */
     wire_send(connection);
-    return now - pace_stalled_since(&connection->send_pace) >= connection->limits->body_timeout;
+    connection_run_soon(connection);
+    return now - pace_stalled_since(&connection->send_pace) >= patience;
+}
+
+bool connection_has_stalled(struct connection *connection, nanos patience, nanos now)
+{
+    return now - connection->stalled_since >= patience ||
+           has_stopped_reading(connection, patience, now);
 }
 
 static void on_timer(struct timer *timer)
 {
     struct connection *connection = CONTAINER_OF(timer, struct connection, timer);
     const nanos now = clock_now();
-    if (has_stopped_reading(connection, now)) {
+    if (has_stopped_reading(connection, connection->limits->body_timeout, now)) {
         connection_end(connection, ENDING_RESET, REASON_CLIENT_TIMEOUT);
     } else if (now >= connection->due && connection->session) {
         connection->ops->time_out(connection->session);
@@ -288,6 +307,7 @@ void connection_open(const struct listener *listener, int fd, const struct peer 
 {
     struct server *server = listener->server;
     const struct limit_settings *limits = &server->limits;
+    const nanos now = clock_now();
 
     /* The listener's name follows the struct, since a reload may take the listener away. */
     struct connection *connection = xmalloc(sizeof *connection + peer->listener.len);
@@ -299,8 +319,9 @@ void connection_open(const struct listener *listener, int fd, const struct peer 
         .output = {.store = server->home.store},
         .records = {.store = server->home.store},
         .wants_input = true,
-        .is_expendable = true,
-        .due = clock_now() + (listener->tls ? limits->handshake_timeout : limits->head_timeout),
+        .due = now + (listener->tls ? limits->handshake_timeout : limits->head_timeout),
+        .expendable_since = now,
+        .listed_since = NEVER,
         .stalled_since = NEVER,
         .tls_context = listener->tls ? tls_context_retain(listener->tls) : NULL,
         .rerun = {.name = "writing to a client", .deliver = on_rerun},

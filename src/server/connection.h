@@ -58,9 +58,9 @@ struct connection {
     /* For the session to set. */
     struct chain output;
     bool wants_input;
-    bool is_expendable;  /* it has no request in hand, so it may be closed to make room */
-    nanos due;           /* or NEVER */
-    nanos stalled_since; /* when it began to wait on a client's head or body, or NEVER */
+    nanos due;              /* or NEVER, as for the next two */
+    nanos expendable_since; /* it has had no request in hand, so it may be closed to make room */
+    nanos stalled_since;    /* when it began to wait on a client's head or body */
 
     /* The rest is the connection's own. */
     const struct session_ops *ops;
@@ -73,15 +73,19 @@ struct connection {
     struct mail rerun;
     struct link in_all, in_expendable, in_handshakes;
     struct pace send_pace;
-    nanos expendable_since, linger_until;
+    nanos listed_since; /* `expendable_since`, as it was on joining that list */
+    nanos linger_until;
     enum ending ending;
     enum reason end_reason;
     uint8_t preface_len;
-    bool has_said_goodbye;
+    bool resets_on_close, has_said_goodbye;
 };
 
 /* `reason` is what the session's `destroy` will be given. */
 void connection_end(struct connection *connection, enum ending ending, enum reason reason);
+
+/* For a body that only the close will end: if linkd exits or dies first, the client is reset. */
+void connection_reset_on_exit(struct connection *connection);
 
 bool connection_has_room(const struct connection *connection);
 

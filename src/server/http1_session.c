@@ -206,6 +206,8 @@ static void send_head(struct session *session)
     chain_move(output, &answer->bytes);
     if (session->framing == FRAMING_TUNNEL)
         session->reading = READING_TUNNEL;
+    else if (session->framing == FRAMING_CLOSE)
+        connection_reset_on_exit(session->connection);
 }
 
 static enum flow send_body(struct session *session)
@@ -269,7 +271,8 @@ static void heed_end_of_input(struct session *session)
     } else if (!exchange) {
         if (has_read_all)
             connection_end(connection, ENDING_CLOSE, REASON_NONE);
-    } else if ((has_read_all && session->reading != READING_DONE && !exchange->answer) ||
+    } else if ((has_read_all && session->reading != READING_DONE &&
+                exchange_needs_body(exchange)) ||
                !exchange_end_input(exchange)) {
         const bool is_unframed = session->has_sent_head && session->framing == FRAMING_CLOSE;
         connection_end(connection, is_unframed ? ENDING_RESET : ENDING_CLOSE, REASON_CLIENT_CLOSED);
@@ -290,7 +293,8 @@ static void state_needs(struct session *session)
     const struct limit_settings *limits = connection->limits;
     const bool is_idle = session->reading == READING_NOTHING && session->input.len == 0;
     connection->wants_input = is_ready_for_input(session);
-    connection->is_expendable = is_idle || session->reading == READING_HEAD;
+    connection->expendable_since =
+        is_idle || session->reading == READING_HEAD ? session->reading_since : NEVER;
     connection->stalled_since = connection->due = NEVER;
 
     if (is_idle && connection->is_draining) {

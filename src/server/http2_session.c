@@ -125,7 +125,7 @@ static void heed_end_of_input(struct h2_session *session)
 {
     LIST_FOR_EACH (link, &session->streams) {
         struct h2_stream *stream = CONTAINER_OF(link, struct h2_stream, in_streams);
-        const bool is_cut = stream->input != H2_INPUT_OVER && !stream->exchange->answer;
+        const bool is_cut = stream->input != H2_INPUT_OVER && exchange_needs_body(stream->exchange);
         if (is_cut || !exchange_end_input(stream->exchange))
             h2_stream_reset(stream, NGHTTP2_CANCEL, REASON_CLIENT_CLOSED);
     }
@@ -239,14 +239,15 @@ static void state_needs(struct h2_session *session)
     struct connection *connection = session->connection;
     connection->wants_input = nghttp2_session_get_outbound_queue_size(session->framer) <
                               connection->limits->http2_streams + SPARE_FRAMES;
-    connection->is_expendable = list_is_empty(&session->streams);
+    connection->expendable_since = list_is_empty(&session->streams) ? session->idle_since : NEVER;
     const nanos streams_due = await_streams(session);
     const nanos own_due = MIN(idle_due(session), h2_leftovers_due(session));
     connection->due = MIN(streams_due, own_due);
 
     const struct h2_stream *opening = stream_in_head(session);
     if (opening) {
-        connection->is_expendable = list_first(&session->streams) == &opening->in_streams;
+        if (list_first(&session->streams) == &opening->in_streams)
+            connection->expendable_since = opening->exchange->began_at;
         connection->stalled_since = MIN(connection->stalled_since, opening->exchange->began_at);
     }
 }

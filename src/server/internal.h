@@ -28,6 +28,7 @@ struct server {
     struct timer pause;
     unsigned max_connections, loops;
     unsigned accepts_owed; /* after a pause, however many more than its share this loop has */
+    bool is_crowded;       /* since the last upkeep, a client has had to wait for a place */
 
     /* Connections. */
     struct list all;
@@ -53,6 +54,7 @@ void accept_init(struct server *server);
 void accept_configure(struct server *server, const struct listener_plan *plans, size_t count);
 void accept_stop(struct server *server, bool even_admin);
 void accept_count_closed(struct server *server);
+bool accept_has_few_places(struct server *server);
 
 /* server.c */
 void server_check_drained(struct server *server);
@@ -62,7 +64,7 @@ void connection_open(const struct listener *listener, int fd, const struct peer 
 void connection_drain(struct connection *connection);
 void connection_abandon(struct connection *connection);
 void connection_close_now(struct connection *connection, enum ending ending, enum reason reason);
-nanos connection_stalled_since(const struct connection *connection);
+bool connection_has_stalled(struct connection *connection, nanos patience, nanos now);
 void connections_shake_hands(struct mail *turn, unsigned bits);
 
 /* wire.c: a connection's bytes, to and from its socket and through TLS. */

@@ -10,14 +10,29 @@
 /* When buffers run out, this is all the patience that linkd has for a client that holds some. */
 #define PATIENCE_WHEN_SPENT SECOND
 
-static void cut_stalled_clients(struct server *server, nanos now)
+/* When connections run out and none is idle, it has this fraction of `body_timeout`. */
+#define PATIENCE_DIVISOR_WHEN_CROWDED 10
+
+static bool has_few_buffers(struct server *server)
 {
-    LIST_FOR_EACH (link, &server->all) {
-        if (!block_store_is_tight(server->home.store))
-            break;
-        struct connection *connection = CONTAINER_OF(link, struct connection, in_all);
-        if (now - connection_stalled_since(connection) >= PATIENCE_WHEN_SPENT) {
-            log_limited(LEVEL_WARNING, "limits.buffer_memory is spent; closing stalled clients");
+    struct block_stats stats = {0};
+    block_store_stats(server->home.store, &stats);
+    return stats.used_bytes > server->limits.buffer_memory / server->loops / 4 * 3;
+}
+
+/* Each pass has half the patience of the last, so those that have stalled longest go first. */
+static void cut_stalled_clients(struct server *server, bool (*is_short)(struct server *),
+                                nanos least_patience, const char *limit)
+{
+    const nanos now = clock_now();
+    for (nanos patience = 8 * least_patience; patience >= least_patience; patience /= 2) {
+        LIST_FOR_EACH (link, &server->all) {
+            struct connection *connection = CONTAINER_OF(link, struct connection, in_all);
+            if (!connection_has_stalled(connection, patience, now))
+                continue;
+            if (!is_short(server))
+                return;
+            log_limited(LEVEL_WARNING, "%s is used up; closing stalled clients", limit);
             connection_close_now(connection, ENDING_RESET, REASON_CLIENT_TIMEOUT);
         }
     }
@@ -26,11 +41,15 @@ static void cut_stalled_clients(struct server *server, nanos now)
 static void on_upkeep(struct timer *timer)
 {
     struct server *server = CONTAINER_OF(timer, struct server, upkeep);
-    const nanos now = clock_now();
     if (block_store_is_spent(server->home.store))
-        cut_stalled_clients(server, now);
+        cut_stalled_clients(server, has_few_buffers, PATIENCE_WHEN_SPENT, "limits.buffer_memory");
+    if (server->is_crowded)
+        cut_stalled_clients(server, accept_has_few_places,
+                            server->limits.body_timeout / PATIENCE_DIVISOR_WHEN_CROWDED,
+                            "max_connections");
+    server->is_crowded = false;
     block_store_trim(server->home.store);
-    timer_set(timer, now + UPKEEP_INTERVAL);
+    timer_set(timer, clock_now() + UPKEEP_INTERVAL);
 }
 
 struct server *server_create(struct loop *loop, const struct exchange_handler *handler,

@@ -85,10 +85,10 @@ static void choose_tls(struct connection *connection, char first_byte)
 }
 
 /* One read, into a buffer that the next read reuses. */
-static struct slice read_socket(struct connection *connection)
+static struct slice read_socket(struct connection *connection, size_t most)
 {
     char *buffer = connection->server->read_buffer;
-    const ssize_t got = recv(connection->watch.fd, buffer, READ_SIZE, 0);
+    const ssize_t got = recv(connection->watch.fd, buffer, most, 0);
     if (got == 0)
         note_end_of_input(connection);
     else if (got < 0 && errno != EAGAIN)
@@ -98,7 +98,9 @@ static struct slice read_socket(struct connection *connection)
 
 void wire_receive(struct connection *connection)
 {
-    const struct slice bytes = read_socket(connection);
+    /* Whatever is read must be kept, so this is how far each client can overdraw the budget. */
+    const size_t most = block_store_is_spent(connection->home->store) ? BLOCK_SMALL : READ_SIZE;
+    const struct slice bytes = read_socket(connection, most);
     if (bytes.len == 0)
         return;
     if (connection->tls_context)
@@ -111,7 +113,7 @@ void wire_receive(struct connection *connection)
 
 void wire_discard(struct connection *connection)
 {
-    read_socket(connection);
+    read_socket(connection, READ_SIZE);
 }
 
 static bool seal_records(struct connection *connection)

@@ -1,5 +1,7 @@
 """HTTP/1 connections: keep-alive, pipelining, and how they end."""
 
+import signal
+
 import pytest
 
 from harness import Gate, echo, hold, wait_until
@@ -145,18 +147,80 @@ def test_a_client_that_leaves_the_queue_is_dropped_even_with_more_unread(gateway
     assert len(app.requests) == 1
 
 
-def test_a_cut_download_resets_a_client_that_has_no_other_way_to_tell(gateway, upstream):
+def test_an_upload_that_breaks_off_ends_an_answer_that_depends_on_it(gateway, upstream, protocol):
+    app = upstream(hold, read_body=False)
+    gw = gateway(app, route={"buffer_request": "1KiB"})
+    client = gw.connect()
+    call = client.start("POST", "/", body=bytes(2000), stream=True)
+    held = app.next_request()
+    held.start()
+    held.write("so far")
+    call.read_until("so far")
+
+    client.wire.half_close()
+
+    assert gw.access_log(1)[0]["reason"] == "client_closed"
+    held.read_body()
+    assert held.whole is False
+
+
+def test_a_refusal_reaches_a_client_that_then_breaks_off_its_upload(gateway, upstream):
+    app = upstream(hold, read_body=False)
+    gw = gateway(app)
+    call = gw.start("POST", "/", {"Content-Length": 1 << 20}, stream=True)
+    held = app.next_request()
+    held.start(413)
+    held.write("too ")
+    call.read_until("too ")
+    call.wire.half_close()
+    gw.stats()
+
+    held.write("large")
+    held.end()
+
+    response = call.response()
+    assert (response.text, response.whole) == ("too large", True)
+
+
+@pytest.mark.parametrize("cause", ["upstream", "shutdown_timeout", "second signal", "kill"])
+def test_a_cut_download_resets_a_client_that_has_no_other_way_to_tell(gateway, upstream, cause):
     app = upstream(hold)
-    wire = gateway(app).raw(b"GET / HTTP/1.0\r\n\r\n")
+    gw = gateway(app, shutdown_timeout="10ms" if cause == "shutdown_timeout" else "1m")
+    wire = gw.raw(b"GET / HTTP/1.0\r\n\r\n")
     held = app.next_request()
     held.start()
     held.write("part")
     wire.read_until(b"part")
 
-    held.close()
+    if cause == "upstream":
+        held.close()
+    elif cause == "shutdown_timeout":
+        gw.stop()
+    elif cause == "second signal":
+        gw.signal(signal.SIGINT)
+        gw.signal(signal.SIGTERM)
+        gw.wait_exit(1)
+    else:
+        gw.process.kill()
+        gw.wait_exit(-9)
 
     wire.read_to_end()
     assert wire.broken
+
+
+def test_a_whole_download_that_only_a_close_can_end_is_not_reset(gateway, upstream):
+    app = upstream(hold)
+    gw = gateway(app)
+    wire = gw.raw(b"GET / HTTP/1.0\r\n\r\n")
+    held = app.next_request()
+    held.start()
+    held.write(bytes(200_000))
+    held.end()
+
+    gw.stop()
+
+    assert len(wire.response().body) == 200_000
+    assert not wire.broken
 
 
 @pytest.mark.parametrize("kind", ["ipv6", "unix"])

@@ -118,6 +118,38 @@ def test_at_max_connections_the_longest_idle_makes_room(gateway, upstream):
     assert (newer.response().status, busy.response().status) == (200, 200)
 
 
+def test_a_connection_that_linkd_answered_by_itself_is_not_the_longest_idle(gateway, upstream):
+    gw = gateway(upstream(), max_connections=2)
+    active, idle = gw.connect(), gw.connect()
+    for client in (active, idle, active):
+        assert client.get("/healthz").status == 200
+
+    assert gw.get("/").status == 200
+
+    assert active.get("/").status == 200
+    idle.wire.wait_closed()
+
+
+def test_taking_the_last_connection_is_no_cause_for_a_warning(gateway, upstream):
+    gw = gateway(upstream(), max_connections=1)
+
+    assert gw.get("/").status == 200
+
+    gw.stop()
+    assert "in use" not in gw.stderr()
+
+
+def test_stalled_uploads_cannot_keep_the_connections_from_others(gateway, upstream):
+    gw = gateway(upstream(echo), max_connections=4, limits={"body_timeout": "10s"})
+    stalled = [gw.raw(post(2) + b"x") for _ in range(4)]
+
+    assert gw.get("/").status == 200
+
+    stalled[0].read_to_end()
+    stalled[-1].send(b"y")
+    assert stalled[-1].response().text == "xy"
+
+
 def cpu_ticks(gw):
     fields = Path(f"/proc/{gw.pid}/stat").read_text().rpartition(")")[2].split()
     return int(fields[11]) + int(fields[12])
@@ -160,6 +192,31 @@ def test_stalled_uploads_cannot_keep_the_buffers_from_others(gateway, upstream):
     assert hoarders[-1].response().reason == "buffers_full"
     assert gw.request("POST", "/", body="small").text == "small"
     wait_until(lambda: gw.request("POST", "/", body=bytes(60000)).status == 200, "room")
+
+
+def test_queued_uploads_stay_near_the_budget(gateway, upstream):
+    app = upstream(hold)
+    gw = gateway(app, pool={"max_in_flight": 1}, limits={"buffer_memory": "1MiB"})
+    gw.raw(GET)
+    app.next_request()
+
+    for _ in range(100):
+        gw.raw(post(MIB) + bytes(65000))
+
+    gw.wait_for_stats(queue=100)
+    assert gw.stats()["memory"]["used_bytes"] < MIB + 100 * 16 * 1024
+
+
+def test_slow_readers_take_little_each_once_buffers_are_short(gateway, upstream):
+    gw = gateway(upstream(download(64 * MIB)), route={"buffer_request": "16MiB"},
+                 limits={"buffer_memory": "16MiB"})
+    gw.raw(post(16 * MIB) + bytes(8 * MIB))
+    wait_until(lambda: gw.stats()["memory"]["used_bytes"] > 8 * MIB, "half the budget to be used")
+
+    calls = [gw.start("GET", "/download") for _ in range(12)]
+
+    gw.wait_for_stats("app", streams=len(calls))
+    assert gw.stats()["memory"]["used_bytes"] < 8 * MIB + (len(calls) + 1) * 80 * 1024
 
 
 @measures_memory

@@ -29,6 +29,9 @@ bool exchange_wants_body(struct exchange *exchange);
 void exchange_push_body(struct exchange *exchange, struct slice bytes);
 void exchange_end_body(struct exchange *exchange);
 
+/* Whether the exchange cannot go on if the body breaks off here. An upstream's refusal can. */
+bool exchange_needs_body(const struct exchange *exchange);
+
 /* The client has ended its input, and may or may not be listening. False if the request is not
  * worth answering, so the protocol releases it with REASON_CLIENT_CLOSED. May be repeated. */
 bool exchange_end_input(struct exchange *exchange);

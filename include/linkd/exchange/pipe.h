@@ -27,5 +27,8 @@ bool pipe_has_room(struct pipe *pipe);
 void pipe_write(struct pipe *pipe, struct slice bytes, bool *wake);
 void pipe_close(struct pipe *pipe, enum flow how, bool *wake);
 
+/* For a reader that is leaving: drops what it holds, and wakes nobody. */
+void pipe_discard(struct pipe *pipe);
+
 /* Moves all that it holds to `out`. If it is still open, the reader now waits. */
 enum flow pipe_take(struct pipe *pipe, struct chain *out, bool *wake);
