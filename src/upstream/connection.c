@@ -34,8 +34,18 @@ static void touch(struct connection *connection)
         list_append(&connection->driver->touched, &connection->touched);
 }
 
+static void forget_socket(struct connection *connection)
+{
+    watch_set(&connection->watch, 0);
+    connection->watch.fd = -1;
+    connection->wanted = 0;
+}
+
 static void detach(struct connection *connection)
 {
+    /* libcurl 7 closes a socket that is still connecting without calling on_close_socket(). */
+    if (!connection->is_established)
+        forget_socket(connection);
     if (connection->state == CONNECTION_BUSY)
         curl_multi_remove_handle(connection->driver->multi, connection->easy);
     connection->state = CONNECTION_RESTING;
@@ -112,7 +122,8 @@ static int on_interest_change(CURL *easy, curl_socket_t fd, int what, void *driv
     const bool reads = what == CURL_POLL_IN || what == CURL_POLL_INOUT;
     const bool writes = what == CURL_POLL_OUT || what == CURL_POLL_INOUT;
     connection->wanted = (short)((reads ? EV_READ : 0) | (writes ? EV_WRITE : 0));
-    watch_set(&connection->watch, connection->wanted | (connection->watch.events & EV_READ));
+    const short kept = connection->is_established ? connection->watch.events & EV_READ : 0;
+    watch_set(&connection->watch, connection->wanted | kept);
     touch(connection);
     return 0;
 }
@@ -186,9 +197,7 @@ static curl_socket_t on_open_socket(void *argument, curlsocktype purpose, struct
 static int on_close_socket(void *argument, curl_socket_t fd)
 {
     struct connection *connection = argument;
-    watch_set(&connection->watch, 0);
-    connection->watch.fd = -1;
-    connection->wanted = 0;
+    forget_socket(connection);
     if (connection->state == CONNECTION_CLOSING)
         free(connection);
     return close(fd);

@@ -16,7 +16,7 @@ ADDED = {"x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x-forwarde
          "x-real-ip", "x-request-id", "traceparent", "x-request-timeout-ms"}
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
-PARTS = (b'--b\r\nContent-Disposition: form-data; name="f"; filename="f"\r\n\r\n\0\xff\r\n--b--\r\n')
+PARTS = b'--b\r\nContent-Disposition: form-data; name="f"; filename="f"\r\n\r\n\0\xff\r\n--b--\r\n'
 REQUESTS = [
     *(("GET", path, {}, None) for path in (
         "/get?a=1&a=2&b=%E4%B9%A6&c", "/anything/a%2Fb//c;d", "/html", "/encoding/utf8", "/xml",

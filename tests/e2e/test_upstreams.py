@@ -95,6 +95,7 @@ def test_a_connect_timeout_is_retried_even_for_a_post(gateway, upstream, unanswe
     gw = gateway(unanswering, upstream={"connect_timeout": "30ms"})
     response = gw.get()
     assert (response.status, response.reason) == (504, "connect_timeout")
+    assert "[warn]" not in gw.stderr()  # libevent's, of a descriptor that is no longer ours
     gw = gateway([unanswering, app], upstream={"connect_timeout": "300ms"})
     assert gw.request("POST", "/", body="pay").status == 200
     assert figures(gw)["retries"] == figures(gw)["connections_failed"] == len(app.requests) == 1
