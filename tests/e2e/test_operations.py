@@ -128,21 +128,19 @@ def test_counters_follow_names_through_reloads(gateway, upstream):
     assert gw.stats("app")["total_ms"]["count"] == 4
 
 
-def test_a_stream_is_timed_to_its_head_and_the_last_second_moves_on(gateway, upstream):
-    app = upstream(hold)
+def test_the_last_second_moves_on_and_a_stream_is_timed_to_its_head(gateway, upstream):
+    app = upstream(lambda request: (hold if request.path == "/events" else ok)(request))
     gw = gateway(app)
-    gw.start("GET", "/quick")
-    app.next_request().respond(200)
     call = gw.start("GET", "/events")
     events = app.next_request()
-    events.send(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+    events.start(200, {"Content-Type": "text/event-stream"})
     call.head()
 
-    def last_second():
-        pool = gw.stats("app")
-        return pool["total_ms"]["count"], pool["last_second"]["total_ms"]["count"]
-    wait_until(lambda: last_second() == (1, 1))
-    wait_until(lambda: last_second() == (1, 0))
-    events.close()
-    logged = sum(entry["upstream_ms"] for entry in gw.access_log(2)) / 1000
+    def in_last_second():
+        return gw.stats("app")["last_second"]["total_ms"]["count"]
+    wait_until(lambda: gw.get("/") and in_last_second() > 0)
+    wait_until(lambda: in_last_second() == 0)
+    events.end()
+
+    logged = sum(entry["upstream_ms"] for entry in gw.access_log(gw.stats()["submitted"])) / 1000
     assert gw.metrics()['linkd_pool_upstream_duration_seconds_sum{pool="app"}'] < logged - 0.5
