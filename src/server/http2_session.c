@@ -12,6 +12,9 @@
  */
 #define SPARE_FRAMES 256
 
+/* In a drain, a connection that was busy this recently may have a request on its way. */
+#define DRAIN_QUIET (100 * MILLISECOND)
+
 /* What HTTP/2 adds for each field, when it measures a head. */
 #define FIELD_OVERHEAD 32
 
@@ -134,10 +137,10 @@ static void heed_end_of_input(struct h2_session *session)
 /* Requests that are already on their way are still taken, and get a 503. */
 static void heed_drain(struct h2_session *session)
 {
-    if (session->phase >= H2_DRAINING || list_is_empty(&session->streams))
+    if (session->phase >= H2_DRAINING)
         return;
     session->phase = H2_DRAINING;
-    session->must_linger = true;
+    session->must_linger |= !list_is_empty(&session->streams);
     nghttp2_submit_shutdown_notice(session->framer);
 }
 
@@ -154,7 +157,6 @@ static void advance_streams(struct h2_session *session)
 
 static bool has_work_left(struct h2_session *session)
 {
-    const struct connection *connection = session->connection;
     if (session->phase == H2_FINAL)
         return false;
     if (!nghttp2_session_want_read(session->framer) &&
@@ -163,8 +165,7 @@ static bool has_work_left(struct h2_session *session)
         return false;
     }
     return !list_is_empty(&session->streams) ||
-           (session->phase < H2_DRAINING && !connection->is_draining &&
-            !connection->input_has_ended);
+           (session->phase < H2_CLOSING && !session->connection->input_has_ended);
 }
 
 static void finish(struct h2_session *session)
@@ -222,6 +223,8 @@ static nanos idle_due(const struct h2_session *session)
     const struct limit_settings *limits = session->connection->limits;
     if (!list_is_empty(&session->streams))
         return NEVER;
+    if (session->phase == H2_DRAINING)
+        return session->idle_since + DRAIN_QUIET;
     return session->idle_since +
            (session->phase == H2_GREETING ? limits->head_timeout : limits->keepalive_timeout);
 }

@@ -325,7 +325,7 @@ def test_a_drain_sends_goaway_and_finishes_what_it_has(gateway, upstream):
 
     gw.signal(signal.SIGTERM)
     assert idle.goaway() == busy.goaway() == ErrorCodes.NO_ERROR
-    idle.wire.wait_closed()
+    idle.wire.read_to_end()
     busy.send(busy.head(3))
     assert busy.outcome() == 503
     request.respond(200)
