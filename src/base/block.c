@@ -10,7 +10,7 @@
 #ifdef __SANITIZE_ADDRESS__
 #define MAX_CACHED_BYTES 0
 #else
-#define MAX_CACHED_BYTES (8 * MIB)
+#define MAX_CACHED_BYTES (16 * MIB)
 #endif
 
 struct shelf {

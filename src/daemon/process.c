@@ -28,8 +28,17 @@ static void fill_standard_descriptors(void)
             open("/dev/null", O_RDWR);
 }
 
+/* libcurl allocates and frees its buffers for every transfer. By default malloc would hand those
+ * pages back to the kernel each time, and fault them in again for the next. */
+static void keep_freed_pages(void)
+{
+    mallopt(M_TRIM_THRESHOLD, (int)(4 * MIB));
+    mallopt(M_MMAP_THRESHOLD, (int)MIB);
+}
+
 void process_prepare(void)
 {
+    keep_freed_pages();
     const rlim_t most = machine_descriptors();
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, most});
     fill_standard_descriptors();

@@ -1,6 +1,9 @@
 #include "linkd/exchange/pipe.h"
 
-#define PIPE_BOUND (256 * KIB)
+/* Pausing a writer and waking it again costs about as much as moving 100 KiB, so a pipe is deep
+ * while memory is plentiful. */
+#define DEEP MIB
+#define SHALLOW (64 * KIB)
 
 void pipe_init(struct pipe *pipe, struct block_store *store)
 {
@@ -13,12 +16,20 @@ void pipe_destroy(struct pipe *pipe)
     pthread_mutex_destroy(&pipe->lock);
 }
 
+/* Streams give way first when memory runs short: they only get slower. */
+static size_t bound_of(const struct pipe *pipe)
+{
+    if (block_store_is_spent(pipe->bytes.store))
+        return 1;
+    if (block_store_is_tight(pipe->bytes.store) || pipe->last_taken > DEEP - SHALLOW)
+        return SHALLOW;
+    return DEEP - pipe->last_taken;
+}
+
 bool pipe_has_room(struct pipe *pipe)
 {
     pthread_mutex_lock(&pipe->lock);
-    /* Streams give way first when memory runs short: they only get slower. */
-    const size_t bound = block_store_is_tight(pipe->bytes.store) ? 1 : PIPE_BOUND;
-    const bool has_room = pipe->bytes.len < bound;
+    const bool has_room = pipe->bytes.len < bound_of(pipe);
     pipe->writer_waits = !has_room;
     pthread_mutex_unlock(&pipe->lock);
     return has_room;
@@ -53,6 +64,7 @@ enum flow pipe_take(struct pipe *pipe, struct chain *out, bool *wake)
 {
     pthread_mutex_lock(&pipe->lock);
     const enum flow flow = pipe->flow;
+    pipe->last_taken = pipe->bytes.len;
     chain_move(out, &pipe->bytes);
     pipe->reader_waits = flow == FLOW_OPEN;
     *wake = pipe->writer_waits;

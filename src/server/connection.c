@@ -9,7 +9,7 @@
 #define OUTPUT_BOUND (32 * KIB)
 
 /* Above all that a session can leave unsent, so only replies of TLS itself reach it. */
-#define RECORDS_BOUND MIB
+#define RECORDS_BOUND (2 * MIB)
 
 /* So that one fast download cannot keep the loop to itself. */
 #define SENDS_PER_RUN 4

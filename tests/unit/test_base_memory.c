@@ -52,7 +52,7 @@ START_TEST(spare_blocks_are_bounded_and_go_once_nobody_needs_them)
     while (burst.len < 32 * MIB)
         chain_extend(&burst, BLOCK_LARGE);
     chain_clear(&burst);
-    ck_assert_uint_le(stats_of(store).cached_bytes, 8 * MIB);
+    ck_assert_uint_le(stats_of(store).cached_bytes, 16 * MIB);
 
     block_store_trim(store);
     block_store_trim(store);

@@ -6,7 +6,7 @@
 #include "linkd/exchange/client.h"
 #include "linkd/exchange/relay.h"
 
-enum { REQUESTS = 4000, AT_ONCE = 24, PIECE = 16 * 1024, LONG_BODY_PIECES = 40 };
+enum { REQUESTS = 4000, AT_ONCE = 24, PIECE = 16 * 1024, LONG_BODY_PIECES = 80 };
 
 enum client_act { STAYS, RESETS, HALF_CLOSES, IS_REFUSED, CLIENT_ACTS };
 enum upstream_act { ANSWERS, STREAMS, CUTS_STREAM, FAILS, HANGS, UPSTREAM_ACTS };

@@ -13,6 +13,7 @@ enum flow { FLOW_OPEN, FLOW_ENDED, FLOW_CUT };
 struct pipe {
     pthread_mutex_t lock; /* guards all below */
     struct chain bytes;
+    size_t last_taken; /* which the reader may still hold, so it counts towards the bound */
     enum flow flow;
     bool reader_waits, writer_waits;
 };
