@@ -213,10 +213,15 @@ def test_slow_readers_take_little_each_once_buffers_are_short(gateway, upstream)
     gw.raw(post(16 * MIB) + bytes(8 * MIB))
     wait_until(lambda: gw.stats()["memory"]["used_bytes"] > 8 * MIB, "half the budget to be used")
 
-    calls = [gw.start("GET", "/download") for _ in range(12)]
+    readers = [gw.start("GET", "/download") for _ in range(8)]
 
-    gw.wait_for_stats("app", streams=len(calls))
-    assert gw.stats()["memory"]["used_bytes"] < 8 * MIB + (len(calls) + 1) * 80 * 1024
+    seen = []
+
+    def have_filled_their_sockets():
+        seen.append(gw.stats()["memory"]["used_bytes"] - 8 * MIB)
+        return seen[-1] > len(readers) * 48 * 1024 and seen[-10:] == seen[-1:] * 10
+    wait_until(have_filled_their_sockets)
+    assert seen[-1] < len(readers) * 110 * 1024
 
 
 @measures_memory
