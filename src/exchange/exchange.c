@@ -170,6 +170,7 @@ void exchange_submit(struct exchange *exchange, struct stage *stage, struct pool
     }
     stage->pool = pool;
     exchange->stage_is_out = true;
+    exchange->stage_knows_input_ended = false;
     timer_set(&exchange->timer, stage->job.deadline);
 }
 
@@ -257,9 +258,9 @@ void exchange_start(struct exchange *exchange)
 bool exchange_end_input(struct exchange *exchange)
 {
     /* With no deadline the upstream has answered, and the work that is left is linkd's own. */
-    if (exchange->input_ended || !exchange->stage_is_out || !exchange->has_deadline)
+    if (exchange->stage_knows_input_ended || !exchange->stage_is_out || !exchange->has_deadline)
         return true;
-    exchange->input_ended = true;
+    exchange->stage_knows_input_ended = true;
     if (exchange->answer == &exchange->own_answer)
         return true;
     return !exchange->cancel_on_close && !pool_client_left(&exchange->stage->job);

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import Gate, echo, hold, wait_until
+from harness import Gate, echo, hold, one_route, wait_until
 
 
 def request(path="/", method="GET", fields=""):
@@ -145,6 +145,26 @@ def test_a_client_that_leaves_the_queue_is_dropped_even_with_more_unread(gateway
     wire.wait_closed()
     gw.wait_for_stats(submitted=2, queue=0)
     assert len(app.requests) == 1
+
+
+def test_a_client_that_left_while_it_was_authenticated_joins_no_queue(gateway, upstream):
+    app, service = upstream(hold), upstream()
+    config = one_route(app, pool={"max_in_flight": 1},
+                       route={"auth": {"forward": {"upstream": "service", "path": "/check"}}})
+    config["upstreams"]["service"] = {"servers": service.url}
+    gw = gateway(config=config)
+    gw.raw(request("/first"))
+    app.next_request()
+    service.handler = hold
+    wire = gw.raw(request("/second"))
+    check = service.wait_for(2)[-1]
+    wire.half_close()
+    gw.stats()
+
+    check.respond()
+
+    wire.wait_closed()
+    gw.wait_for_stats("app", submitted=2, queue=0)
 
 
 def test_an_upload_that_breaks_off_ends_an_answer_that_depends_on_it(gateway, upstream, protocol):

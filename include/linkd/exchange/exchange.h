@@ -106,8 +106,8 @@ struct exchange {
     void (*on_body)(struct exchange *exchange);
     bool is_announced; /* to the handler */
     enum { BODY_UNWANTED, BODY_BUFFERING, BODY_STREAMING } body_state;
-    bool stage_is_out, stage_expired;
-    bool has_deadline, owes_continue, input_ended, is_cut;
+    bool stage_is_out, stage_expired, stage_knows_input_ended;
+    bool has_deadline, owes_continue, is_cut;
     bool cancel_on_close; /* the handler may set this */
 };
 
