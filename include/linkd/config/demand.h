@@ -6,7 +6,7 @@
 struct demand {
     uint64_t workers, compressors, other_threads;
     uint64_t transfers, upstream_connections; /* in use, and those with the idle ones */
-    uint64_t own_descriptors; /* for threads, listeners, logs and the like */
+    uint64_t own_descriptors;                 /* for threads, listeners, logs and the like */
 };
 
 /* The most connections to one upstream, by what holds them. */
