@@ -14,7 +14,7 @@
 #define RETRY_AFTER_FAILURE (SECOND / 2)
 #define SHORTEST_IDLE_CHECK (20 * MILLISECOND)
 
-enum { ORDER_START = 1, ORDER_CHECK_IDLE = 2, ORDER_STOP = 4 };
+enum { ORDER_START = 1, ORDER_CHECK_IDLE = 2, ORDER_TICK = 4, ORDER_STOP = 8 };
 
 static void update_availability(struct worker *worker)
 {
@@ -31,6 +31,8 @@ static void depart_if_finished(struct worker *worker)
     if (!worker->is_retiring || worker->jobs > 0)
         return;
     worker->crew->numbered[worker->number] = NULL;
+    if (worker->crew->timekeeper == worker)
+        worker->crew->timekeeper = NULL;
     link_remove(&worker->link);
     list_append(&worker->crew->departed, &worker->link);
     mail_post(worker->loop, &worker->orders, ORDER_STOP);
@@ -74,6 +76,25 @@ static void check_idle(struct timer *timer)
 }
 
 /* On the worker. */
+static void on_tick(struct timer *timer)
+{
+    struct crew *crew = CONTAINER_OF(timer, struct worker, tick_timer)->crew;
+    pthread_mutex_lock(crew->lock);
+    crew->timekeeper = NULL;
+    pthread_mutex_unlock(crew->lock);
+    crew->tick(crew);
+}
+
+void crew_keep_ticking(struct crew *crew)
+{
+    if (crew->timekeeper || crew->count == 0)
+        return;
+    for (unsigned number = 1; !crew->timekeeper; number++)
+        crew->timekeeper = crew->numbered[number];
+    mail_post(crew->timekeeper->loop, &crew->timekeeper->orders, ORDER_TICK);
+}
+
+/* On the worker. */
 static void obey(struct mail *mail, unsigned orders)
 {
     struct worker *worker = CONTAINER_OF(mail, struct worker, orders);
@@ -83,7 +104,10 @@ static void obey(struct mail *mail, unsigned orders)
         worker->state = hooks->thread_start(worker->loop);
     if (orders & ORDER_CHECK_IDLE)
         check_idle(&worker->idle_timer);
+    if (orders & ORDER_TICK)
+        timer_set(&worker->tick_timer, clock_now() + worker->crew->tick_interval);
     if (orders & ORDER_STOP) {
+        timer_cancel(&worker->tick_timer);
         timer_cancel(&worker->idle_timer);
         if (hooks->thread_stop)
             hooks->thread_stop(worker->state);
@@ -125,6 +149,7 @@ static struct worker *hire(struct crew *crew, nanos now)
     worker->number = number;
     worker->orders = (struct mail){.name = "starting or stopping a worker", .deliver = obey};
     timer_init(&worker->idle_timer, loop, "checking for idleness", check_idle);
+    timer_init(&worker->tick_timer, loop, "shedding", on_tick);
     crew->numbered[number] = worker;
     mail_post(loop, &worker->orders, ORDER_START | ORDER_CHECK_IDLE);
     return worker;
@@ -207,9 +232,15 @@ void crew_join_departed(struct crew *crew)
 }
 
 void crew_init(struct crew *crew, pthread_mutex_t *lock, const struct pool_settings *settings,
-               struct pool_hooks hooks)
+               struct pool_hooks hooks, nanos tick_interval, void (*tick)(struct crew *))
 {
-    *crew = (struct crew){.lock = lock, .settings = settings, .hooks = hooks};
+    *crew = (struct crew){
+        .lock = lock,
+        .settings = settings,
+        .hooks = hooks,
+        .tick_interval = tick_interval,
+        .tick = tick,
+    };
     list_init(&crew->retiring);
     list_init(&crew->departed);
 }

@@ -1,7 +1,7 @@
 /* A pool's threads: which of them takes the next job, and when one is added or leaves.
  *
  * The pool's lock guards a crew and its workers, and callers hold it unless a function says
- * otherwise. A worker's `state` and `idle_timer` belong to its own thread. */
+ * otherwise. A worker's `state` and timers belong to its own thread. */
 #pragma once
 
 #include "heap.h"
@@ -23,7 +23,7 @@ struct worker {
     struct mail orders;
 
     void *state; /* from the hooks */
-    struct timer idle_timer;
+    struct timer idle_timer, tick_timer;
 };
 
 struct crew {
@@ -36,10 +36,14 @@ struct crew {
     struct heap available;                    /* those below their share, the best choice first */
     struct list retiring, departed;
     nanos failed_until; /* after a thread could not be made, none is tried for a while */
+
+    nanos tick_interval;
+    void (*tick)(struct crew *crew); /* on a worker, without the lock */
+    struct worker *timekeeper;       /* the one that owes the next tick, if any does */
 };
 
 void crew_init(struct crew *crew, pthread_mutex_t *lock, const struct pool_settings *settings,
-               struct pool_hooks hooks);
+               struct pool_hooks hooks, nanos tick_interval, void (*tick)(struct crew *));
 
 /* Without the lock, once every job is done. It waits for the threads to end. */
 void crew_destroy(struct crew *crew);
@@ -52,6 +56,9 @@ bool crew_grow(struct crew *crew, nanos now);
 
 /* The worker for the next job, or NULL if each has its share. */
 struct worker *crew_choose(const struct crew *crew);
+
+/* Has `tick` called once, within `tick_interval`. */
+void crew_keep_ticking(struct crew *crew);
 
 /* Without the lock. */
 void crew_join_departed(struct crew *crew);

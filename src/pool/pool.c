@@ -1,11 +1,13 @@
-/* Jobs, from submission to `done`.
+/* Jobs, from submission to `done`. The gate decides what becomes of each, and the crew runs it.
  *
  * `lock` guards the whole pool, and the pool's own part of each job in it. A mailbox's lock may be
- * taken inside it, and no callback runs under it. */
+ * taken inside it, and no job's callback runs under it. */
 #include "crew.h"
+#include "gate.h"
 
 #include "linkd/base/log.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #define LEAK_AFTER_CANCEL (5 * SECOND)
@@ -18,120 +20,120 @@ struct pool {
     struct pool_settings settings;
     char *name;
     struct crew crew;
-    struct list queue, in_slots, awaiting_streams;
-    struct pool_stats stats;
-    struct list ended;
+    struct gate gate;
+    struct list awaiting_streams;
+    uint64_t streams, expired, leaked;
+
+    nanos shedding_since; /* as the log has it; 0 if it is not */
+    uint64_t rejected_before;
 };
 
-static struct job *job_of(struct link *link)
+static void log_shedding(struct pool *pool)
 {
-    return link ? CONTAINER_OF(link, struct job, link) : NULL;
+    const struct gate *gate = &pool->gate;
+    if (gate->shedding_for) {
+        pool->shedding_since = clock_now();
+        pool->rejected_before = gate->review.rejected;
+        log_warning("pool %s: shedding started, because %s; the limit is %u of %u", pool->name,
+                    gate->shedding_for, limiter_slots(&gate->limiter), gate->limiter.ceiling);
+    } else {
+        log_info("pool %s: shedding ended after %.1f s, in which %" PRIu64 " requests were refused",
+                 pool->name, (double)(clock_now() - pool->shedding_since) / SECOND,
+                 gate->counts.rejected - pool->rejected_before);
+        pool->shedding_since = 0;
+    }
 }
 
+/* Returns the time, which is read under the lock so that the gate never sees it go back. */
+static nanos lock(struct pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    return clock_now();
+}
+
+/* Acts on what the gate has decided. The pool may be gone once the last job is done. */
 static void unlock(struct pool *pool)
 {
+    if (gate_needs_ticks(&pool->gate))
+        crew_keep_ticking(&pool->crew);
+    if ((pool->gate.shedding_for != NULL) != (pool->shedding_since != 0))
+        log_shedding(pool);
+
     struct list ended;
     list_init(&ended);
-    LIST_FOR_EACH (link, &pool->ended) {
+    LIST_FOR_EACH (link, &pool->gate.ended) {
         link_remove(link);
         list_append(&ended, link);
     }
     pthread_mutex_unlock(&pool->lock);
+
     LIST_FOR_EACH (link, &ended) {
+        struct job *job = CONTAINER_OF(link, struct job, link);
         link_remove(link);
-        job_of(link)->ops->done(job_of(link), job_of(link)->end);
+        job->ops->done(job, job->end);
     }
 }
 
-static void end(struct pool *pool, struct job *job, enum job_end how)
+static bool has_worker(struct gate *gate, bool may_grow, nanos now)
 {
-    job->state = STATE_OUTSIDE;
-    job->end = how;
-    list_append(&pool->ended, &job->link);
+    struct crew *crew = &CONTAINER_OF(gate, struct pool, gate)->crew;
+    while (!crew_choose(crew))
+        if ((!may_grow && crew->count > 0) || !crew_grow(crew, now))
+            return false;
+    return true;
 }
 
-static void dequeue(struct pool *pool, struct job *job)
+static void give_to_worker(struct gate *gate, struct job *job)
 {
-    link_remove(&job->link);
-    pool->stats.queue--;
+    job->worker = crew_choose(&CONTAINER_OF(gate, struct pool, gate)->crew);
+    worker_take_job(job->worker);
+    mail_post(job->worker->loop, &job->mail, MAIL_START);
 }
 
-static void end_queued(struct pool *pool, struct job *job, enum job_end how)
+/* On a worker. */
+static void tick(struct crew *crew)
 {
-    dequeue(pool, job);
-    *(how == JOB_DROPPED ? &pool->stats.rejected : &pool->stats.completed) += 1;
-    end(pool, job, how);
-}
-
-static struct worker *find_worker(struct pool *pool, nanos now)
-{
-    const bool may_grow =
-        pool->settings.growth == GROWTH_EAGER || pool->stats.queue > pool->settings.queue;
-    struct worker *worker;
-    while (!(worker = crew_choose(&pool->crew)))
-        if ((!may_grow && pool->crew.count > 0) || !crew_grow(&pool->crew, now))
-            break;
-    return worker;
-}
-
-static void dispatch(struct pool *pool, nanos now)
-{
-    struct job *job;
-    struct worker *worker;
-    while (pool->stats.active < pool->stats.limit && (job = job_of(list_first(&pool->queue))) &&
-           (worker = find_worker(pool, now))) {
-        if (job->deadline <= now) {
-            end_queued(pool, job, JOB_EXPIRED);
-            continue;
-        }
-        dequeue(pool, job);
-        pool->stats.active++;
-        histogram_record(&pool->stats.queue_wait, MAX(now - job->submitted_at, 0));
-        job->state = STATE_IN_SLOT;
-        job->started_at = now;
-        job->worker = worker;
-        list_append(&pool->in_slots, &job->link);
-        worker_take_job(worker);
-        mail_post(worker->loop, &job->mail, MAIL_START);
-    }
+    struct pool *pool = CONTAINER_OF(crew, struct pool, crew);
+    const nanos now = lock(pool);
+    gate_advance(&pool->gate, now);
+    unlock(pool);
 }
 
 static void free_slot(struct pool *pool, struct job *job, nanos now)
 {
-    link_remove(&job->link);
-    pool->stats.active--;
-    pool->stats.completed++;
+    link_remove(&job->in_line);
+    gate_release(&pool->gate, job, now);
     worker_free_slot(job->worker, now);
 }
 
-static void admit_streams(struct pool *pool, nanos now)
+/* Lets streams out of their slots, and other jobs in. */
+static void advance(struct pool *pool, nanos now)
 {
-    struct job *job;
-    while (pool->stats.streams < pool->settings.max_streams &&
-           (job = job_of(list_first(&pool->awaiting_streams)))) {
+    while (pool->streams < pool->settings.max_streams && !list_is_empty(&pool->awaiting_streams)) {
+        struct job *job = CONTAINER_OF(list_first(&pool->awaiting_streams), struct job, in_line);
         free_slot(pool, job, now);
         job->state = STATE_STREAM;
-        pool->stats.streams++;
+        pool->streams++;
     }
+    gate_advance(&pool->gate, now);
 }
 
 /* On the job's worker. */
 static void leave_worker(struct job *job, enum job_end how)
 {
     struct pool *pool = job->pool;
-    const nanos now = clock_now();
-    pthread_mutex_lock(&pool->lock);
+    const nanos now = lock(pool);
     if (job->state == STATE_STREAM)
-        pool->stats.streams--;
+        pool->streams--;
     else
         free_slot(pool, job, now);
     if (job->was_signalled)
         mail_withdraw(job->worker->loop, &job->mail);
     worker_end_job(job->worker);
-    end(pool, job, how);
-    admit_streams(pool, now);
-    dispatch(pool, now);
+    job->state = STATE_OUTSIDE;
+    advance(pool, now);
     unlock(pool);
+    job->ops->done(job, how);
 }
 
 /* On the job's worker. */
@@ -163,33 +165,12 @@ static void signal_locked(struct job *job, unsigned bits)
 
 enum admission pool_submit(struct pool *pool, struct job *job)
 {
-    const nanos now = clock_now();
     job->pool = pool;
-    job->started_at = job->cancelled_at = 0;
-    atomic_store_explicit(&job->reported_at, 0, memory_order_relaxed);
     job->was_signalled = job->is_leaked = false;
     job->mail = (struct mail){.name = "starting or signalling a job", .deliver = deliver};
 
-    enum admission admission = ADMIT_ACCEPTED;
-    pthread_mutex_lock(&pool->lock);
-    const uint64_t room = MAX(pool->settings.queue, pool->stats.queue);
-    pool->stats.submitted++;
-    pool->stats.queue++;
-    job->state = STATE_QUEUED;
-    list_append(&pool->queue, &job->link);
-    if (job->deadline <= now)
-        end_queued(pool, job, JOB_EXPIRED);
-    dispatch(pool, now);
-    if (pool->stats.queue > room) {
-        if (pool->settings.when_full == WHEN_FULL_DROP_OLDEST && room > 0) {
-            end_queued(pool, job_of(list_first(&pool->queue)), JOB_DROPPED);
-        } else {
-            dequeue(pool, job);
-            job->state = STATE_OUTSIDE;
-            pool->stats.rejected++;
-            admission = ADMIT_FULL;
-        }
-    }
+    const nanos now = lock(pool);
+    const enum admission admission = gate_submit(&pool->gate, job, now);
     unlock(pool);
     return admission;
 }
@@ -197,29 +178,20 @@ enum admission pool_submit(struct pool *pool, struct job *job)
 bool pool_cancel(struct job *job, enum job_result why, unsigned bits)
 {
     struct pool *pool = job->pool;
-    const nanos now = clock_now();
-    pthread_mutex_lock(&pool->lock);
-    const bool is_queued = job->state == STATE_QUEUED;
-    if (is_queued) {
-        end_queued(pool, job, JOB_WITHDRAWN);
-    } else if (!job->cancelled_at) {
-        job->cancelled_at = now;
-        job->cancelled_for = why;
-    }
+    const nanos now = lock(pool);
+    const bool was_queued = gate_cancel(&pool->gate, job, why, now);
     signal_locked(job, bits | MAIL_CANCELLED);
     unlock(pool);
-    return is_queued;
+    return was_queued;
 }
 
 bool pool_client_left(struct job *job)
 {
     struct pool *pool = job->pool;
-    pthread_mutex_lock(&pool->lock);
-    const bool is_queued = job->state == STATE_QUEUED;
-    if (is_queued)
-        end_queued(pool, job, JOB_WITHDRAWN);
+    const nanos now = lock(pool);
+    const bool was_queued = gate_give_up(&pool->gate, job, RESULT_ABANDONED, now);
     unlock(pool);
-    return is_queued;
+    return was_queued;
 }
 
 void pool_signal(struct job *job, unsigned bits)
@@ -233,7 +205,7 @@ void pool_signal(struct job *job, unsigned bits)
 void pool_count_expired(struct pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
-    pool->stats.expired++;
+    pool->expired++;
     pthread_mutex_unlock(&pool->lock);
 }
 
@@ -248,14 +220,11 @@ void job_report(struct job *job, enum job_result result)
 void job_become_stream(struct job *job)
 {
     struct pool *pool = job->pool;
-    const nanos now = clock_now();
-    pthread_mutex_lock(&pool->lock);
+    const nanos now = lock(pool);
     if (job->state == STATE_IN_SLOT) {
         job->state = STATE_AWAITING_STREAM;
-        link_remove(&job->link);
-        list_append(&pool->awaiting_streams, &job->link);
-        admit_streams(pool, now);
-        dispatch(pool, now);
+        list_append(&pool->awaiting_streams, &job->in_line);
+        advance(pool, now);
     }
     unlock(pool);
 }
@@ -266,44 +235,37 @@ void job_finish(struct job *job, enum job_result result)
     leave_worker(job, JOB_FINISHED);
 }
 
-/* Threads are started one at a time, so that requests get the lock in between. */
+/* Brings the crew up to `threads`, one at a time so that requests get the lock in between. */
 static void start_threads(struct pool *pool)
 {
     for (bool grew = true; grew;) {
-        const nanos now = clock_now();
-        pthread_mutex_lock(&pool->lock);
+        const nanos now = lock(pool);
         grew = pool->crew.count < pool->settings.threads && crew_grow(&pool->crew, now);
-        if (!grew)
-            dispatch(pool, now);
+        advance(pool, now);
         unlock(pool);
     }
 }
 
 void pool_configure(struct pool *pool, const struct pool_settings *settings)
 {
-    pthread_mutex_lock(&pool->lock);
+    const nanos now = lock(pool);
     pool->settings = *settings;
     pool->settings.name = pool->name;
-    pool->stats.max_queue = settings->queue;
-    pool->stats.limit = pool->stats.max_limit = MIN(
-        settings->max_in_flight, (uint64_t)settings->max_threads * settings->requests_per_thread);
+    gate_apply_settings(&pool->gate, now);
     crew_apply_settings(&pool->crew);
-    admit_streams(pool, clock_now());
     unlock(pool);
     start_threads(pool);
 }
 
 struct pool *pool_create(const struct pool_settings *settings, struct pool_hooks hooks)
 {
+    static const struct gate_ops ops = {.has_worker = has_worker, .start = give_to_worker};
     struct pool *pool = xcalloc(1, sizeof *pool);
     pthread_mutex_init(&pool->lock, NULL);
     pool->name = xstrdup(settings->name);
-    pool->stats.limit_reason = "configured";
-    list_init(&pool->queue);
-    list_init(&pool->in_slots);
     list_init(&pool->awaiting_streams);
-    list_init(&pool->ended);
-    crew_init(&pool->crew, &pool->lock, &pool->settings, hooks);
+    gate_init(&pool->gate, &ops, &pool->settings, clock_now());
+    crew_init(&pool->crew, &pool->lock, &pool->settings, hooks, GATE_TICK, tick);
     pool_configure(pool, settings);
     return pool;
 }
@@ -311,6 +273,7 @@ struct pool *pool_create(const struct pool_settings *settings, struct pool_hooks
 void pool_destroy(struct pool *pool)
 {
     crew_destroy(&pool->crew);
+    gate_destroy(&pool->gate);
     pthread_mutex_destroy(&pool->lock);
     free(pool->name);
     free(pool);
@@ -319,14 +282,14 @@ void pool_destroy(struct pool *pool)
 static void report_leaks(struct pool *pool, struct list *holders, nanos now)
 {
     LIST_FOR_EACH (link, holders) {
-        struct job *job = job_of(link);
+        struct job *job = CONTAINER_OF(link, struct job, link);
         const bool ignores_cancel =
             job->cancelled_at && now - job->cancelled_at > LEAK_AFTER_CANCEL;
         const bool is_overdue = !job->reported_at && now - job->deadline > LEAK_AFTER_DEADLINE;
         if (job->is_leaked || !(ignores_cancel || is_overdue))
             continue;
         job->is_leaked = true;
-        pool->stats.leaked++;
+        pool->leaked++;
         log_warning("pool %s: leak: request %.*s still holds a slot on %s, long after %s",
                     pool->name, SLICE_ARG(job->label), loop_name(job->worker->loop),
                     ignores_cancel ? "it was cancelled" : "its deadline");
@@ -338,15 +301,19 @@ void pool_maintain(struct pool *pool, nanos now)
     crew_join_departed(&pool->crew);
     start_threads(pool);
     pthread_mutex_lock(&pool->lock);
-    report_leaks(pool, &pool->in_slots, now);
-    report_leaks(pool, &pool->awaiting_streams, now);
-    unlock(pool);
+    pool->gate.limiter.wall_offset = clock_wall() - clock_now();
+    report_leaks(pool, &pool->gate.running, now);
+    report_leaks(pool, &pool->gate.stragglers, now);
+    pthread_mutex_unlock(&pool->lock);
 }
 
 void pool_stats(struct pool *pool, struct pool_stats *stats)
 {
     pthread_mutex_lock(&pool->lock);
-    *stats = pool->stats;
+    gate_stats(&pool->gate, stats);
     stats->threads = pool->crew.count;
+    stats->streams = pool->streams;
+    stats->expired = pool->expired;
+    stats->leaked = pool->leaked;
     pthread_mutex_unlock(&pool->lock);
 }

@@ -67,15 +67,17 @@ struct job {
     /* The rest is the pool's own. */
     struct pool *pool;
     struct worker *worker;
+    struct lane *lane;
+    struct mail mail;
+    struct link link;    /* in order of arrival, then of starting, then among the ended */
+    struct link in_line; /* in its lane, or among those that wait to become streams */
     enum job_state state;
     enum job_end end;
-    struct mail mail;
-    struct link link; /* in the queue, or among the holders of slots */
-    bool was_signalled, is_leaked;
+    bool is_probe, is_blamed, is_straggler, is_given_up, was_signalled, is_leaked;
     nanos cancelled_at;
     enum job_result cancelled_for;
-    _Atomic nanos reported_at; /* written by the worker without the lock, after `result` */
     enum job_result result;
+    _Atomic nanos reported_at; /* written by the worker without the lock, after `result` */
 };
 
 /* State for each worker, made and destroyed on its own thread. Either hook may be NULL. */
