@@ -30,13 +30,17 @@ class Job:
 @dataclass(frozen=True)
 class Running:
     port: int
-    pid: int
+    process: subprocess.Popen[bytes]
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.wait()
 
     def peak_mib(self) -> float:
-        for line in Path(f"/proc/{self.pid}/status").read_text().splitlines():
+        for line in Path(f"/proc/{self.process.pid}/status").read_text().splitlines():
             if line.startswith("VmHWM:"):
                 return int(line.split()[1]) / 1024
-        raise RuntimeError(f"process {self.pid} has ended")
+        raise RuntimeError(f"process {self.process.pid} has ended")
 
 
 # Given a job, a port and a scratch folder: a configuration, and the command that takes its path.
@@ -44,9 +48,11 @@ Setup = Callable[[Job, int, Path], tuple[str, list[str]]]
 
 
 def linkd(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
-    tls = {"tls": {"cert": str(job.pem), "key": str(job.pem)}} if job.pem else {}
-    config = {
-        "listen": [{"address": f"127.0.0.1:{port}", **tls}],
+    listener: dict[str, object] = {"address": f"127.0.0.1:{port}"}
+    if job.pem:
+        listener["tls"] = {"cert": str(job.pem), "key": str(job.pem)}
+    config: dict[str, object] = {
+        "listen": [listener],
         "access_log": "off",
         "upstreams": {"app": {"servers": f"http://127.0.0.1:{job.upstream_port}"}},
         "routes": [{"path": "/*", "upstream": "app", "deadline": f"{job.deadline_seconds}s"}],
@@ -161,7 +167,7 @@ def spawn(command: Sequence[str], port: int, folder: Path) -> Iterator[Running]:
             if process.poll() is not None or time.monotonic() > give_up:
                 raise SystemExit(f"{' '.join(command)} did not start:\n{output.read_text()}")
             time.sleep(0.01)
-        yield Running(port, process.pid)
+        yield Running(port, process)
     finally:
         process.kill()
         process.wait()
