@@ -44,6 +44,9 @@ void h2_stream_fail(struct h2_stream *stream, enum reason reason)
 void h2_stream_release(struct h2_stream *stream, enum reason reason)
 {
     struct h2_session *session = stream->session;
+    /* A request that nghttp2 found malformed gets no answer, but belongs in the log. */
+    if (stream->refusal)
+        exchange_fail(stream->exchange, stream->refusal);
     nghttp2_session_set_stream_user_data(session->framer, stream->id, NULL);
     link_remove(&stream->in_streams);
     link_remove(&stream->in_changed);
@@ -61,7 +64,6 @@ void h2_stream_reset(struct h2_stream *stream, uint32_t error_code, enum reason 
     h2_stream_release(stream, reason);
 }
 
-/* A stream that nghttp2 found malformed is reset rather than answered, and only logged as a 400. */
 static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t error_code, void *session)
 {
     (void)framer, (void)error_code;
@@ -74,8 +76,6 @@ static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t error_c
         h2_stream_release(stream, REASON_NONE);
         return 0;
     }
-    if (stream->refusal)
-        exchange_fail(stream->exchange, stream->refusal);
     h2_stream_release(stream, REASON_CLIENT_CLOSED);
     h2_count_reset(session);
     return 0;

@@ -32,23 +32,13 @@ AMBIGUOUS_REQUESTS = [
     b"\x16\x03\x01",
 ]
 
-INVALID_RESPONSES = [
-    b"hello\r\n\r\n",
-    b"HTTP/1.1 2000 OK\r\nContent-Length: 0\r\n\r\n",
-    b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n",
-    OK + b"Content-Length: 2\r\nContent-Length: 3\r\n\r\nabc",
-    OK + b"Content-Length: 2x\r\n\r\nab",
-    OK + b"Content-Length: 99999999999999999999\r\n\r\n",
-    OK + b"Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
-    OK + b"Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
-    OK + b"X Y: a\r\nContent-Length: 0\r\n\r\n",
-    OK + b"X: a\rSet-Cookie: b\r\nContent-Length: 0\r\n\r\n",
+# test_proxy_failures.py has the answers whose framing or size is at fault.
+INJECTING_RESPONSES = [
     OK + b"X: a\nSet-Cookie: b\r\nContent-Length: 0\r\n\r\n",
-    OK + b"X: a\0b\r\nContent-Length: 0\r\n\r\n",
-    OK + b"X: " + b"a" * 70_000 + b"\r\nContent-Length: 0\r\n\r\n",
-    OK + b"X: " + b"a" * 200_000 + b"\r\nContent-Length: 0\r\n\r\n",
-    OK + b"X: a\r\n" * 101 + b"\r\n",
-    b"HTTP/1.1 102 Processing\r\n\r\n" * 5000,
+    OK + b"X: a\r\nContent-Length: 0\n\nSet-Cookie: b\r\n\r\n",
+    b"HTTP/1.1 200 OK\rSet-Cookie: b\r\nContent-Length: 0\r\n\r\n",
+    b"HTTP/1.1 200 OK\nSet-Cookie: b\r\nContent-Length: 0\r\n\r\n",
+    b"HTTP/1.1 103 Hints\r\nLink: a\rSet-Cookie: b\r\n\r\n" + OK + b"Content-Length: 0\r\n\r\n",
 ]
 
 
@@ -105,17 +95,17 @@ def test_each_limit_on_a_head_has_its_own_reason(gateway, upstream, protocol):
     assert gw.get("/", [("X", "a" * 200)] * 8).status == 200
 
 
-def test_an_invalid_answer_is_a_502(gateway, upstream):
+def test_a_stray_line_ending_in_an_answer_is_a_502(gateway, upstream):
     app = upstream()
     gw = gateway(app)
-    for answer in INVALID_RESPONSES:
+    for answer in INJECTING_RESPONSES:
         app.handler = raw(answer)
         response = gw.get()
-        assert (response.status, response.reason) == (502, "upstream_invalid"), answer[:100]
+        assert (response.status, response.reason) == (502, "upstream_invalid"), answer
         app.handler = ok
         assert gw.get().body == b"ok"
 
 
-def test_a_head_that_is_cut_short_is_a_502(gateway, upstream):
-    response = gateway(upstream(raw(OK + b"Content-Length: 0\r\n"))).get()
-    assert (response.status, response.reason) == (502, "upstream_closed")
+def test_an_answer_with_only_bare_line_feeds_is_rewritten(gateway, upstream):
+    response = gateway(upstream(raw(b"HTTP/1.0 200 OK\nX: a\n\nbody"))).get()
+    assert (response.headers["X"], response.body, response.whole) == ("a", b"body", True)

@@ -12,7 +12,8 @@ import time
 import pytest
 import yaml
 
-from harness import PATIENCE, ROOT, SANITIZED, Certificate, hold, one_route, wait_until
+from harness import (PATIENCE, ROOT, SANITIZED, Certificate, Http1Client, echo, hold, one_route,
+                     wait_until)
 from harness.programs import run
 
 REQUEST = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -269,14 +270,16 @@ def test_established_connections_go_before_a_flood_of_handshakes(gateway, listen
 
 
 def test_idle_connections_hold_no_buffers(gateway, upstream):
-    gw = gateway(upstream(), protocol="tls")
+    whole_record = "x" * 16384
+    gw = gateway(upstream(echo), protocol="tls")
     context = trusting_anyone()
 
     def connect_and_idle(count):
         for _ in range(count):
-            assert gw.raw(REQUEST, gw.tls_address, tls=context).response().status == 200
+            client = Http1Client(gw.raw(address=gw.tls_address, tls=context), "localhost")
+            assert client.request("PUT", "/", body=whole_record).text == whole_record
         return gw.memory_mib("VmRSS")
 
     before = connect_and_idle(20)
     kib_each = (connect_and_idle(100) - before) * 1024 / 100
-    assert SANITIZED or kib_each < 20
+    assert SANITIZED or kib_each < 35
