@@ -73,7 +73,8 @@ static const struct key limit_keys[] = {
         ANY_TIME),
     KEY(body_progress, size, "1KiB", "What a client must move within each `body_timeout`.",
         RANGE(1, 1024 * MIB)),
-    KEY(buffer_memory, size, "256MiB", "The memory for all requests' buffers together. Past half of it streams buffer less; "
+    KEY(buffer_memory, size, "256MiB",
+        "The memory for all requests' buffers together. Past half of it streams buffer less; "
         "when it is used up, clients that have stalled for a second are cut off.",
         RANGE(64 * KIB, (uint64_t)MIB * MIB)),
     KEY(http2_streams, count, "128", "The most requests at once on an HTTP/2 connection.",
@@ -335,8 +336,8 @@ static const struct key config_keys[] = {
     KEY(max_connections, count, "auto",
         "The most client connections. `auto` is 20000, or what the descriptor limit leaves once "
         "the upstreams have theirs, but at least half of that limit. At the limit, "
-        "the longest idle makes room, or else one that "
-        "has stalled for a tenth of `limits.body_timeout`.",
+        "the longest idle makes room, or else one that has stalled for a tenth of "
+        "`limits.body_timeout`.",
         .flags = AUTO, RANGE(1, 10000000)),
     KEY(access_log, log_target_type, "stdout", "Where each request gets a line of JSON.",
         .flags = MAY_BE_OFF),

@@ -16,14 +16,13 @@ void pipe_destroy(struct pipe *pipe)
     pthread_mutex_destroy(&pipe->lock);
 }
 
-/* Streams give way first when memory runs short: they only get slower. */
+/* Streams give way first when memory runs short: they only get slower. It must be well before the
+ * budget is spent, since a slow reader keeps what it has, and would then be cut off. */
 static size_t bound_of(const struct pipe *pipe)
 {
-    if (block_store_is_spent(pipe->bytes.store))
+    if (block_store_is_tight(pipe->bytes.store))
         return 1;
-    if (block_store_is_tight(pipe->bytes.store) || pipe->last_taken > DEEP - SHALLOW)
-        return SHALLOW;
-    return DEEP - pipe->last_taken;
+    return pipe->last_taken > DEEP - SHALLOW ? SHALLOW : DEEP - pipe->last_taken;
 }
 
 bool pipe_has_room(struct pipe *pipe)
