@@ -7,7 +7,7 @@
 
 enum {
     AUTO_CONNECTIONS = 20000,
-    DESCRIPTORS_PER_THREAD = 4,
+    DESCRIPTORS_PER_THREAD = 6, /* four for its loop, and two for libcurl */
     SPARE_DESCRIPTORS = 32,
     BACKGROUND_THREADS = 4, /* control, two logs and name lookups */
 };

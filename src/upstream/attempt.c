@@ -28,7 +28,9 @@ static bool on_sending(void *owner)
         give_up(attempt, REASON_DEADLINE_UPSTREAM, "the deadline passed while connecting");
         return false;
     }
-    timeout_line_set(&attempt->timeout, time_left);
+    /* The deadline stands still while an upload waits for its client, as it may at a retry. */
+    const struct job *job = &relay->stage.job;
+    timeout_line_set(&attempt->timeout, MIN(time_left, job->deadline - job->submitted_at));
     relay_sending(relay);
     return true;
 }
@@ -91,10 +93,7 @@ static size_t on_write(void *owner, struct slice bytes)
 static size_t on_read(void *owner, char *to, size_t most)
 {
     struct attempt *attempt = owner;
-    const size_t result = upload_read(attempt->upload, to, most);
-    if (attempt->upload->is_cut)
-        give_up(attempt, REASON_CLIENT_CLOSED, "the client broke off its upload");
-    return result;
+    return upload_read(attempt->upload, to, most);
 }
 
 /* The end */

@@ -8,7 +8,7 @@
 struct attempt;
 
 struct attempt_ops {
-    /* The final head has come, so there will be no other attempt. Inside libcurl. */
+    /* The final head has come. Inside libcurl. */
     void (*answered)(struct attempt *attempt, unsigned status);
 
     /* It is over. The channel is still the attempt's, until attempt_leave(). */

@@ -193,7 +193,7 @@ static bool may_send_again(const struct transfer *transfer)
         return false;
     if (!attempt->channel->connection->has_sent)
         return true;
-    return attempt->failure == REASON_UPSTREAM_CLOSED && !attempt->has_head &&
+    return attempt->failure == REASON_UPSTREAM_CLOSED && !transfer->call->relay.passed_on_at &&
            method_is_idempotent(transfer->call->request.method) &&
            upload_can_rewind(&transfer->upload);
 }
@@ -214,8 +214,7 @@ static struct endpoint *handle_failure(struct transfer *transfer, nanos now)
     return may_send_again(transfer) ? pick_another(transfer, could_connect, now) : NULL;
 }
 
-/* The access log gives a failure's reason. These two need more words before they can be put right.
- */
+/* The access log gives a failure's reason. These two take more words to put right. */
 static void log_failure(const struct transfer *transfer)
 {
     const struct attempt *attempt = &transfer->attempt;
@@ -241,6 +240,7 @@ static void on_ended(struct attempt *attempt)
         return;
     }
     leave_endpoint(transfer);
+    chain_clear(&transfer->call->relay.answer.bytes); /* what was gathered of a cut response */
     ask(transfer, next, now);
 }
 

@@ -1,6 +1,7 @@
 #include "connection.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,9 +11,12 @@
 #define A_YEAR_IN_SECONDS (366L * 24 * 60 * 60)
 #define CURL_8_TOO_LARGE 100 /* CURLE_TOO_LARGE, which libcurl 7 lacks */
 
+/* Megabytes in the kernel's send buffer would hide that a server is still reading an upload. */
+#define MAX_UNSENT (128 * 1024)
+
 struct driver {
     struct loop *loop;
-    CURLM *multi;
+    CURLM *multi; /* made for the first transfer, as it takes descriptors */
     struct timer timer;
     nanos due;           /* when libcurl wants to run */
     struct list touched; /* connections that are owed a call of `progress` */
@@ -145,8 +149,7 @@ static void on_ready(struct watch *watch, short events)
         watch_set(watch, connection->wanted);
     if (!(events & connection->wanted))
         return;
-    /* Always read before writing: a write to a server that has answered and left loses the answer.
-     */
+    /* Always read first: a write to a server that has answered and left loses the answer. */
     const int reads = connection->wanted & EV_READ ? CURL_CSELECT_IN : 0;
     const int writes = connection->wanted & events & EV_WRITE ? CURL_CSELECT_OUT : 0;
     touch(connection);
@@ -161,15 +164,22 @@ static void on_time_up(struct timer *timer)
 struct driver *driver_create(struct loop *loop)
 {
     struct driver *driver = xmalloc(sizeof *driver);
-    *driver = (struct driver){.loop = loop, .multi = curl_multi_init(), .due = NEVER};
-    ASSERT(driver->multi);
+    *driver = (struct driver){.loop = loop, .due = NEVER};
     list_init(&driver->touched);
     timer_init(&driver->timer, loop, "libcurl's timer", on_curl_timer);
+    return driver;
+}
+
+static bool open_multi(struct driver *driver)
+{
+    driver->multi = curl_multi_init();
+    if (!driver->multi)
+        return false;
     curl_multi_setopt(driver->multi, CURLMOPT_SOCKETFUNCTION, on_interest_change);
     curl_multi_setopt(driver->multi, CURLMOPT_TIMERFUNCTION, on_curl_timer_change);
     curl_multi_setopt(driver->multi, CURLMOPT_TIMERDATA, driver);
     curl_multi_setopt(driver->multi, CURLMOPT_PIPELINING, CURLPIPE_NOTHING);
-    return driver;
+    return true;
 }
 
 void driver_destroy(struct driver *driver)
@@ -191,6 +201,9 @@ static curl_socket_t on_open_socket(void *argument, curlsocktype purpose, struct
     connection->watch.fd = socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
     if (connection->watch.fd < 0)
         connection->socket_error = errno;
+    else if (to->family != AF_UNIX)
+        setsockopt(connection->watch.fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){MAX_UNSENT},
+                   sizeof(int));
     return connection->watch.fd;
 }
 
@@ -220,8 +233,9 @@ static int on_connected(void *argument, char *ip, char *local_ip, int port, int 
 
 static size_t on_head_line(char *line, size_t size, size_t count, void *argument)
 {
-    const struct connection *connection = argument;
+    struct connection *connection = argument;
     const struct slice text = {line, size * count};
+    touch(connection); /* libcurl also reads when one of its timers fires */
     return connection->ops->head_line(connection->owner, text) ? text.len : 0;
 }
 
@@ -317,9 +331,14 @@ struct connection *connection_create(struct driver *driver, const struct destina
 
 void connection_start(struct connection *connection, const struct connection_ops *ops, void *owner)
 {
-    connection->state = CONNECTION_BUSY;
     connection->ops = ops;
     connection->owner = owner;
+    if (!connection->driver->multi && !open_multi(connection->driver)) {
+        connection->socket_error = EMFILE;
+        finish(connection, CURLE_COULDNT_CONNECT);
+        return;
+    }
+    connection->state = CONNECTION_BUSY;
     connection->has_sent = false;
     if (connection->is_established)
         timer_set(&connection->timer, NEVER);

@@ -1,6 +1,7 @@
 #include "request.h"
 
-/* libcurl 7 allocates a buffer for each transfer, and fills it once for each turn of the loop. */
+/* libcurl 7 allocates a buffer for each transfer, and fills it once for each turn of the loop.
+ * Its buffers are outside linkd's budget, so they stay small once that is tight. */
 #define SMALL_BUFFER (16L * 1024)
 #define LARGE_BUFFER (128L * 1024)
 
@@ -59,7 +60,7 @@ static void set_body(CURL *easy, const struct upload *upload, struct lines *line
     }
     add_framing(lines, upload);
     curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
-    if (upload->kind != UPLOAD_TUNNEL)
+    if (upload->kind != UPLOAD_TUNNEL && !block_store_is_tight(lines->arena->store))
         curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, LARGE_BUFFER / 2);
 }
 
@@ -105,9 +106,9 @@ void request_apply(struct channel *channel, const struct call_request *request,
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, lines.first);
     curl_easy_setopt(easy, CURLOPT_REQUEST_TARGET, arena_copy(arena, request->target).at);
 
-    if (channel->has_large_buffer != channel->expects_large_answer) {
-        channel->has_large_buffer = channel->expects_large_answer;
-        curl_easy_setopt(easy, CURLOPT_BUFFERSIZE,
-                         channel->has_large_buffer ? LARGE_BUFFER : SMALL_BUFFER);
+    const bool wants_large = channel->expects_large_answer && !block_store_is_tight(arena->store);
+    if (channel->has_large_buffer != wants_large) {
+        channel->has_large_buffer = wants_large;
+        curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, wants_large ? LARGE_BUFFER : SMALL_BUFFER);
     }
 }

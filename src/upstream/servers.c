@@ -192,12 +192,11 @@ static void destroy_all(struct list *servers)
     }
 }
 
-static struct server *take_same(struct list *former, const struct server_settings *settings,
-                                const struct trust *trust)
+static struct server *take_same(struct list *former, const struct server_settings *settings)
 {
     LIST_FOR_EACH (link, former) {
         struct server *server = server_at(link);
-        if (server->trust == trust && strcmp(server->settings.url, settings->url) == 0) {
+        if (strcmp(server->settings.url, settings->url) == 0) {
             link_remove(link);
             return server;
         }
@@ -219,6 +218,20 @@ static bool set_checks(struct upstream *upstream, const struct health_check_sett
     return true;
 }
 
+/* What was verified against other authorities must not be reused, but the addresses still hold. */
+static void change_trust(struct server *server, struct trust *trust, struct list *gone)
+{
+    trust_release(server->trust);
+    server->trust = trust_hold(trust);
+    struct list former;
+    move_all(&former, &server->endpoints);
+    LIST_FOR_EACH (link, &former) {
+        add_endpoint(server, &endpoint_at(link)->destination.address);
+        link_remove(link);
+        list_append(gone, link);
+    }
+}
+
 static void server_update(struct server *server, unsigned weight, bool checks_changed)
 {
     server->settings.weight = weight;
@@ -234,19 +247,23 @@ void servers_configure(struct upstream *upstream, const struct upstream_plan *pl
     const bool checks_changed = set_checks(upstream, plan->settings->health_check);
     upstream->resolve_interval = plan->settings->resolve_interval;
 
-    struct list former;
+    struct list former, gone;
     move_all(&former, &upstream->servers);
+    list_init(&gone);
     for (size_t i = 0; i < plan->settings->servers.count; i++) {
         const struct server_settings *settings = &plan->settings->servers.items[i];
         struct trust *trust = settings->tls ? plan->trust : NULL;
-        struct server *server = take_same(&former, settings, trust);
+        struct server *server = take_same(&former, settings);
         if (server)
             server_update(server, settings->weight, checks_changed);
         else
             server = server_create(upstream, settings, trust);
+        if (server->trust != trust)
+            change_trust(server, trust, &gone);
         list_append(&upstream->servers, &server->link);
     }
     publish(upstream);
+    retire_all(&gone);
     destroy_all(&former);
 }
 

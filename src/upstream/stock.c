@@ -17,8 +17,7 @@ struct shelf {
 };
 
 struct stock {
-    struct loop *loop;
-    struct driver *driver; /* made at the first call, as it takes descriptors */
+    struct driver *driver;
     struct list shelves[SHELF_BUCKETS];
 };
 
@@ -61,8 +60,6 @@ static void set_keepalive(CURL *easy, nanos interval)
 static struct channel *channel_open(struct stock *stock, struct endpoint *endpoint,
                                     const struct upstream_settings *settings, nanos now)
 {
-    if (!stock->driver)
-        stock->driver = driver_create(stock->loop);
     struct channel *channel = xmalloc(sizeof *channel);
     *channel = (struct channel){
         .connection = connection_create(stock->driver, &endpoint->destination,
@@ -166,7 +163,7 @@ void channel_close(struct channel *channel)
 static void *stock_create(struct loop *loop)
 {
     struct stock *stock = xcalloc(1, sizeof *stock);
-    stock->loop = loop;
+    stock->driver = driver_create(loop);
     for (size_t i = 0; i < SHELF_BUCKETS; i++)
         list_init(&stock->shelves[i]);
     return stock;
@@ -183,8 +180,7 @@ static void stock_destroy(void *thread)
             channel_close(channel_at(list_first(&shelf->idle)));
         }
     }
-    if (stock->driver)
-        driver_destroy(stock->driver);
+    driver_destroy(stock->driver);
     free(stock);
 }
 

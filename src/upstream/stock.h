@@ -12,8 +12,7 @@ struct channel {
     struct endpoint *endpoint;
     bool is_reused;
 
-    /* What the last transfer left set on the easy handle, so that the next sets only what differs.
-     */
+    /* What the last transfer left on the easy handle, so the next sets only what differs. */
     bool is_plain_get;
     bool has_large_buffer, expects_large_answer;
 

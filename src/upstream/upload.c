@@ -37,7 +37,9 @@ void upload_init(struct upload *upload, struct relay *relay, struct slice method
 void upload_rewind(struct upload *upload)
 {
     ASSERT(upload_can_rewind(upload));
-    upload->given = 0;
+    upload->given = upload->rest_offset = 0;
+    if (upload->kind == UPLOAD_WHOLE)
+        upload->rest = upload->relay->stage.exchange->whole_body;
     upload->is_held = upload->kind == UPLOAD_TUNNEL;
     upload->is_paused = upload->is_stopped = upload->has_ended = false;
 }
@@ -59,32 +61,44 @@ void upload_forget(struct upload *upload)
         chain_clear(&upload->copy);
 }
 
-static const struct chain *bytes_at_hand(const struct upload *upload)
-{
-    return upload->kind == UPLOAD_WHOLE ? &upload->relay->stage.exchange->whole_body
-                                        : &upload->copy;
-}
-
 bool upload_in_one_piece(const struct upload *upload, struct slice *piece)
 {
-    *piece = chain_peek(bytes_at_hand(upload));
-    return upload->kind == UPLOAD_WHOLE && piece->len == upload->length;
+    if (upload->kind != UPLOAD_WHOLE)
+        return false;
+    *piece = chain_peek(&upload->relay->stage.exchange->whole_body);
+    return piece->len == upload->length;
+}
+
+static size_t take_held(struct upload *upload, char *to, size_t most)
+{
+    struct chain *rest = &upload->rest;
+    const size_t len = chain_copy(rest, upload->rest_offset, to, most);
+    upload->rest_offset += len;
+    while (rest->first && upload->rest_offset >= chain_peek(rest).len) {
+        upload->rest_offset -= chain_peek(rest).len;
+        rest->first = rest->first->next;
+    }
+    upload->has_ended = len == 0;
+    return len;
+}
+
+/* An upload that its client breaks off never ends here: the call is cancelled. */
+static size_t take_streamed(struct upload *upload, char *to, size_t most)
+{
+    size_t len = chain_copy(&upload->copy, upload->given, to, most);
+    if (len > 0)
+        return len;
+    upload->has_ended = relay_read(upload->relay, to, most, &len) == FLOW_ENDED && len == 0;
+    upload->taken += len;
+    if (upload->keeps_copy)
+        chain_append(&upload->copy, (struct slice){to, len});
+    return len;
 }
 
 /* The next bytes of the body itself. */
 static size_t take(struct upload *upload, char *to, size_t most)
 {
-    size_t len = chain_copy(bytes_at_hand(upload), upload->given, to, most);
-    if (len == 0 && upload->kind == UPLOAD_WHOLE) {
-        upload->has_ended = true;
-    } else if (len == 0) {
-        const enum flow flow = relay_read(upload->relay, to, most, &len);
-        upload->has_ended = flow == FLOW_ENDED && len == 0;
-        upload->is_cut = flow == FLOW_CUT;
-        upload->taken += len;
-        if (upload->keeps_copy)
-            chain_append(&upload->copy, (struct slice){to, len});
-    }
+    const size_t len = (upload->kind == UPLOAD_WHOLE ? take_held : take_streamed)(upload, to, most);
     upload->given += len;
     return len;
 }
@@ -110,8 +124,6 @@ size_t upload_read(struct upload *upload, char *to, size_t most)
     size_t len = 0;
     if (!upload->is_held)
         len = (upload->kind == UPLOAD_CHUNKED ? take_chunk : take)(upload, to, most);
-    if (upload->is_cut)
-        return CURL_READFUNC_ABORT;
     upload->is_paused = len == 0 && !upload->has_ended;
     return upload->is_paused ? CURL_READFUNC_PAUSE : len;
 }

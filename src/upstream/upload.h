@@ -26,11 +26,12 @@ struct upload {
 
     /* Of the current attempt. */
     uint64_t given;
+    struct chain rest; /* a view of a whole body, from the block with its next byte */
+    size_t rest_offset;
     bool is_held;    /* a tunnel carries nothing before its 101 */
     bool is_paused;  /* libcurl must be resumed before it reads again */
     bool is_stopped; /* libcurl is told that there is no more, whether or not there is */
     bool has_ended;  /* it has given all that there is */
-    bool is_cut;     /* the client broke it off */
 };
 
 void upload_init(struct upload *upload, struct relay *relay, struct slice method);
@@ -42,7 +43,7 @@ void upload_rewind(struct upload *upload);
 bool upload_can_rewind(const struct upload *upload);
 bool upload_stays_whole(const struct upload *upload);
 
-/* Frees the copy, once there can be no other attempt. */
+/* Frees the copy, once an answer has come and another attempt is unlikely. */
 void upload_forget(struct upload *upload);
 
 /* Whether it lies in one piece, which libcurl can send with the head and need not read. */

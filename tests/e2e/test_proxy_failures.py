@@ -137,6 +137,24 @@ def test_what_is_idempotent_survives_a_stale_connection(gateway, upstream, proto
     assert figures["retries"] == figures["servers"][0]["failures"] == 0
 
 
+def test_an_upload_starts_again_while_the_client_is_still_sending(gateway, upstream):
+    app = upstream(hold, read_body=False)
+    gw = gateway(app, pool={"threads": 1}, route={"buffer_request": 0})
+    warming = gw.start("GET", "/")
+    app.next_request().respond()
+    assert warming.response().status == 200
+
+    call = gw.start("PUT", "/", {"Content-Length": 8}, "half", stream=True)
+    stale = app.next_request()
+    assert stale.read() == b"half"
+    stale.close()
+    again = app.next_request()
+    assert int(again.headers["X-Request-Timeout-Ms"]) <= 60000
+    call.send("more")
+    echo(again)
+    assert call.response().body == b"halfmore"
+
+
 def test_a_post_is_not_lost_to_a_connection_that_the_server_has_closed(gateway, upstream):
     app = upstream()
     client = gateway(app, pool={"threads": 1}).connect()

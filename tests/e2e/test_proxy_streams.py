@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 
 from harness import Gate, echo, hold, wait_until
 
@@ -106,6 +107,16 @@ def test_moving_bodies_outlive_the_deadline(gateway, upstream, protocol):
     upload.finish()
     sink.respond(200, sink.read_body())
     assert (download.response().body, upload.response().body) == (b"still here", b"second")
+
+
+def test_an_upstream_that_takes_an_upload_slowly_does_not_miss_the_deadline(gateway, upstream):
+    def sip(request):
+        while piece := request.read():
+            time.sleep(len(piece) / (2 << 20))
+        request.respond()
+
+    gw = gateway(upstream(sip, read_body=False), route={"deadline": "750ms"})
+    assert gw.request("POST", "/", body=DATA).status == 200
 
 
 def fill(send):

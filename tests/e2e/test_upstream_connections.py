@@ -1,7 +1,9 @@
 """How connections to upstreams are made, verified, kept and closed."""
 
 import re
+import resource
 import shutil
+import socket
 import subprocess
 
 import pytest
@@ -162,6 +164,28 @@ def test_a_ca_file_without_a_certificate_is_refused(linkd, certificates):
     result = linkd("-t", config=config)
     assert result.returncode == 78
     assert re.search(r"linkd.conf:\d+: .*ca_file.* no valid PEM certificate", result.stderr)
+
+
+def test_running_out_of_descriptors_is_not_held_against_a_server(gateway, upstream):
+    gw = gateway(upstream(), pool=ONE_THREAD)
+    client = gw.connect()
+    assert client.get("/healthz").status == 200
+    limits = resource.prlimit(gw.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(gw.pid, resource.RLIMIT_NOFILE, (8, limits[1]))
+    assert client.get().reason == "upstream_refused"
+    resource.prlimit(gw.pid, resource.RLIMIT_NOFILE, limits)
+    assert client.get().status == 200
+    assert gw.stats()["upstreams"]["app"]["servers"][0]["failures"] == 0
+    gw.wait_for_stderr("Too many open files")
+
+
+def test_a_unix_socket_with_a_full_backlog_is_passed_over(gateway, upstream, tmp_path_factory):
+    path = str(tmp_path_factory.mktemp("s") / "full")
+    with socket.create_server(path, family=socket.AF_UNIX, backlog=0), \
+            socket.socket(socket.AF_UNIX) as filler:
+        filler.connect(path)
+        gw = gateway([f"unix:{path}", upstream()])
+        assert gw.request("POST", "/", body="pay").status == 200
 
 
 def test_a_request_outlives_the_server_that_a_reload_removes(gateway, upstream):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import LIBRARYD, echo, hold, ok, one_route, wait_until
+from harness import LIBRARYD, echo, hold, ok, one_route, raw, wait_until
 
 
 def figures(gw):
@@ -109,6 +109,12 @@ def test_a_broken_connection_is_retried_where_that_is_safe(gateway, upstream, me
     response = gateway([bad, good]).request(method, "/", body=body or None)
     assert (response.status, len(bad.requests), len(good.requests)) == (status, 1, status == 200)
     assert status != 200 or response.body == body
+
+
+def test_an_answer_that_is_cut_before_the_client_has_any_is_retried(gateway, upstream):
+    bad = upstream(raw(b"HTTP/1.1 200 OK\r\nX-From: bad\r\nContent-Length: 9\r\n\r\npart"))
+    response = gateway([bad, upstream()]).get()
+    assert response.body == b"ok" and "X-From" not in response.headers and bad.requests
 
 
 def test_a_response_timeout_is_never_retried(gateway, upstream):

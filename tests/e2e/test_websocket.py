@@ -4,6 +4,7 @@ import asyncio
 import random
 import signal
 import threading
+import time
 
 import pytest
 import websockets
@@ -187,6 +188,23 @@ def test_bytes_after_a_refused_offer_never_reach_the_upstream_unchecked(gateway,
     assert call.response().body == b"ok"
     wait_until(lambda: app.open_connections == 0)
     assert [request.target for request in app.requests] == ["/chat"]
+
+
+def test_a_slow_handshake_leaves_the_tunnel_working(gateway, upstream):
+    """libcurl has a timer 200 ms after connecting, and may read the 101 when that fires."""
+    app = upstream(hold)
+    gw = gateway(app, pool={"threads": 1})
+    calls = [gw.start("GET", f"/{number}", OFFER) for number in range(5)]
+    requests = sorted(app.wait_for(5), key=lambda request: request.target)
+    gw.signal(signal.SIGSTOP)
+    for request in requests:
+        request.send(SWITCH + b"\r\n")
+    time.sleep(0.25)
+    gw.signal(signal.SIGCONT)
+    for call, request in zip(calls, requests):
+        assert call.head().status == 101
+        call.wire.send(b"hello")
+        assert request.wire.read_exactly(5) == b"hello"
 
 
 def test_a_switch_to_another_protocol_is_502(gateway, upstream):

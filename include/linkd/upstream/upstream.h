@@ -12,7 +12,7 @@ struct upstream_plan;
 void upstream_library_start(void);
 void upstream_library_stop(void);
 
-/* libcurl's name and version, for `linkd -V`. */
+/* The versions of libcurl and what it is built with, for `linkd -V`. */
 const char *upstream_library_version(void);
 
 /* Reads files and starts nothing, so `linkd -t` can call it. `settings` outlive the plan. */
