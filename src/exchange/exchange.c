@@ -274,8 +274,8 @@ void exchange_release(struct exchange *exchange, enum reason reason)
         exchange->reason = reason;
     timer_cancel(&exchange->timer);
     cancel_stage(exchange, reason == REASON_CLIENT_CLOSED ? RESULT_ABANDONED : RESULT_UNKNOWN);
+    /* Not when the stage is back: a loop that closes clients to make room must see the room. */
     if (exchange->stage_is_out)
-        pipe_discard(
-            &exchange->download); /* now, for a loop that is closing clients to make room */
+        pipe_discard(&exchange->download);
     conclude(exchange);
 }

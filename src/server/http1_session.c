@@ -97,8 +97,11 @@ static void take_end(struct session *session)
 
 static bool head_is_over_budget(const struct session *session)
 {
-    return session->reading == READING_HEAD && session->exchange->arena.blocks->next &&
-           block_store_is_spent(session->connection->home->store);
+    if (session->reading != READING_HEAD)
+        return false;
+    ASSERT(session->exchange);
+    const struct arena *arena = &session->exchange->arena;
+    return arena->blocks->next && block_store_is_spent(arena->store);
 }
 
 /* Returns whether parsing can go on. */
