@@ -140,8 +140,10 @@ static void drop_upload(struct attempt *attempt)
     }
     /* It is stuck in a write, or there is no response. Only a response's end or the connection's
      * stops it reading. */
-    if (!attempt->has_head || !connection_is_quiet(connection))
+    if (!connection_is_quiet(connection))
         judge(attempt, CURLE_GOT_NOTHING);
+    else if (!attempt->has_head)
+        return;
     attempt->ops->ended(attempt);
 }
 

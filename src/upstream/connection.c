@@ -344,6 +344,7 @@ void connection_start(struct connection *connection, const struct connection_ops
         timer_set(&connection->timer, NEVER);
     const CURLMcode refused = curl_multi_add_handle(connection->driver->multi, connection->easy);
     ASSERT(!refused);
+    touch(connection); /* it may get far without ever waiting on its socket */
     drive(connection->driver, CURL_SOCKET_TIMEOUT, 0);
 }
 

@@ -215,10 +215,13 @@ def test_a_switch_to_another_protocol_is_502(gateway, upstream):
 def test_the_handshake_survives_a_stale_connection_and_has_a_deadline(gateway, upstream):
     app = upstream()
     gw = gateway(app, pool={"threads": 1})
-    assert gw.get().status == 200
-    app.handler = lambda request: (
-        request.close() if request.connection == 1 else request.send(SWITCH + b"\r\n"))
-    assert gw.start("GET", "/", OFFER).head().status == 101
+    for _ in range(20):  # the close may come before or after linkd first waits for the socket
+        app.handler = ok
+        assert gw.get().status == 200
+        warm = app.requests[-1].connection
+        app.handler = lambda request: (
+            request.close() if request.connection == warm else request.send(SWITCH + b"\r\n"))
+        assert gw.start("GET", "/", OFFER).head().status == 101
     app.handler = hold
     assert gw.get("/", OFFER | {"X-Request-Timeout-Ms": 50}).status == 504
 
