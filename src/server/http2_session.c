@@ -155,13 +155,30 @@ static void advance_streams(struct h2_session *session)
     h2_open_connection_window(session);
 }
 
+/* No other frame can arrive until a head is complete, so only the newest stream can be in one. */
+static struct h2_stream *stream_in_head(const struct h2_session *session)
+{
+    struct link *last = list_last(&session->streams);
+    struct h2_stream *newest = last ? CONTAINER_OF(last, struct h2_stream, in_streams) : NULL;
+    return newest && newest->input == H2_IN_HEAD ? newest : NULL;
+}
+
+/* nghttp2 has ended the session. If that was in the middle of a head, the head was at fault. */
+static void note_framer_ended(struct h2_session *session)
+{
+    struct h2_stream *opening = stream_in_head(session);
+    if (opening && !opening->refusal)
+        opening->refusal = REASON_BAD_REQUEST;
+    session->must_linger = true;
+}
+
 static bool has_work_left(struct h2_session *session)
 {
     if (session->phase == H2_FINAL)
         return false;
     if (!nghttp2_session_want_read(session->framer) &&
         !nghttp2_session_want_write(session->framer)) {
-        session->must_linger = true;
+        note_framer_ended(session);
         return false;
     }
     return !list_is_empty(&session->streams) ||
@@ -227,14 +244,6 @@ static nanos idle_due(const struct h2_session *session)
         return session->idle_since + DRAIN_QUIET;
     return session->idle_since +
            (session->phase == H2_GREETING ? limits->head_timeout : limits->keepalive_timeout);
-}
-
-/* No other frame can arrive until a head is complete, so only the newest stream can be in one. */
-static const struct h2_stream *stream_in_head(const struct h2_session *session)
-{
-    struct link *last = list_last(&session->streams);
-    const struct h2_stream *newest = last ? CONTAINER_OF(last, struct h2_stream, in_streams) : NULL;
-    return newest && newest->input == H2_IN_HEAD ? newest : NULL;
 }
 
 static void state_needs(struct h2_session *session)

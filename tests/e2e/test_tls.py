@@ -1,12 +1,12 @@
 """TLS towards clients."""
 
 import contextlib
+import os
 import shutil
 import signal
 import socket
 import ssl
 import subprocess
-import sys
 import time
 
 import pytest
@@ -17,6 +17,7 @@ from harness import (PATIENCE, ROOT, SANITIZED, Certificate, Http1Client, echo, 
 from harness.programs import run
 
 REQUEST = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"
+FORGED_RECORD = b"\x17\x03\x03\x00\x20" + b"x" * 32
 VERSIONS = [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3]
 
 
@@ -60,12 +61,6 @@ def client_hello():
     with contextlib.suppress(ssl.SSLWantReadError):
         trusting_anyone().wrap_bio(ssl.MemoryBIO(), outgoing).do_handshake()
     return outgoing.read()
-
-
-def since_last_byte(wire):
-    """In milliseconds, from the kernel's tcpi_last_data_recv."""
-    info = wire.sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 56)
-    return int.from_bytes(info[52:], sys.byteorder)
 
 
 def test_curl_is_served_in_each_version_of_tls_and_http(gateway, upstream, certificates):
@@ -242,7 +237,7 @@ def test_a_forged_record_ends_only_its_own_connection(gateway, upstream):
     gw = gateway(upstream(), protocol="tls")
     bystander, client = gw.connect(), gw.connect()
     assert client.get().status == 200
-    socket.socket.sendall(client.wire.sock, b"\x17\x03\x03\x00\x20" + b"x" * 32)
+    socket.socket.sendall(client.wire.sock, FORGED_RECORD)
     client.wire.wait_closed()
     assert bystander.get().status == 200
 
@@ -256,17 +251,17 @@ def test_established_connections_go_before_a_flood_of_handshakes(gateway, listen
     flood = [gw.raw(address=gw.tls_address) for _ in range(300)]
     wait_until(lambda: gw.stats()["clients"]["open"] > len(flood))
 
-    hello = client_hello()
+    # Each costs a signature and then counts as a failure. The request is last in line.
+    hello = client_hello() + FORGED_RECORD
     gw.signal(signal.SIGSTOP)
+    os.waitpid(gw.pid, os.WUNTRACED)
     for wire in flood:
         wire.send(hello)
-    established.send(REQUEST)
+    established.send(REQUEST.replace(b"GET /", b"GET /stats"))
     gw.signal(signal.SIGCONT)
 
-    assert established.response().body == b"ok"
-    assert flood[-1].read().startswith(b"\x16")
-    last_handshake = since_last_byte(flood[-1])
-    assert since_last_byte(established) > last_handshake + 20
+    assert established.response().json()["clients"]["tls_failures"] < len(flood) - 50
+    wait_until(lambda: gw.stats()["clients"]["tls_failures"] == len(flood))
 
 
 def test_idle_connections_hold_no_buffers(gateway, upstream):
