@@ -93,6 +93,12 @@ static size_t on_write(void *owner, struct slice bytes)
 static size_t on_read(void *owner, char *to, size_t most)
 {
     struct attempt *attempt = owner;
+    /* A server that refuses an upload may close at once, and then a write fails the transfer with
+     * the refusal still unread. */
+    if (!attempt->has_head && !connection_is_quiet(attempt->channel->connection)) {
+        attempt->upload->is_paused = attempt->reads_first = true;
+        return CURL_READFUNC_PAUSE;
+    }
     return upload_read(attempt->upload, to, most);
 }
 
@@ -161,6 +167,9 @@ static void on_progress(void *owner)
         attempt_resume(attempt);
     } else if (!attempt->download_is_paused && !(connection->wanted & EV_READ)) {
         drop_upload(attempt);
+    } else if (attempt->reads_first) {
+        attempt->reads_first = false;
+        attempt_resume(attempt);
     } else if (attempt->is_tunnel && upload->has_ended && !(connection->wanted & EV_WRITE) &&
                !attempt->output_has_ended) {
         attempt->output_has_ended = true;

@@ -32,7 +32,7 @@ struct attempt {
     struct response_parser parser;
     struct timeout_line timeout;
     uint64_t received;
-    bool is_tunnel, download_is_paused, output_has_ended, is_reusable;
+    bool is_tunnel, reads_first, download_is_paused, output_has_ended, is_reusable;
 };
 
 /* These two may call `ended` before they return. */

@@ -247,7 +247,8 @@ static size_t on_write(char *bytes, size_t size, size_t count, void *argument)
 
 static size_t on_read(char *to, size_t size, size_t count, void *argument)
 {
-    const struct connection *connection = argument;
+    struct connection *connection = argument;
+    touch(connection);
     return connection->ops->read(connection->owner, to, size * count);
 }
 

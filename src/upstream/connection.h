@@ -25,8 +25,8 @@ struct destination {
 
 /* The owner of a connection hears of it through these. A resting one calls only `done`. */
 struct connection_ops {
-    /* Inside libcurl, so they must not call anything here. The first two return false to fail the
-     * transfer. The others return what libcurl's write and read callbacks do. */
+    /* Inside libcurl, so they may only look at the connection. The first two return false to fail
+     * the transfer. The others return what libcurl's write and read callbacks do. */
     bool (*sending)(void *owner);
     bool (*head_line)(void *owner, struct slice line);
     size_t (*write)(void *owner, struct slice bytes);
