@@ -1,4 +1,5 @@
-#include "connection.h"
+/* Setting up a connection's easy handle, and reading what became of it. */
+#include "driver.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -13,181 +14,6 @@
 
 /* Megabytes in the kernel's send buffer would hide that a server is still reading an upload. */
 #define MAX_UNSENT (128 * 1024)
-
-struct driver {
-    struct loop *loop;
-    CURLM *multi; /* made for the first transfer, as it takes descriptors */
-    struct timer timer;
-    nanos due;           /* when libcurl wants to run */
-    struct list touched; /* connections that are owed a call of `progress` */
-    bool is_driving, has_new_work;
-};
-
-/* Driving libcurl */
-
-static struct connection *connection_of(CURL *easy)
-{
-    char *connection = NULL;
-    curl_easy_getinfo(easy, CURLINFO_PRIVATE, &connection);
-    return (struct connection *)connection;
-}
-
-static void touch(struct connection *connection)
-{
-    if (connection->ops->progress && !link_is_listed(&connection->touched))
-        list_append(&connection->driver->touched, &connection->touched);
-}
-
-static void forget_socket(struct connection *connection)
-{
-    watch_set(&connection->watch, 0);
-    connection->watch.fd = -1;
-    connection->wanted = 0;
-}
-
-static void detach(struct connection *connection)
-{
-    /* libcurl 7 closes a socket that is still connecting without calling on_close_socket(). */
-    if (!connection->is_established)
-        forget_socket(connection);
-    if (connection->state == CONNECTION_BUSY)
-        curl_multi_remove_handle(connection->driver->multi, connection->easy);
-    connection->state = CONNECTION_RESTING;
-    link_remove(&connection->touched);
-}
-
-static void finish(struct connection *connection, CURLcode code)
-{
-    detach(connection);
-    connection->ops->done(connection->owner, code);
-}
-
-static void tell_owners(struct driver *driver)
-{
-    int left;
-    for (const CURLMsg *message; (message = curl_multi_info_read(driver->multi, &left));)
-        finish(connection_of(message->easy_handle), message->data.result);
-
-    while (!driver->has_new_work && !list_is_empty(&driver->touched)) {
-        struct connection *connection =
-            CONTAINER_OF(list_first(&driver->touched), struct connection, touched);
-        link_remove(&connection->touched);
-        connection->ops->progress(connection->owner);
-    }
-}
-
-/* New work starts here and now, where libcurl would have it wait for a timer. */
-static void drive(struct driver *driver, curl_socket_t fd, int events)
-{
-    if (driver->is_driving) {
-        driver->has_new_work = true;
-        return;
-    }
-    driver->is_driving = true;
-    do {
-        driver->has_new_work = false;
-        int running;
-        curl_multi_socket_action(driver->multi, fd, events, &running);
-        tell_owners(driver);
-        fd = CURL_SOCKET_TIMEOUT;
-        events = 0;
-    } while (driver->has_new_work);
-    driver->is_driving = false;
-    timer_set(&driver->timer, driver->due);
-}
-
-static int on_curl_timer_change(CURLM *multi, long milliseconds, void *argument)
-{
-    (void)multi;
-    struct driver *driver = argument;
-    if (milliseconds < 0)
-        driver->due = NEVER;
-    else
-        driver->due = milliseconds == 0 ? 0 : clock_now() + milliseconds * MILLISECOND;
-    return 0;
-}
-
-static void on_curl_timer(struct timer *timer)
-{
-    struct driver *driver = CONTAINER_OF(timer, struct driver, timer);
-    driver->due = NEVER;
-    drive(driver, CURL_SOCKET_TIMEOUT, 0);
-}
-
-/* A socket stays watched for input when libcurl loses interest, which it does after each request.
- * on_ready() catches up in the rare case that this matters. */
-static int on_interest_change(CURL *easy, curl_socket_t fd, int what, void *driver, void *assigned)
-{
-    (void)driver;
-    (void)assigned;
-    struct connection *connection = connection_of(easy);
-    if (!connection || connection->watch.fd != fd)
-        return 0;
-    const bool reads = what == CURL_POLL_IN || what == CURL_POLL_INOUT;
-    const bool writes = what == CURL_POLL_OUT || what == CURL_POLL_INOUT;
-    connection->wanted = (short)((reads ? EV_READ : 0) | (writes ? EV_WRITE : 0));
-    const short kept = connection->is_established ? connection->watch.events & EV_READ : 0;
-    watch_set(&connection->watch, connection->wanted | kept);
-    touch(connection);
-    return 0;
-}
-
-static void on_ready(struct watch *watch, short events)
-{
-    struct connection *connection = CONTAINER_OF(watch, struct connection, watch);
-    if (connection->state == CONNECTION_RESTING) {
-        finish(connection, CURLE_GOT_NOTHING);
-        return;
-    }
-    if (connection->state == CONNECTION_CLOSING) {
-        watch_set(watch, 0);
-        drive(connection->driver, watch->fd, CURL_CSELECT_IN);
-        return;
-    }
-
-    if (events & ~connection->wanted)
-        watch_set(watch, connection->wanted);
-    if (!(events & connection->wanted))
-        return;
-    /* Always read first: a write to a server that has answered and left loses the answer. */
-    const int reads = connection->wanted & EV_READ ? CURL_CSELECT_IN : 0;
-    const int writes = connection->wanted & events & EV_WRITE ? CURL_CSELECT_OUT : 0;
-    touch(connection);
-    drive(connection->driver, watch->fd, reads | writes);
-}
-
-static void on_time_up(struct timer *timer)
-{
-    finish(CONTAINER_OF(timer, struct connection, timer), CURLE_OPERATION_TIMEDOUT);
-}
-
-struct driver *driver_create(struct loop *loop)
-{
-    struct driver *driver = xmalloc(sizeof *driver);
-    *driver = (struct driver){.loop = loop, .due = NEVER};
-    list_init(&driver->touched);
-    timer_init(&driver->timer, loop, "libcurl's timer", on_curl_timer);
-    return driver;
-}
-
-static bool open_multi(struct driver *driver)
-{
-    driver->multi = curl_multi_init();
-    if (!driver->multi)
-        return false;
-    curl_multi_setopt(driver->multi, CURLMOPT_SOCKETFUNCTION, on_interest_change);
-    curl_multi_setopt(driver->multi, CURLMOPT_TIMERFUNCTION, on_curl_timer_change);
-    curl_multi_setopt(driver->multi, CURLMOPT_TIMERDATA, driver);
-    curl_multi_setopt(driver->multi, CURLMOPT_PIPELINING, CURLPIPE_NOTHING);
-    return true;
-}
-
-void driver_destroy(struct driver *driver)
-{
-    curl_multi_cleanup(driver->multi);
-    timer_cancel(&driver->timer);
-    free(driver);
-}
 
 /* An easy handle's callbacks */
 
@@ -210,7 +36,7 @@ static curl_socket_t on_open_socket(void *argument, curlsocktype purpose, struct
 static int on_close_socket(void *argument, curl_socket_t fd)
 {
     struct connection *connection = argument;
-    forget_socket(connection);
+    driver_forget_socket(connection);
     if (connection->state == CONNECTION_CLOSING)
         free(connection);
     return close(fd);
@@ -235,7 +61,7 @@ static size_t on_head_line(char *line, size_t size, size_t count, void *argument
 {
     struct connection *connection = argument;
     const struct slice text = {line, size * count};
-    touch(connection); /* libcurl also reads when one of its timers fires */
+    driver_touch(connection); /* libcurl also reads when one of its timers fires */
     return connection->ops->head_line(connection->owner, text) ? text.len : 0;
 }
 
@@ -248,7 +74,7 @@ static size_t on_write(char *bytes, size_t size, size_t count, void *argument)
 static size_t on_read(char *to, size_t size, size_t count, void *argument)
 {
     struct connection *connection = argument;
-    touch(connection);
+    driver_touch(connection);
     return connection->ops->read(connection->owner, to, size * count);
 }
 
@@ -309,13 +135,11 @@ struct connection *connection_create(struct driver *driver, const struct destina
                                      nanos connect_by)
 {
     struct connection *connection = xcalloc(1, sizeof *connection);
-    connection->driver = driver;
     connection->easy = curl_easy_init();
     connection->cache = curl_share_init();
     connection->url = curl_url();
     ASSERT(connection->easy && connection->cache && connection->url);
-    watch_init(&connection->watch, driver->loop, -1, "an upstream's socket", on_ready);
-    timer_init(&connection->timer, driver->loop, "an upstream connection's timer", on_time_up);
+    driver_adopt(driver, connection);
     timer_set(&connection->timer, connect_by);
 
     CURL *easy = connection->easy;
@@ -328,36 +152,6 @@ struct connection *connection_create(struct driver *driver, const struct destina
     set_callbacks(connection);
     set_destination(connection, destination);
     return connection;
-}
-
-void connection_start(struct connection *connection, const struct connection_ops *ops, void *owner)
-{
-    connection->ops = ops;
-    connection->owner = owner;
-    if (!connection->driver->multi && !open_multi(connection->driver)) {
-        connection->socket_error = EMFILE;
-        finish(connection, CURLE_COULDNT_CONNECT);
-        return;
-    }
-    connection->state = CONNECTION_BUSY;
-    connection->has_sent = false;
-    if (connection->is_established)
-        timer_set(&connection->timer, NEVER);
-    const CURLMcode refused = curl_multi_add_handle(connection->driver->multi, connection->easy);
-    ASSERT(!refused);
-    touch(connection); /* it may get far without ever waiting on its socket */
-    drive(connection->driver, CURL_SOCKET_TIMEOUT, 0);
-}
-
-void connection_resume(struct connection *connection)
-{
-    const CURLcode failed = curl_easy_pause(connection->easy, CURLPAUSE_CONT);
-    if (failed) {
-        finish(connection, failed);
-        return;
-    }
-    touch(connection);
-    drive(connection->driver, CURL_SOCKET_TIMEOUT, 0);
 }
 
 void connection_end_output(struct connection *connection)
@@ -377,7 +171,7 @@ void connection_rest(struct connection *connection, nanos until, const struct co
 
 void connection_close(struct connection *connection)
 {
-    detach(connection);
+    driver_detach(connection);
     curl_easy_cleanup(connection->easy);
     curl_share_cleanup(connection->cache);
     curl_url_cleanup(connection->url);

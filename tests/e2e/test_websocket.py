@@ -1,6 +1,7 @@
 """WebSocket tunnels: with real peers, and on the bare wire."""
 
 import asyncio
+import os
 import random
 import signal
 import threading
@@ -197,6 +198,7 @@ def test_a_slow_handshake_leaves_the_tunnel_working(gateway, upstream):
     calls = [gw.start("GET", f"/{number}", OFFER) for number in range(5)]
     requests = sorted(app.wait_for(5), key=lambda request: request.target)
     gw.signal(signal.SIGSTOP)
+    os.waitpid(gw.pid, os.WUNTRACED)
     for request in requests:
         request.send(SWITCH + b"\r\n")
     time.sleep(0.25)
