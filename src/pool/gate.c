@@ -1,9 +1,8 @@
+/* A job's way through the gate, and what the gate learns from how it ends. */
 #include "gate.h"
 
 #define STRAGGLE 8 /* mean latencies */
-#define SHORTEST_WAIT (50 * MILLISECOND)
 #define HUNG_PER_FREE_SLOT 4
-#define SHED_SHARE_TO_GO_ON 0.03
 
 static enum queue_order order(const struct gate *gate)
 {
@@ -12,16 +11,10 @@ static enum queue_order order(const struct gate *gate)
     return gate->shedding_for ? SERVE_NEWEST : SERVE_OLDEST;
 }
 
-/* The jobs in slots that are not stragglers. The adaptive limit applies to these. */
-static size_t in_flight(const struct gate *gate)
-{
-    return gate->counts.active - gate->straggler_count;
-}
-
 static bool has_slot(const struct gate *gate)
 {
     return gate->counts.active < gate->limiter.ceiling &&
-           in_flight(gate) < limiter_slots(&gate->limiter);
+           gate_in_flight(gate) < limiter_slots(&gate->limiter);
 }
 
 static bool has_room(struct gate *gate, nanos now)
@@ -31,7 +24,7 @@ static bool has_room(struct gate *gate, nanos now)
     return has_slot(gate) && gate->ops->has_worker(gate, may_grow, now);
 }
 
-static void end(struct gate *gate, struct job *job, enum job_end how)
+void gate_end(struct gate *gate, struct job *job, enum job_end how)
 {
     if (job->state == STATE_QUEUED)
         queue_remove(&gate->queue, job);
@@ -53,109 +46,6 @@ static void start(struct gate *gate, struct job *job, nanos now)
     job->started_at = now;
     list_append(&gate->running, &job->link);
     gate->ops->start(gate, job);
-}
-
-/* Shedding */
-
-/* Enough to keep the slots busy between arrivals. Any longer only delays the refusal. */
-static nanos longest_useful_wait(const struct gate *gate)
-{
-    const double latency = gate->limiter.unloaded;
-    const double wait = MAX(2 * latency, 8 * latency / limiter_slots(&gate->limiter));
-    return MIN(MAX((nanos)wait, SHORTEST_WAIT), lookout_budget(&gate->lookout) / 5);
-}
-
-/* How long the job can wait, and still be answered in time by an upstream that isn't full. */
-static nanos slack(const struct gate *gate, const struct job *job)
-{
-    const nanos deadline =
-        job->deadline_shortened ? gate->lookout.deadline : job->deadline - job->submitted_at;
-    const nanos budget = MIN(deadline, gate->lookout.patience);
-    return MAX(budget - (nanos)(1.5 * gate->limiter.unloaded), budget / 4);
-}
-
-static void start_shedding(struct gate *gate, const char *cause, nanos now)
-{
-    if (!gate->shedding_for)
-        gate->shedding_for = cause;
-    gate->review.began = now;
-    gate->review.submitted = gate->counts.submitted;
-    gate->review.rejected = gate->counts.rejected;
-}
-
-static void review_shedding(struct gate *gate, nanos now)
-{
-    if (now - gate->review.began < MAX(SECOND, 4 * longest_useful_wait(gate)))
-        return;
-    const double submitted = (double)(gate->counts.submitted - gate->review.submitted);
-    const double rejected = (double)(gate->counts.rejected - gate->review.rejected);
-    if (rejected > SHED_SHARE_TO_GO_ON * submitted)
-        start_shedding(gate, gate->shedding_for, now);
-    else
-        gate->shedding_for = NULL;
-}
-
-static void shed(struct gate *gate, nanos now)
-{
-    struct job *job;
-    const nanos too_old = now - longest_useful_wait(gate);
-    while ((job = queue_oldest_unspared(&gate->queue)) && job->submitted_at < too_old)
-        if (!queue_spare(&gate->queue, job))
-            end(gate, job, JOB_SHED);
-    while ((job = queue_oldest_spared(&gate->queue)) && now - job->submitted_at > slack(gate, job))
-        end(gate, job, JOB_SHED);
-}
-
-/* Trouble */
-
-static void meet_trouble(struct gate *gate, enum trouble trouble, nanos now)
-{
-    gate->last_strained = now;
-    if (!gate->limiter.is_engaged) {
-        limiter_engage(&gate->limiter, now);
-        if (gate->lookout.is_slow)
-            limiter_cut(&gate->limiter, in_flight(gate), gate->lookout.rate,
-                        trouble == TROUBLE_LOSSES, now);
-    }
-    if (trouble == TROUBLE_OVERFLOW)
-        start_shedding(gate, "the queue stays full", now);
-}
-
-static void look_out(struct gate *gate, nanos now)
-{
-    const struct outlook outlook = {
-        .in_flight = in_flight(gate),
-        .queued = gate->queue.length,
-        .unloaded_latency = gate->limiter.unloaded,
-        .is_limited = gate->limiter.is_engaged,
-        .is_shedding = gate->shedding_for,
-    };
-    const enum trouble trouble = lookout_judge(&gate->lookout, &outlook, now);
-    gate->limiter.budget = lookout_budget(&gate->lookout);
-    if (trouble == TROUBLE_MISTAKEN)
-        limiter_release(&gate->limiter, "the upstream has caught up", now);
-    else if (trouble != TROUBLE_NONE)
-        meet_trouble(gate, trouble, now);
-    if (gate->lookout.is_failing)
-        gate->last_strained = now;
-}
-
-static void manage_trouble(struct gate *gate, nanos now)
-{
-    const struct job *oldest = queue_oldest(&gate->queue);
-    const nanos waited = oldest ? now - oldest->submitted_at : 0;
-    gate->limiter.is_needed = gate->shedding_for || waited > longest_useful_wait(gate);
-    if (gate->limiter.is_needed || oldest)
-        gate->last_strained = now;
-
-    if (!gate->shedding_for && oldest && waited > slack(gate, oldest) / 4 * 3)
-        start_shedding(gate, "the queue cannot drain in time", now);
-    if (gate->shedding_for) {
-        shed(gate, now);
-        review_shedding(gate, now);
-    } else if ((double)(now - gate->last_strained) > MAX(SECOND, 8 * gate->limiter.unloaded)) {
-        limiter_release(&gate->limiter, "the trouble has passed", now);
-    }
 }
 
 /* Jobs that are not worth starting */
@@ -210,7 +100,7 @@ static void start_queued(struct gate *gate, nanos now)
         const bool is_late = job->deadline <= now;
         if (is_late || (gate->settings->adaptive && is_hopeless_after_waiting(gate, job, now))) {
             lose(gate, job, RESULT_TIMED_OUT, now);
-            end(gate, job, is_late ? JOB_EXPIRED : JOB_SHED);
+            gate_end(gate, job, is_late ? JOB_EXPIRED : JOB_SHED);
         } else {
             queue_remove(&gate->queue, job);
             start(gate, job, now);
@@ -220,12 +110,8 @@ static void start_queued(struct gate *gate, nanos now)
 
 void gate_advance(struct gate *gate, nanos now)
 {
-    if (gate->settings->adaptive && lookout_span_is_over(&gate->lookout, now))
-        look_out(gate, now);
-    if (gate->limiter.is_engaged)
-        manage_trouble(gate, now);
-    else
-        gate->shedding_for = NULL;
+    if (gate->settings->adaptive)
+        gate_manage_overload(gate, now);
     start_queued(gate, now);
 }
 
@@ -236,7 +122,7 @@ static enum admission make_room(struct gate *gate, struct job *newcomer)
     if (gate->settings->adaptive)
         victim = queue_victim(&gate->queue, newcomer, policy);
     lookout_overflowed(&gate->lookout);
-    end(gate, victim, JOB_DROPPED);
+    gate_end(gate, victim, JOB_DROPPED);
     if (victim != newcomer)
         return ADMIT_ACCEPTED;
     link_remove(&newcomer->link);
@@ -251,7 +137,7 @@ enum admission gate_submit(struct gate *gate, struct job *job, nanos now)
     atomic_store_explicit(&job->reported_at, 0, memory_order_relaxed);
     job->is_probe = job->is_blamed = job->is_straggler = job->is_given_up = false;
     if (job->deadline <= now) {
-        end(gate, job, JOB_EXPIRED);
+        gate_end(gate, job, JOB_EXPIRED);
         return ADMIT_ACCEPTED;
     }
     if (gate->settings->adaptive && is_hopeless_on_arrival(gate, job, now)) {
@@ -286,7 +172,7 @@ bool gate_give_up(struct gate *gate, struct job *job, enum job_result why, nanos
         lose_in_slot(gate, job, why, now);
     job->is_given_up = true;
     if (is_queued)
-        end(gate, job, JOB_WITHDRAWN);
+        gate_end(gate, job, JOB_WITHDRAWN);
     gate_advance(gate, now);
     return is_queued;
 }
@@ -319,18 +205,19 @@ static void find_stragglers(struct gate *gate, const struct job *answered, nanos
     }
 }
 
+/* Load is measured by the time that a slot is held, and a route's need by the time to answer. */
 static void learn_from_answer(struct gate *gate, struct job *job, enum job_result result, nanos now)
 {
-    const nanos answered_at = job->reported_at ? job->reported_at : now;
-    nanos latency = answered_at - job->started_at;
-    lookout_drained(&gate->lookout, job, result, answered_at, now);
+    nanos held = now - job->started_at;
+    lookout_drained(&gate->lookout, job, result, now);
     if (result == RESULT_SERVED) {
-        forecast_answered(&gate->forecast, job, latency, now);
+        forecast_answered(&gate->forecast, job, job->reported_at - job->started_at, now);
         find_stragglers(gate, job, now);
     }
     if (job->is_straggler)
-        latency = MIN(latency, (nanos)(2 * STRAGGLE * gate->limiter.unloaded));
-    limiter_observe(&gate->limiter, result, job->started_at, latency, MAX(in_flight(gate), 1), now);
+        held = MIN(held, (nanos)(2 * STRAGGLE * gate->limiter.unloaded));
+    limiter_observe(&gate->limiter, result, job->started_at, held, MAX(gate_in_flight(gate), 1),
+                    now);
 }
 
 static void learn_from_silence(struct gate *gate, struct job *job, enum job_result why, nanos now)
@@ -343,8 +230,8 @@ static void learn_from_silence(struct gate *gate, struct job *job, enum job_resu
     const nanos waited = now - job->started_at;
     const double enough = MAX(2 * gate->limiter.unloaded, 0.8 * gate->lookout.latency);
     if (!job->is_blamed && !job->is_straggler && (double)waited > enough)
-        limiter_observe(&gate->limiter, RESULT_TIMED_OUT, job->started_at, waited, in_flight(gate),
-                        now);
+        limiter_observe(&gate->limiter, RESULT_TIMED_OUT, job->started_at, waited,
+                        gate_in_flight(gate), now);
 }
 
 static enum job_result result_of(const struct job *job)
@@ -388,6 +275,7 @@ void gate_apply_settings(struct gate *gate, nanos now)
     if (settings->adaptive != gate->was_adaptive) {
         limiter_release(&gate->limiter, "configured", now);
         lookout_init(&gate->lookout, now);
+        gate->shedding_for = NULL;
         gate->was_adaptive = settings->adaptive;
     }
     if (limiter_slots(&gate->limiter) != before)

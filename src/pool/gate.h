@@ -68,3 +68,14 @@ bool gate_needs_ticks(const struct gate *gate);
 
 /* All but `threads`, `streams`, `expired` and `leaked`, which are the owner's to keep. */
 void gate_stats(const struct gate *gate, struct pool_stats *stats);
+
+/* The rest is shared by gate.c and overload.c. */
+
+void gate_end(struct gate *gate, struct job *job, enum job_end how);
+void gate_manage_overload(struct gate *gate, nanos now);
+
+/* The jobs in slots that are not stragglers. The adaptive limit applies to these. */
+static inline size_t gate_in_flight(const struct gate *gate)
+{
+    return gate->counts.active - gate->straggler_count;
+}

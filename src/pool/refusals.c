@@ -27,13 +27,14 @@ static enum refusal_verdict judge(struct refusals *refusals)
     }
 
     const double before = refusals->share;
+    const double held = refusals->beside_refused / refusals->refused;
+    const bool may_be_helping = share < before / 2 && held >= 1;
     refusals->share = refusals->cuts ? (before + share) / 2 : share;
-    if (refusals->cuts >= 2 && share > before / 2 && share < NEARLY_ALL) {
+    if (refusals->cuts >= 2 && !may_be_helping && share < NEARLY_ALL) {
         refusals->usual = MIN(MAX(share, before), NEARLY_ALL);
         refusals->cuts = 0;
         return REFUSALS_ARE_USUAL;
     }
-    const double held = refusals->beside_refused / refusals->refused;
     refusals->capacity = floor(refusals->cuts++ ? held / 2 : held);
     return REFUSALS_SHOW_CAPACITY;
 }

@@ -55,7 +55,7 @@ void lookout_overflowed(struct lookout *lookout)
 }
 
 void lookout_drained(struct lookout *lookout, const struct job *job, enum job_result result,
-                     nanos answered_at, nanos now)
+                     nanos now)
 {
     struct span *span = &lookout->span;
     span->longest_lull = MAX(span->longest_lull, now - MAX(span->last_drained, span->began));
@@ -65,10 +65,10 @@ void lookout_drained(struct lookout *lookout, const struct job *job, enum job_re
     if (result != RESULT_SERVED || job->is_straggler)
         return;
     span->answered++;
-    span->latency += (double)(answered_at - job->started_at);
+    span->latency += (double)(now - job->started_at);
     if (!job->is_given_up) {
         span->received++;
-        span->wait += (double)(answered_at - job->submitted_at);
+        span->wait += (double)(job->reported_at - job->submitted_at);
     }
 }
 
@@ -216,8 +216,9 @@ enum trouble lookout_judge(struct lookout *lookout, const struct outlook *pool, 
     if (span->received > 0)
         lookout->wait = span->wait / span->received;
     lookout->is_failing = 2 * span->failed > span->drained;
-    lookout->is_slow = span->answered == 0 || (pool->unloaded_latency > 0 &&
-                                               lookout->latency > SLOW * pool->unloaded_latency);
+    lookout->is_slow =
+        span->drained == span->failed ||
+        (pool->unloaded_latency > 0 && lookout->latency > SLOW * pool->unloaded_latency);
 
     const bool is_late = backlog_is_late(lookout, pool, rate, now);
     const bool is_losing = losses_have_mounted(lookout, pool, now);

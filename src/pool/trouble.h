@@ -65,7 +65,7 @@ void lookout_overflowed(struct lookout *lookout);
 
 /* A job gave up its slot, without having been cancelled. */
 void lookout_drained(struct lookout *lookout, const struct job *job, enum job_result result,
-                     nanos answered_at, nanos now);
+                     nanos now);
 
 /* A job expired or, if `by_client`, its client ran out of patience. */
 void lookout_lost(struct lookout *lookout, const struct job *job, bool by_client,
