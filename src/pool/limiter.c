@@ -366,7 +366,7 @@ void limiter_engage(struct limiter *limiter, nanos now)
 void limiter_cut(struct limiter *limiter, size_t in_flight, double rate, bool has_ghosts, nanos now)
 {
     const double count = (double)MAX(in_flight, 1);
-    const struct point point = {count, rate > 0 ? count * SECOND / rate : NEVER};
+    const struct point point = {count, rate > 0 ? count * SECOND / rate : (double)NEVER};
     end_experiments(limiter);
     limiter->has_ghosts = has_ghosts;
     limiter->throughput = throughput_at(point);

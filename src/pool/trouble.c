@@ -170,7 +170,7 @@ static bool losses_have_mounted(struct lookout *lookout, const struct outlook *p
 {
     const struct span *span = &lookout->span;
     const bool by_clients = span->clients_lost > span->lost / 2;
-    const double patience = by_clients ? span->clients_wait / span->clients_lost : NEVER;
+    const double patience = by_clients ? span->clients_wait / span->clients_lost : (double)NEVER;
     const double lost = lookout->is_slow ? span->lost : span->lost_in_queue;
     const double outcomes = MAX(span->lost + span->received + span->failed, 1);
     const double normal = patience < HASTY ? NORMAL_HASTY_LOSS : NORMAL_LOSS;
