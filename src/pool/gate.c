@@ -149,6 +149,7 @@ enum admission gate_submit(struct gate *gate, struct job *job, nanos now)
     lookout_arrived(&gate->lookout, job);
     if (gate->queue.length == 0 && has_room(gate, now)) {
         start(gate, job, now);
+        gate_advance(gate, now);
         return ADMIT_ACCEPTED;
     }
 

@@ -235,12 +235,13 @@ static void learn_unloaded(struct limiter *limiter, double latency, nanos now)
 }
 
 /* Time in a queue is much the same for all, and so hides the spread. */
-static void learn_spread(struct limiter *limiter, double latency, double spread)
+static double revised_spread(const struct limiter *limiter, double latency, double spread)
 {
+    if (spread < limiter->spread && limiter->unloaded > 0 && latency > CLEARLY * limiter->unloaded)
+        return limiter->spread;
     const double count = limiter->round.answered;
-    const double all = MIN(MAX(limiter->samples, count) + FEWEST_SAMPLES, count + MOST_SAMPLES);
-    if (spread > limiter->spread || latency < CLEARLY * limiter->unloaded)
-        limiter->spread += (spread - limiter->spread) * count / all;
+    const double before = MIN(limiter->samples, MOST_SAMPLES) + FEWEST_SAMPLES;
+    return (limiter->spread * before + spread * count) / (before + count);
 }
 
 /* A round goes on until its mean is precise, or plainly on one side of what is at issue. */
@@ -248,11 +249,12 @@ static bool is_conclusive(const struct limiter *limiter, struct point point, dou
 {
     const struct round *round = &limiter->round;
     if (limiter->unloaded == 0)
-        return round->answered >= 3 * FEWEST_SAMPLES || limiter->is_engaged;
+        return true;
 
     /* A small sample of a heavy tail looks both faster and steadier than it is. */
     const double root = sqrt(round->answered);
-    const double error = MAX(spread * point.latency, limiter->spread * limiter->unloaded) / root;
+    const double usual = revised_spread(limiter, point.latency, spread);
+    const double error = MAX(spread * point.latency, usual * limiter->unloaded) / root;
     if (error <= precision(limiter) * point.latency || round->answered >= MOST_SAMPLES)
         return true;
     if (!limiter->is_engaged)
@@ -260,7 +262,7 @@ static bool is_conclusive(const struct limiter *limiter, struct point point, dou
 
     const double target = target_latency(limiter);
     const double at_issue = limiter->is_dipping ? limiter->unloaded / CLEARLY : target;
-    const double doubt = (limiter->is_dipping ? 5 : 2) * limiter->spread / root;
+    const double doubt = (limiter->is_dipping ? 5 : 2) * usual / root;
     const double geometric_mean = exp(round->sum_of_logs / round->answered);
     return point.latency * exp(doubt) < at_issue || point.latency - 3 * error > at_issue ||
            geometric_mean > CLEARLY * target;
@@ -293,8 +295,8 @@ static bool judge_answer(struct limiter *limiter, double latency, size_t in_flig
     if (!is_conclusive(limiter, point, spread))
         return false;
 
+    limiter->spread = revised_spread(limiter, point.latency, spread);
     learn_unloaded(limiter, point.latency, now);
-    learn_spread(limiter, point.latency, spread);
     if (limiter->is_engaged)
         steer(limiter, point, spread / sqrt(count), now);
     return true;

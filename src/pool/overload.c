@@ -5,6 +5,8 @@
 #include "gate.h"
 
 #define SHORTEST_WAIT (50 * MILLISECOND)
+#define MOST_OVERDUE_COUNTED 64
+#define FEWEST_ANSWERS_TO_EXPECT_BY 16 /* the very first are the fastest */
 #define SHED_SHARE_TO_GO_ON 0.03
 
 /* Enough to keep the slots busy between arrivals. Any longer only delays the refusal. */
@@ -69,10 +71,27 @@ static void meet_trouble(struct gate *gate, enum trouble trouble, nanos now)
         start_shedding(gate, "the queue stays full", now);
 }
 
+static size_t count_overdue(const struct gate *gate, nanos now)
+{
+    const struct limiter *limiter = &gate->limiter;
+    if (limiter->unloaded == 0 ||
+        limiter->samples + limiter->round.answered < FEWEST_ANSWERS_TO_EXPECT_BY)
+        return 0;
+    const nanos due = now - (nanos)(limiter->unloaded * (1 + limiter->spread));
+    size_t count = 0;
+    LIST_FOR_EACH (link, &gate->running) {
+        if (count == MOST_OVERDUE_COUNTED || CONTAINER_OF(link, struct job, link)->started_at > due)
+            break;
+        count++;
+    }
+    return count;
+}
+
 static void look_out(struct gate *gate, nanos now)
 {
     const struct outlook outlook = {
         .in_flight = gate_in_flight(gate),
+        .overdue = count_overdue(gate, now),
         .queued = gate->queue.length,
         .unloaded_latency = gate->limiter.unloaded,
         .is_limited = gate->limiter.is_engaged,

@@ -11,6 +11,7 @@
 
 #define SLOW 1.5   /* times the unloaded latency */
 #define RISING 1.2 /* times the last span's rate */
+#define FLOOD 5    /* times the usual rate */
 
 #define NORMAL_LOSS 0.1
 #define LOSSES_TO_ACT (150.0 * MILLISECOND) /* as if everything had been lost for so long */
@@ -94,8 +95,8 @@ bool lookout_span_is_over(const struct lookout *lookout, nanos now)
 {
     const struct span *span = &lookout->span;
     const nanos length = now - span->began;
-    const bool is_flooded = span->arrived > 5 * FEWEST_OUTCOMES;
-    const unsigned fewest = is_flooded ? FEWEST_OUTCOMES / 2 : FEWEST_OUTCOMES;
+    const bool is_busy = span->arrived > 5 * FEWEST_OUTCOMES;
+    const unsigned fewest = is_busy ? FEWEST_OUTCOMES / 2 : FEWEST_OUTCOMES;
     /* It also lasts a quarter of the mean latency. */
     return length >= SHORTEST_SPAN && span->drained + span->lost >= fewest &&
            4.0 * (double)length * span->answered >= span->latency;
@@ -104,6 +105,11 @@ bool lookout_span_is_over(const struct lookout *lookout, nanos now)
 nanos lookout_budget(const struct lookout *lookout)
 {
     return MIN(lookout->deadline, lookout->patience);
+}
+
+static double likely_patience(const struct outlook *pool)
+{
+    return MAX(SECOND, 12 * pool->unloaded_latency);
 }
 
 /* The time to clear the backlog as it will be by the next look, over the time that there is. */
@@ -118,8 +124,22 @@ static double lateness(const struct lookout *lookout, const struct outlook *pool
     /* What has reached the upstream cannot be taken back, so for that part it does not wait to
      * learn that clients are impatient. */
     const double upstream = per_job * ((double)pool->in_flight + (pool->queued ? 0 : growth));
-    const double likely_patience = MAX(SECOND, 12 * pool->unloaded_latency);
-    return MAX(in_all / (double)lookout_budget(lookout), upstream / likely_patience);
+    return MAX(in_all / (double)lookout_budget(lookout), upstream / likely_patience(pool));
+}
+
+/* A flood can bury the upstream before slow answers have had time to come back. But then arrivals
+ * have leapt, which they don't when it has merely slowed, and most of what is due has not come. */
+static bool is_flooded(const struct lookout *lookout, const struct outlook *pool, nanos now)
+{
+    const struct span *span = &lookout->span;
+    const double length = (double)(now - span->began);
+    const bool has_leapt = span->arrived * (double)SECOND / length > FLOOD * lookout->usual_rate;
+    if (!has_leapt || span->answered < FEWEST_OUTCOMES / 2 ||
+        span->arrived < FLOOD * span->drained ||
+        pool->overdue < span->drained + FEWEST_OUTCOMES / 2)
+        return false;
+    const double backlog = (double)(pool->in_flight + span->arrived) * length / span->drained;
+    return backlog > LATE * MIN((double)lookout_budget(lookout), likely_patience(pool));
 }
 
 static bool backlog_is_late(struct lookout *lookout, const struct outlook *pool, double rate,
@@ -129,6 +149,10 @@ static bool backlog_is_late(struct lookout *lookout, const struct outlook *pool,
     const double backlog = (double)(pool->in_flight + pool->queued);
     const double growth = backlog - lookout->backlog + span->overflowed;
     lookout->backlog = backlog;
+    if (is_flooded(lookout, pool, now)) {
+        lookout->is_slow = true;
+        return true;
+    }
     if (growth <= 0 || !(lookout->is_slow || pool->queued > 0)) {
         lookout->growing_spans = 0;
         lookout->excess = 0;
@@ -136,7 +160,7 @@ static bool backlog_is_late(struct lookout *lookout, const struct outlook *pool,
     }
     lookout->growing_spans++;
     lookout->excess += growth;
-    if (span->answered == 0 || lookout->excess < 2 * FEWEST_OUTCOMES)
+    if (span->answered < FEWEST_OUTCOMES / 2 || lookout->excess < 2 * FEWEST_OUTCOMES)
         return false;
 
     /* An upstream that has only become slower also falls behind, but its rate climbs back. */
@@ -229,6 +253,8 @@ enum trouble lookout_judge(struct lookout *lookout, const struct outlook *pool, 
             .counted_from = now, .rate = rate, .in_flight = is_late ? pool->in_flight : 0};
     review_patience(lookout, is_losing || pool->is_shedding, now);
 
+    const double seconds = (double)(now - span->began) / SECOND;
+    lookout->usual_rate += (span->arrived / seconds - lookout->usual_rate) * MIN(seconds, 0.5);
     lookout->rate = rate;
     lookout->span = (struct span){.began = now};
     if (is_overflowing)

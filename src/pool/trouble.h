@@ -33,7 +33,8 @@ struct lookout {
     bool is_slow;    /* the upstream answered much more slowly than it can, or not at all */
     bool is_failing; /* most of what it sent back were errors */
 
-    nanos deadline; /* a running mean, in which the short ones weigh most */
+    double usual_rate; /* of arrivals, over the last second or so */
+    nanos deadline;    /* a running mean, in which the short ones weigh most */
     nanos patience, patience_expires;
 
     unsigned growing_spans; /* in a row, in which the backlog grew */
@@ -54,6 +55,7 @@ struct lookout {
 /* What the lookout needs to know of the pool, to judge a span. */
 struct outlook {
     size_t in_flight, queued;
+    size_t overdue; /* of those in flight, the ones that an unloaded upstream would have answered */
     double unloaded_latency; /* 0 if it is not known */
     bool is_limited, is_shedding;
 };

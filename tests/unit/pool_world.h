@@ -4,7 +4,14 @@
 
 #include "linkd/config/settings.h"
 
-enum { MAX_CROWDS = 3, MAX_PHASES = 8, MAX_REPLICAS = 20 };
+/* A sanitizer is too slow for many days, and a few run all of the code. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UNLESS_SANITIZED(many, few) (few)
+#else
+#define UNLESS_SANITIZED(many, few) (many)
+#endif
+
+enum { MAX_CROWDS = 3, MAX_PHASES = 8 };
 
 /* Clients that behave alike. Their requests arrive at random, and do not wait for each other. */
 struct crowd {

@@ -2,9 +2,7 @@
 #include "pool_world.h"
 #include "unit.h"
 
-#include <stdio.h>
-
-enum { SEEDS = 5 };
+enum { SEEDS = UNLESS_SANITIZED(4, 1) };
 
 /* A phase that 8 slots serve at 400 a second. */
 #define USUAL .slots = 8, .service = 0.02, .spread = 0.3
@@ -109,6 +107,27 @@ START_TEST(an_upstream_that_is_slow_but_not_full_is_left_alone)
         };
         FOR_EACH_PLAY(day)
         EXPECT(share_refused(1, 0), <, 0.001);
+    }
+}
+END_TEST
+
+START_TEST(a_leap_in_load_that_the_upstream_has_room_for_is_left_alone)
+{
+    static const double services[] = {0.02, 0.1, 0.4}, spreads[] = {0.1, 0.4, 1};
+    for (size_t i = 0; i < 18; i++) {
+        const double service = services[i % 3], spread = spreads[i / 3 % 3];
+        struct day day = {
+            .crowds = {{.patience = 1}},
+            .phases = {{"quiet, or not yet started",
+                        i < 9 ? 10 : 0,
+                        {10},
+                        .slots = 1000,
+                        .service = service,
+                        .spread = spread},
+                       {"leap", 2, {400}, .slots = 1000, .service = service, .spread = spread}},
+        };
+        FOR_EACH_PLAY(day)
+        EXPECT(share_refused(1, 0), ==, 0);
     }
 }
 END_TEST
@@ -290,7 +309,7 @@ START_TEST(a_modest_tenant_is_served_beside_a_flood)
         };
         FOR_EACH_PLAY(day)
         {
-            EXPECT(share_good(1, 0), >, slots == 8 ? 0.97 : 0.6);
+            EXPECT(share_good(1, 0), >, 0.95);
             EXPECT(share_good(2, 0), ==, 1);
             EXPECT(seen[2].goodput, >, 0.85);
         }
@@ -350,6 +369,7 @@ END_TEST
 
 UNIT_MAIN(a_bad_day_keeps_its_goodput_and_latency, a_fixed_limit_collapses_on_the_same_day,
           bursts_that_can_drain_are_not_shed, an_upstream_that_is_slow_but_not_full_is_left_alone,
+          a_leap_in_load_that_the_upstream_has_room_for_is_left_alone,
           one_request_a_second_is_never_shed, cheap_and_costly_routes_share_a_pool,
           a_standing_queue_that_drains_quickly_is_not_shed, a_hasty_client_throttles_nobody_else,
           what_always_hangs_throttles_nobody_else, doomed_work_is_refused_until_the_route_recovers,

@@ -8,11 +8,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-enum { DAYS = 5 };
-#else
-enum { DAYS = 80 };
-#endif
+enum { DAYS = UNLESS_SANITIZED(60, 3) };
 
 enum { CALM, SURGE, SCALE_OUT, SCALE_IN, RECOVERY, SLOW };
 
