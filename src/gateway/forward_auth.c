@@ -1,6 +1,7 @@
 #include "forward_auth.h"
 
 #include "edits.h"
+#include "linkd/base/table.h"
 #include "proxy.h"
 #include "replies.h"
 
@@ -10,6 +11,45 @@
 static const struct forward_auth_settings *settings_of(const struct visit *visit)
 {
     return visit->route->settings->auth->forward;
+}
+
+/* These prove themselves, so they stay the client's to send. */
+static bool is_credential(struct slice name)
+{
+    return slice_equal_nocase(name, SLICE("Cookie")) ||
+           slice_equal_nocase(name, SLICE("Authorization"));
+}
+
+static void add_vouched(struct live_upstream *upstream, struct slice name, struct table *listed,
+                        struct arena *arena)
+{
+    if (name.len == 0 || is_credential(name))
+        return;
+    const struct slice key =
+        ARENA_JOIN(arena, slice_of(upstream->settings->name), SLICE(":"), name);
+    if (table_get(listed, key))
+        return;
+    struct field_name *field = ARENA_NEW(arena, struct field_name);
+    *field = (struct field_name){name, upstream->vouched};
+    upstream->vouched = field;
+    table_put(listed, key, field);
+}
+
+void forward_auth_list_vouched(struct generation *generation)
+{
+    struct arena *arena = &generation->arena;
+    struct table listed = {0};
+    for (size_t i = 0; i < generation->routes.count; i++) {
+        const struct route_settings *route = generation->routes.items[i].settings;
+        if (!route->upstream || !route->auth || !route->auth->forward)
+            continue;
+        const struct forward_auth_settings *forward = route->auth->forward;
+        struct live_upstream *upstream = &generation->upstreams.items[route->upstream_index];
+        add_vouched(upstream, slice_of(forward->identity_from), &listed, arena);
+        for (size_t j = 0; j < forward->copy_headers.count; j++)
+            add_vouched(upstream, slice_of(forward->copy_headers.items[j]), &listed, arena);
+    }
+    table_free(&listed);
 }
 
 /* Whether only the service may give this field. */
@@ -27,7 +67,7 @@ static bool is_for_service(const struct forward_auth_settings *settings,
                            const struct header *header)
 {
     const struct slice name = header->name;
-    if (header->id == HEADER_COOKIE || slice_equal_nocase(name, SLICE("Authorization")))
+    if (is_credential(name))
         return true;
     return !is_vouched(settings, name) && !name_starts_like(name, SLICE("X-Original-")) &&
            !name_resembles(name, SLICE("X-Forwarded-Method")) &&

@@ -1,9 +1,14 @@
 /* Forward authentication: a service is asked whether a request may go on. */
 #pragma once
 
+#include "generation.h"
 #include "linkd/exchange/exchange.h"
 
 /* On the exchange's loop, after forwarding_prepare(). Only a 2xx leads to `admit`, with the
  * visit's identity and onward headers brought up to date. Any other response goes to the client,
  * and the lack of one fails the exchange. */
 void forward_auth_ask(struct exchange *exchange, void (*admit)(struct exchange *));
+
+/* Fills in each upstream's `vouched`. It can't tell by which route a request came, so no client may
+ * send it those fields on any. */
+void forward_auth_list_vouched(struct generation *generation);

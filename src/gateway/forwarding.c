@@ -120,6 +120,15 @@ static bool is_forged(const struct survey *survey, struct slice name)
            name_resembles(name, SLICE("X-Request-Timeout-Ms"));
 }
 
+static bool is_vouched(const struct live_upstream *upstream, struct slice name)
+{
+    for (const struct field_name *field = upstream ? upstream->vouched : NULL; field;
+         field = field->next)
+        if (name_resembles(name, field->name))
+            return true;
+    return false;
+}
+
 /* Takes note of a field, and says whether it goes on as it is. */
 static bool passes(struct survey *survey, const struct header *header)
 {
@@ -147,6 +156,7 @@ static bool passes(struct survey *survey, const struct header *header)
         return survey->has_tracestate = true;
     default:
         return !is_forged(survey, header->name) &&
+               !is_vouched(survey->visit->route->upstream, header->name) &&
                !name_resembles(header->name, survey->identity_name) &&
                !name_resembles(header->name, survey->key_name);
     }
@@ -199,8 +209,8 @@ static void add_forwarding_fields(const struct survey *survey)
         add(survey, HEADER_X_REAL_IP, visit->client);
 }
 
-/* linkd records no span, so a valid traceparent goes on as it is, and names a parent that exists.
- */
+/* linkd records no span, so a valid traceparent goes on as it is (W3C Trace Context, 3.4), and
+ * names a parent that exists. */
 static void add_trace(struct survey *survey)
 {
     if (survey->traceparents != 1 || !traceparent_is_valid(survey->traceparent)) {

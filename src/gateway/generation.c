@@ -2,9 +2,9 @@
 #include "generation.h"
 
 #include "api_keys.h"
+#include "forward_auth.h"
 #include "guard.h"
 #include "internal.h"
-#include "linkd/base/random.h"
 #include "linkd/base/table.h"
 #include "linkd/config/config.h"
 
@@ -71,15 +71,6 @@ static bool plan_upstreams(struct generation *generation, struct error *error)
     return true;
 }
 
-/* Routes that differ only in their methods share a name, and may differ much in their cost. */
-static uint64_t hash_route(const struct route_settings *settings)
-{
-    uint64_t hash = slice_hash(slice_of(settings->name));
-    for (size_t i = 0; i < settings->methods.count; i++)
-        hash = random_mix(hash ^ slice_hash(slice_of(settings->methods.items[i])));
-    return hash;
-}
-
 static void list_routes(struct generation *generation)
 {
     const struct config *config = generation->config;
@@ -89,7 +80,7 @@ static void list_routes(struct generation *generation)
     for (size_t i = 0; i < config->routes.count; i++) {
         const struct route_settings *settings = &config->routes.items[i];
         struct route *route = &generation->routes.items[i];
-        *route = (struct route){.settings = settings, .hash = hash_route(settings)};
+        *route = (struct route){.settings = settings, .hash = slice_hash(slice_of(settings->name))};
         if (settings->upstream) {
             route->pool = &generation->pools.items[settings->pool_index];
             route->upstream = &generation->upstreams.items[settings->upstream_index];
@@ -152,6 +143,7 @@ struct generation *generation_create(struct config *config, struct error *error)
     if (plan_upstreams(generation, error)) {
         list_routes(generation);
         if (refuse_ties(generation, error) && load_keys(generation, error)) {
+            forward_auth_list_vouched(generation);
             generation->guard = guard_create(generation);
             return generation;
         }

@@ -16,10 +16,16 @@ struct live_pool {
     bool serves_routes; /* so it counts in the totals */
 };
 
+struct field_name {
+    struct slice name;
+    const struct field_name *next;
+};
+
 struct live_upstream {
     const struct upstream_settings *settings;
     struct upstream_plan *plan;
     struct upstream *upstream;
+    const struct field_name *vouched; /* what forward authentication tells it, on any route */
 };
 
 struct route {

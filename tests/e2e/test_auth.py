@@ -244,3 +244,23 @@ def test_a_route_that_answers_by_itself_can_be_guarded(gateway, upstream):
     gw = gateway(config=config)
     assert gw.get().status == 403
     assert gw.get("/", {"Cookie": "s=1"}).text == "members only"
+
+
+def test_what_a_service_vouches_for_cannot_be_claimed_on_another_route(gateway, upstream):
+    app, other, sso = upstream(), upstream(), upstream()
+    forward = {"upstream": "sso", "identity_from": "X-User",
+               "copy_headers": ["Remote-User", "Authorization"]}
+    gw = gateway(config={
+        "upstreams": {"app": app.url, "other": other.url, "sso": sso.url},
+        "routes": [{"path": "/admin/*", "upstream": "app", "auth": {"forward": forward}},
+                   {"path": "/login/*", "upstream": "app", "auth": {"forward": "sso"}},
+                   {"path": "/other/*", "upstream": "other"},
+                   {"path": "/*", "upstream": "app"}]})
+    claims = [*FORGERIES, ("remote_user", "root"), ("Authorization", "Bearer mine")]
+
+    for path in ("/", "/login"):
+        gw.get(path, claims)
+        request = app.next_request()
+        assert (users(request), request.headers["Authorization"]) == ([], "Bearer mine")
+    gw.get("/other", claims)
+    assert users(other.next_request()) == ["root"] * 4
