@@ -145,6 +145,10 @@ static bool load_entries(struct loader *loader, enum node_kind kind, struct draf
         if (loader->event.type == YAML_SEQUENCE_END_EVENT ||
             loader->event.type == YAML_MAPPING_END_EVENT)
             break;
+        if (draft->count == DOCUMENT_MAX_ENTRIES)
+            return refuse(loader, event_line(loader),
+                          "too large: the limit is %d entries in one list or mapping",
+                          DOCUMENT_MAX_ENTRIES);
         if (!(kind == NODE_LIST ? load_item : load_pair)(loader, draft))
             return false;
     }

@@ -5,7 +5,7 @@
 
 #include <yaml.h>
 
-enum { DOCUMENT_MAX_DEPTH = 32, DOCUMENT_MAX_VALUES = 2000000 };
+enum { DOCUMENT_MAX_DEPTH = 32, DOCUMENT_MAX_ENTRIES = 100000, DOCUMENT_MAX_VALUES = 2000000 };
 
 /* Of all scalars together, once aliases and environment variables are written out. */
 #define DOCUMENT_MAX_TEXT (64 * MIB)

@@ -2,6 +2,7 @@
 #include "values.h"
 
 #include "linkd/http/headers.h"
+#include "wording.h"
 
 #include <ctype.h>
 #include <jansson.h>
@@ -87,9 +88,23 @@ static fault tidy_custom_header(struct scalar *in)
     return header_identify(in->text) == HEADER_OTHER ? tidy_settable_header(in) : "has another use";
 }
 
+/* Only those that people copy into headers, since a `$` may well be meant. */
+static bool has_nginx_variable(struct slice text)
+{
+    static const char *const names[] = {"$host",     "$http_",  "$proxy_",  "$remote_",
+                                        "$request_", "$scheme", "$server_", "$upstream_"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (memmem(text.at, text.len, names[i], strlen(names[i])))
+            return true;
+    return false;
+}
+
 static fault tidy_header_value(struct scalar *in)
 {
     in->text = slice_trim(in->text);
+    if (has_nginx_variable(in->text))
+        return "has an nginx variable, which would be sent as written (linkd passes Host on, and "
+               "adds the forwarding headers itself)";
     if (in->text.len > HEADER_VALUE_MAX_BYTES)
         return "is too long";
     return is_field_value(in->text) ? NULL : "has a line break or another control character";
@@ -104,20 +119,39 @@ static fault tidy_media_type(struct scalar *in)
     return tidy_header_value(in);
 }
 
+/* Any method may be routed, so a slip would go unseen, and leave the one that was meant to another
+ * route, perhaps an open one. NULL if `method` looks like no slip. */
+static const char *method_meant_by(struct slice method)
+{
+    static const char *const common[] = {"GET",   "HEAD",   "POST",   "PUT",
+                                         "PATCH", "DELETE", "OPTIONS"};
+    static const char *const real[] = {"BATCH", "BDELETE", "WATCH"};
+    for (size_t i = 0; i < COUNT_OF(real); i++)
+        if (slice_equal(method, slice_of(real[i])))
+            return NULL;
+    for (size_t i = 0; i < COUNT_OF(common); i++)
+        if (edit_distance(method, slice_of(common[i])) == 1)
+            return common[i];
+    return NULL;
+}
+
 static fault tidy_method(struct scalar *in)
 {
-    if (slice_find(in->text, ',') < in->text.len || slice_find(in->text, ' ') < in->text.len)
-        return "is not one method (a list is written [GET, POST])";
     if (slice_equal(in->text, SLICE("*")) || slice_equal_nocase(in->text, SLICE("all")) ||
         slice_equal_nocase(in->text, SLICE("any")))
         return "is not a method (leave `methods` out to take all)";
-    if (!is_token(in->text))
-        return "is not a method";
+    if (in->text.len == 0)
+        return "is empty";
     char *upper = arena_text(in->scratch, in->text.len);
-    for (size_t i = 0; i < in->text.len; i++)
-        upper[i] = (char)toupper((unsigned char)in->text.at[i]);
+    for (size_t i = 0; i < in->text.len; i++) {
+        const unsigned char c = (unsigned char)in->text.at[i];
+        if (!isalnum(c) && c != '-' && c != '_')
+            return "is not one method (a list is written [GET, POST])";
+        upper[i] = (char)toupper(c);
+    }
     in->text.at = upper;
-    return NULL;
+    const char *meant = method_meant_by(in->text);
+    return meant ? arena_printf(in->scratch, "looks misspelt (did you mean %s?)", meant).at : NULL;
 }
 
 static fault tidy_proxy(struct scalar *in)

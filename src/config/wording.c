@@ -74,23 +74,29 @@ const char *quoted(struct arena *arena, struct slice text)
     return in_quotes(arena, clipped(text, QUOTED_MAX), text.len > QUOTED_MAX ? "..." : "");
 }
 
-/* Levenshtein's, ignoring letter case. */
-static size_t edit_distance(struct slice a, struct slice b)
+static bool same_letter(char a, char b)
+{
+    return ascii_lower(a) == ascii_lower(b);
+}
+
+size_t edit_distance(struct slice a, struct slice b)
 {
     a = slice_upto(a, COMPARED_MAX);
     b = slice_upto(b, COMPARED_MAX);
-    size_t row[COMPARED_MAX + 1];
+    size_t cost[COMPARED_MAX + 1][COMPARED_MAX + 1]; /* between the first i and j letters */
     for (size_t j = 0; j <= b.len; j++)
-        row[j] = j;
-    for (size_t i = 0; i < a.len; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 0; j < b.len; j++) {
-            const size_t replaced = diagonal + (ascii_lower(a.at[i]) != ascii_lower(b.at[j]));
-            diagonal = row[j + 1];
-            row[j + 1] = MIN(replaced, MIN(row[j], row[j + 1]) + 1);
+        cost[0][j] = j;
+    for (size_t i = 1; i <= a.len; i++) {
+        cost[i][0] = i;
+        for (size_t j = 1; j <= b.len; j++) {
+            size_t least = cost[i - 1][j - 1] + !same_letter(a.at[i - 1], b.at[j - 1]);
+            if (i > 1 && j > 1 && same_letter(a.at[i - 1], b.at[j - 2]) &&
+                same_letter(a.at[i - 2], b.at[j - 1]))
+                least = MIN(least, cost[i - 2][j - 2] + 1);
+            cost[i][j] = MIN(least, MIN(cost[i - 1][j], cost[i][j - 1]) + 1);
         }
     }
-    return row[b.len];
+    return cost[a.len][b.len];
 }
 
 void choices_offer(struct choices *choices, const char *choice)

@@ -12,6 +12,9 @@ const char *yaml_scalar(struct arena *arena, struct slice text);
 /* For a message: in quotes, on one line, and short. */
 const char *quoted(struct arena *arena, struct slice text);
 
+/* How many letters were added, dropped, changed or swapped with the next, ignoring their case. */
+size_t edit_distance(struct slice a, struct slice b);
+
 /* Helps with a word that is none of those allowed. Set `word`, offer each choice, then ask. */
 struct choices {
     struct slice word;

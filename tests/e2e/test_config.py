@@ -119,3 +119,21 @@ def test_size_gives_pools_to_paste(linkd, flags, threads, in_flight, warns):
 def test_size_says_what_is_wrong_with_its_flags(linkd, flags, words):
     result = linkd("size", *flags.split())
     assert (result.returncode, result.stdout) == (64, "") and words in result.stderr
+
+
+def with_route(**keys):
+    return {"upstreams": {"app": "127.0.0.1:1"},
+            "routes": [{"path": "/*", "upstream": "app", **keys}]}
+
+
+def test_rare_methods_are_not_taken_for_slips(linkd):
+    methods = """GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE BAN PROPFIND PROPPATCH
+        MKCOL COPY MOVE LOCK UNLOCK REPORT SEARCH ACL BIND LINK MERGE LABEL UPDATE MKCALENDAR
+        VERSION-CONTROL M-SEARCH LIST BDELETE BATCH WATCH""".split()
+    assert linkd("-t", config=with_route(methods=methods)).returncode == 0
+
+
+def test_an_endless_list_is_refused_before_its_items_are_read(linkd):
+    result = linkd("-t", config="listen: [" + "x," * 100001 + "]\n")
+    assert result.returncode == 78
+    assert "the limit is 100000 entries" in result.stderr
