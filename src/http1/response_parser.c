@@ -49,7 +49,10 @@ static bool settle_body(struct response_parser *parser)
     struct response *response = &parser->response;
     if (!declared_body_length(&response->headers, parser->version, &response->body_length))
         return false;
-    if (!response_has_body(response, parser->method))
+    const bool has_body = response_has_body(response, parser->method);
+    parser->omits_body =
+        !has_body && (response->body_length > 0 || response->body_length == BODY_UNSIZED);
+    if (!has_body)
         response->body_length = response_content_length(response, parser->method);
     else if (response->body_length == BODY_ABSENT)
         response->body_length = BODY_UNSIZED;

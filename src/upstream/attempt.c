@@ -45,8 +45,8 @@ static bool take_head(struct attempt *attempt, const struct response *response)
         return false;
     }
     attempt->has_head = true;
-    attempt->ops->answered(attempt, response->status);
     relay_head(&attempt->call->relay, response);
+    attempt->ops->answered(attempt);
     return true;
 }
 
@@ -129,7 +129,9 @@ static void on_done(void *owner, CURLcode code)
 {
     struct attempt *attempt = owner;
     judge(attempt, code);
-    attempt->is_reusable = !code && !attempt->failure && upload_is_complete(attempt->upload);
+    /* After an answer in HTTP/1.0, libcurl would speak that, which has no chunks or upgrades. */
+    attempt->is_reusable = !code && !attempt->failure && upload_is_complete(attempt->upload) &&
+                           attempt->parser.version == HTTP_1_1;
     attempt->ops->ended(attempt);
 }
 
@@ -207,6 +209,7 @@ void attempt_leave(struct attempt *attempt)
 {
     struct channel *channel = attempt->channel;
     attempt->channel = NULL;
+    channel->may_get_stray_body = attempt->parser.omits_body;
     channel->expects_large_answer = attempt->received > LARGE_ANSWER;
     if (attempt->is_reusable)
         channel_give_back(channel, attempt->call->request.plan->settings, clock_now());

@@ -8,8 +8,8 @@
 struct attempt;
 
 struct attempt_ops {
-    /* The final head has come. Inside libcurl. */
-    void (*answered)(struct attempt *attempt, unsigned status);
+    /* The relay has the final head. Inside libcurl. */
+    void (*answered)(struct attempt *attempt);
 
     /* It is over. The channel is still the attempt's, until attempt_leave(). */
     void (*ended)(struct attempt *attempt);

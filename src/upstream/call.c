@@ -159,7 +159,7 @@ static enum reuse reuse_for(const struct transfer *transfer)
     return upload_stays_whole(&transfer->upload) ? REUSE_ANY : REUSE_NONE;
 }
 
-static void on_answered(struct attempt *attempt, unsigned status);
+static void on_answered(struct attempt *attempt);
 static void on_ended(struct attempt *attempt);
 
 static void ask(struct transfer *transfer, struct endpoint *endpoint, nanos now)
@@ -178,11 +178,19 @@ static void ask(struct transfer *transfer, struct endpoint *endpoint, nanos now)
     attempt_start(&transfer->attempt);
 }
 
-static void on_answered(struct attempt *attempt, unsigned status)
+static void report_status(struct transfer *transfer)
 {
-    struct transfer *transfer = transfer_of(attempt);
+    const unsigned status = transfer->attempt.parser.response.status;
     const bool is_trouble = status >= 500 && status != 501 && status != 505;
     report(transfer, is_trouble ? VERDICT_FAILED : VERDICT_SERVED, "it keeps answering with 5xx");
+}
+
+/* A stream may last for hours, so its head speaks for it. Any other answer must be whole first. */
+static void on_answered(struct attempt *attempt)
+{
+    struct transfer *transfer = transfer_of(attempt);
+    if (transfer->call->relay.passed_on_at)
+        report_status(transfer);
     upload_forget(&transfer->upload);
 }
 
@@ -229,6 +237,8 @@ static void on_ended(struct attempt *attempt)
 {
     struct transfer *transfer = transfer_of(attempt);
     if (!attempt->failure) {
+        if (!transfer->call->relay.passed_on_at)
+            report_status(transfer);
         conclude(transfer, REASON_NONE);
         return;
     }
@@ -314,7 +324,7 @@ static void call_abort(struct relay *relay)
 {
     struct transfer *transfer = CONTAINER_OF(relay, struct call, relay)->transfer;
     const bool is_overdue = relay_time_left(relay) <= 0 && !relay->stage.job.deadline_shortened;
-    if (transfer->endpoint && !transfer->attempt.has_head && is_overdue)
+    if (transfer->endpoint && !relay->passed_on_at && is_overdue)
         report(transfer, VERDICT_FAILED, "it keeps missing the deadline");
     let_go(transfer);
 }

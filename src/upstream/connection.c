@@ -42,6 +42,14 @@ static int on_close_socket(void *argument, curl_socket_t fd)
     return close(fd);
 }
 
+/* libcurl tells this only during a transfer. */
+static SSL *tls_of(CURL *easy)
+{
+    struct curl_tlssessioninfo *tls = NULL;
+    curl_easy_getinfo(easy, CURLINFO_TLS_SSL_PTR, &tls);
+    return tls && tls->backend == CURLSSLBACKEND_OPENSSL ? tls->internals : NULL;
+}
+
 static int on_connected(void *argument, char *ip, char *local_ip, int port, int local_port)
 {
     (void)ip;
@@ -50,6 +58,8 @@ static int on_connected(void *argument, char *ip, char *local_ip, int port, int 
     (void)local_port;
     struct connection *connection = argument;
     timer_set(&connection->timer, NEVER);
+    if (!connection->is_established)
+        connection->tls = tls_of(connection->easy);
     connection->is_established = true;
     if (!connection->ops->sending(connection->owner))
         return CURL_PREREQFUNC_ABORT;
@@ -193,19 +203,18 @@ bool connection_is_open(const struct connection *connection)
     return connection->watch.fd >= 0;
 }
 
-static bool got_close_notify(const struct connection *connection)
-{
-    struct curl_tlssessioninfo *tls = NULL;
-    curl_easy_getinfo(connection->easy, CURLINFO_TLS_SSL_PTR, &tls);
-    return tls && tls->backend == CURLSSLBACKEND_OPENSSL && tls->internals &&
-           (SSL_get_shutdown(tls->internals) & SSL_RECEIVED_SHUTDOWN);
-}
-
 bool connection_is_quiet(const struct connection *connection)
 {
+    if (connection->tls && (SSL_get_shutdown(connection->tls) & SSL_RECEIVED_SHUTDOWN))
+        return false;
     char byte;
-    return !got_close_notify(connection) &&
-           recv(connection->watch.fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN;
+    return recv(connection->watch.fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN;
+}
+
+bool connection_is_clean(const struct connection *connection)
+{
+    return !(connection->tls && SSL_has_pending(connection->tls)) &&
+           connection_is_quiet(connection);
 }
 
 enum reason connection_reason(const struct connection *connection, CURLcode code)

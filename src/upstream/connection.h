@@ -56,6 +56,7 @@ struct connection {
     struct curl_slist *connect_to;
     struct watch watch; /* whose descriptor is -1 while there is no socket */
     bool had_socket;
+    struct ssl_st *tls; /* libcurl's, which lasts as long as the established socket */
     struct timer timer; /* for connecting, and then for resting */
     struct link touched;
     char error[CURL_ERROR_SIZE];
@@ -90,6 +91,9 @@ bool connection_is_open(const struct connection *connection);
 
 /* Whether there is nothing to read, not even its end. The kernel may know before the loop does. */
 bool connection_is_quiet(const struct connection *connection);
+
+/* Between transfers: whether it is quiet, and TLS holds nothing unread either. */
+bool connection_is_clean(const struct connection *connection);
 
 /* What a failed transfer's `code` means, for a client and in words for an operator. */
 enum reason connection_reason(const struct connection *connection, CURLcode code);

@@ -30,6 +30,7 @@ void driver_forget_socket(struct connection *connection)
 {
     watch_set(&connection->watch, 0);
     connection->watch.fd = -1;
+    connection->tls = NULL;
     connection->wanted = 0;
 }
 

@@ -8,12 +8,16 @@
 #define RECENT SECOND               /* the least patient of the common servers waits for two */
 #define MAX_KEEPALIVE_SECONDS 32767 /* the kernel's */
 
+/* Some servers do send the body after HEAD, 204 or 304, and it must not be taken for the next
+ * request's answer. This outlasts the delay that Nagle's algorithm can give it. */
+#define STRAY_BODY_WAIT (100 * MILLISECOND)
+
 /* What a stock has of one upstream. It lasts as long as it has any channel, idle or not. */
 struct shelf {
     struct link link;
     const struct upstream *upstream;
     size_t channel_count, idle_count;
-    struct list idle; /* the last used is first */
+    struct list idle; /* the last used is first, but those that may get a stray body are last */
 };
 
 struct stock {
@@ -88,19 +92,22 @@ static nanos expiry(const struct channel *channel, const struct upstream_setting
                channel->opened_at + settings->max_lifetime);
 }
 
+/* libcurl would take whatever a server sent beyond its last response for the next one. */
 static bool is_fit(const struct channel *channel, enum reuse reuse,
                    const struct upstream_settings *settings, nanos now)
 {
     if (reuse == REUSE_NONE || now >= expiry(channel, settings))
         return false;
-    return reuse == REUSE_ANY ||
-           (now - channel->idle_since < RECENT && connection_is_quiet(channel->connection));
+    return (reuse == REUSE_ANY || now - channel->idle_since < RECENT) &&
+           connection_is_clean(channel->connection);
 }
 
 struct channel *stock_take(struct stock *stock, struct endpoint *endpoint, enum reuse reuse,
                            const struct upstream_settings *settings, nanos now)
 {
     struct channel *idle = last_used(stock, endpoint);
+    if (idle && idle->may_get_stray_body && now - idle->idle_since < STRAY_BODY_WAIT)
+        idle = NULL;
     if (idle && is_fit(idle, reuse, settings, now)) {
         unshelve(idle);
         idle->is_reused = true;
@@ -141,7 +148,10 @@ void channel_give_back(struct channel *channel, const struct upstream_settings *
     }
     while (shelf->idle_count >= settings->max_idle_connections)
         channel_close(channel_at(list_last(&shelf->idle)));
-    list_prepend(&shelf->idle, &channel->link);
+    if (channel->may_get_stray_body)
+        list_append(&shelf->idle, &channel->link);
+    else
+        list_prepend(&shelf->idle, &channel->link);
     shelf->idle_count++;
     connection_rest(channel->connection, expiry(channel, settings), &resting, channel);
 }

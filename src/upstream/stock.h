@@ -11,6 +11,7 @@ struct channel {
     struct connection *connection;
     struct endpoint *endpoint;
     bool is_reused;
+    bool may_get_stray_body; /* its last response announced a body, and rightly had none */
 
     /* What the last transfer left on the easy handle, so the next sets only what differs. */
     bool is_plain_get;

@@ -95,7 +95,7 @@ def test_head_204_and_304_have_no_body(gateway, upstream, protocol):
     assert "Content-Length" not in client.request("HEAD", "/chunked").headers
     assert not client.get("/none").headers.framed
     assert client.get("/same").status == 304
-    assert client.get("/ok").body == b"ok" and app.connections == 1
+    assert client.get("/ok").body == b"ok"
 
 
 def test_every_framing_of_a_response_gives_its_body(gateway, upstream, protocol):

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import Authority, Gate, echo, hold, ok, one_route, wait_until
+from harness import Authority, Gate, echo, hold, ok, one_route, raw, wait_until
 
 ONE_THREAD = {"threads": 1}
 
@@ -61,6 +61,61 @@ def test_a_connection_that_either_side_ends_is_closed_at_once(gateway, app):
     app.handler = hold
     assert client.get("/", {"X-Request-Timeout-Ms": 100}).status == 504
     wait_until(lambda: gw.descriptors() == with_one - 1)
+
+
+def sized(status, length):
+    return b"HTTP/1.1 %d Fine\r\nContent-Length: %d\r\n\r\n" % (status, length)
+
+
+FORGED = sized(200, 6) + b"forged"
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_bytes_beyond_a_response_never_answer_a_request_that_waits(gateway, app, method):
+    gw = gateway(app, pool={"max_in_flight": 1}, upstream=app.trust)
+    chunked = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+    for answer in (sized(200, 20000) + bytes(20000) + FORGED,
+                   chunked + b"0\r\n\r\n" + FORGED * 500,
+                   b"HTTP/1.1 204 None\r\n\r\n" + FORGED * 500):
+        app.handler = hold
+        first, request = gw.start("GET", "/"), app.next_request()
+        app.handler = ok
+        second = gw.start(method, "/")
+        gw.wait_for_stats(queue=1)
+        request.wire.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # all comes at once
+        request.send(answer)
+        request.wire.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
+        request.answered.set()
+        assert first.response().whole and second.response().body == b"ok", answer[:50]
+        app.next_request()
+
+
+@pytest.mark.parametrize("method, status", [("HEAD", 200), ("GET", 204), ("GET", 304)])
+def test_a_body_that_must_not_follow_its_head_answers_nobody(gateway, upstream, method, status):
+    app = upstream(hold)
+    gw = gateway(app, pool={"max_in_flight": 1})
+    first, request = gw.start(method, "/"), app.next_request()
+    app.handler = ok
+    second = gw.start("GET", "/")
+    gw.wait_for_stats(queue=1)
+    request.send(sized(status, len(FORGED)))
+    assert first.response().status == status
+    request.send(FORGED)
+    request.answered.set()
+    assert second.response().body == b"ok"
+
+
+def test_a_connection_is_reused_after_head_once_no_body_has_come(gateway, upstream):
+    app = upstream()
+    client = gateway(app, pool=ONE_THREAD, upstream={"max_idle_connections": 2}).connect()
+    wait_until(lambda: client.request("HEAD", "/").whole and app.connections < len(app.requests))
+
+
+def test_an_answer_in_http_1_0_does_not_change_the_next_request(gateway, upstream):
+    app = upstream(raw(b"HTTP/1.0 204 None\r\nConnection: keep-alive\r\n\r\n", close=False))
+    gw = gateway(app, pool=ONE_THREAD)
+    assert gw.get().status == gw.get().status == 204
+    assert [request.version for request in app.requests] == ["HTTP/1.1"] * 2
 
 
 @pytest.mark.parametrize("most", [0, 2])

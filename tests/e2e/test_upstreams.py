@@ -117,6 +117,14 @@ def test_an_answer_that_is_cut_before_the_client_has_any_is_retried(gateway, ups
     assert response.body == b"ok" and "X-From" not in response.headers and bad.requests
 
 
+def test_a_server_that_cuts_every_answer_is_ejected(gateway, upstream):
+    bad = upstream(raw(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\npart"))
+    gw = gateway([bad, upstream()])
+    client = gw.connect()
+    assert {client.get().body for _ in range(60)} == {b"ok"}
+    assert states(gw) == ["ejected", "healthy"]
+
+
 def test_a_response_timeout_is_never_retried(gateway, upstream):
     slow, other = upstream(hold), upstream()
     gw = gateway([slow, other], route={"deadline": "100ms"})

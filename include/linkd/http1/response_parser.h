@@ -12,6 +12,7 @@ struct response_parser {
     enum http_version version;
     bool in_head;
     bool uses_bare_lf; /* as its status line did, so must every line of this head */
+    bool omits_body;   /* the head announces a body that, as after HEAD, must not follow */
 };
 
 enum head_event {
