@@ -9,6 +9,8 @@
 #define RETURN_TIME (10 * SECOND)
 
 #define FAILURE_SMOOTHING 0.125
+#define USUAL_SMOOTHING (1.0 / 64)
+#define NEGLIGIBLE_CHANCE 1e-8
 #define NOTABLE_FAILURE_SHARE 0.1
 #define LEAST_SHARE 0.1 /* of its fair share; a member must get some requests to redeem itself */
 #define MAX_ALLOWANCE 2.0
@@ -76,6 +78,18 @@ static bool is_outlier(const struct balancer *balancer, const struct member *mem
            their_failure_shares < others * member->failure_share / 2;
 }
 
+/* Where some requests fail on any server, each has runs of failures by mere chance. */
+static bool is_just_unlucky(const struct balancer *balancer, const struct member *member)
+{
+    double least_share = 1;
+    for (size_t i = 0; i < balancer->count; i++) {
+        const struct member *other = balancer->members[i];
+        if (other != member && member_is_up(other))
+            least_share = MIN(least_share, MAX(other->failure_share, other->usual_share));
+    }
+    return pow(least_share, member->failures_in_row) > NEGLIGIBLE_CHANCE;
+}
+
 /* When those that are left fail too, they may need the help of those ejected for bad answers. */
 static void hasten_trials(struct balancer *balancer, nanos now)
 {
@@ -99,13 +113,14 @@ enum health_change balancer_judge(struct balancer *balancer, struct member *memb
         return failed ? HEALTH_SAME : readmit(member, now);
 
     member->failure_share += FAILURE_SMOOTHING * (failed - member->failure_share);
+    member->usual_share += USUAL_SMOOTHING * (failed - member->usual_share);
     member->failures_in_row = verdict == VERDICT_FAILED ? member->failures_in_row + 1 : 0;
     if (verdict == VERDICT_UNREACHABLE)
         return eject(member, now);
     if (member->failures_in_row < FAILURES_TO_EJECT)
         return HEALTH_SAME;
     if (is_outlier(balancer, member))
-        return eject(member, now);
+        return is_just_unlucky(balancer, member) ? HEALTH_SAME : eject(member, now);
     hasten_trials(balancer, now);
     return HEALTH_SAME;
 }

@@ -24,6 +24,7 @@ struct member {
 
     unsigned failures_in_row, failed_checks;
     double failure_share; /* of its latest requests */
+    double usual_share;   /* the same, over many more */
     nanos backoff, trial_at, returned_at;
     double allowance; /* the requests that it may take, while its share is capped */
     int64_t turn;     /* its place in the weighted round that breaks ties */

@@ -1,6 +1,8 @@
 #include "../../src/upstream/balancer.h"
 #include "unit.h"
 
+#include "linkd/base/random.h"
+
 #include <string.h>
 
 #define MOST 4
@@ -153,6 +155,32 @@ START_TEST(bad_answers_eject_only_an_outlier_and_at_most_half)
 }
 END_TEST
 
+/* Returns how many times a member was ejected. One in `bad_every` requests fails anywhere. */
+static unsigned run_with_bad_requests(unsigned count, unsigned bad_every, bool first_is_broken)
+{
+    unsigned ejections = 0;
+    for (; count > 0; count--, now += MILLISECOND) {
+        const size_t index = pick();
+        const bool fails = random_mix(count) % bad_every == 0 || (index == 0 && first_is_broken);
+        ejections += judge(index, fails ? VERDICT_FAILED : VERDICT_SERVED) == HEALTH_WENT_DOWN;
+        members[index].in_flight--;
+    }
+    return ejections;
+}
+
+START_TEST(requests_that_fail_anywhere_eject_nobody_and_hide_nobody)
+{
+    for (size_t count = 2; count <= MOST; count++) {
+        for (unsigned bad_every = 2; bad_every <= 8; bad_every *= 2) {
+            set_up(count);
+            ck_assert_uint_eq(run_with_bad_requests(50000, bad_every, false), 0);
+            ck_assert_uint_eq(run_with_bad_requests(2000, bad_every, true), 1);
+            ck_assert(!member_is_up(&members[0]));
+        }
+    }
+}
+END_TEST
+
 START_TEST(overload_of_the_rest_recalls_an_ejected_member)
 {
     set_up(2);
@@ -236,5 +264,6 @@ UNIT_MAIN(idle_members_take_turns_by_weight, requests_in_flight_follow_the_weigh
           failing_fast_attracts_nothing, trials_back_off_up_to_a_limit, a_member_comes_back_gently,
           only_a_relapse_lengthens_the_backoff, a_request_from_before_an_ejection_changes_nothing,
           bad_answers_eject_only_an_outlier_and_at_most_half,
+          requests_that_fail_anywhere_eject_nobody_and_hide_nobody,
           overload_of_the_rest_recalls_an_ejected_member, ejected_members_are_the_last_resort,
           only_a_check_ends_what_checks_began, retries_get_a_fifth_of_recent_requests_and_a_floor)
