@@ -67,7 +67,7 @@ static void evict_down_to(struct server *server, unsigned most, nanos now)
     struct connection *victim;
     while (open_everywhere > most && (victim = longest_idle(server, now))) {
         server->counters.evicted++;
-        connection_close_now(victim, ENDING_CLOSE, REASON_CLIENT_TIMEOUT);
+        connection_abandon(victim, REASON_CLIENT_TIMEOUT);
     }
 }
 

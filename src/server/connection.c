@@ -2,11 +2,16 @@
 #include "internal.h"
 #include "tls_session.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 /* Past this much unsent, a session adds no more. */
 #define OUTPUT_BOUND (32 * KIB)
+
+/* Of what the kernel has yet to send, where it would otherwise take megabytes. */
+#define SHORT_BACKLOG ((int)(128 * KIB))
 
 /* Above all that a session can leave unsent, so only replies of TLS itself reach it. */
 #define RECORDS_BOUND (2 * MIB)
@@ -43,6 +48,13 @@ static void set_reset_on_close(struct connection *connection, bool resets)
 void connection_reset_on_exit(struct connection *connection)
 {
     set_reset_on_close(connection, true);
+}
+
+void connection_keep_backlog_short(struct connection *connection)
+{
+    const int most = SHORT_BACKLOG;
+    if (!connection->peer.is_unix)
+        setsockopt(connection->watch.fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most, sizeof most);
 }
 
 bool connection_has_room(const struct connection *connection)
@@ -293,14 +305,14 @@ void connection_drain(struct connection *connection)
     connection_run(connection);
 }
 
-void connection_abandon(struct connection *connection)
+void connection_abandon(struct connection *connection, enum reason reason)
 {
     if (connection->session && !connection->ending) {
-        connection->ops->abandon(connection->session);
+        connection->ops->abandon(connection->session, reason);
         connection->ops->advance(connection->session);
     }
     wire_discard(connection);
-    connection_close_now(connection, ENDING_CLOSE, REASON_DRAINING);
+    connection_close_now(connection, ENDING_CLOSE, reason);
 }
 
 void connection_open(const struct listener *listener, int fd, const struct peer *peer)

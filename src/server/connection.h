@@ -27,8 +27,8 @@ struct session_ops {
     /* `due` has come. */
     void (*time_out)(void *session);
 
-    /* Fails every exchange with REASON_DRAINING. One `advance` and one write follow. */
-    void (*abandon)(void *session);
+    /* Fails every exchange with `reason`. One `advance` and one write follow. */
+    void (*abandon)(void *session, enum reason reason);
 
     /* Releases its exchanges with `reason`, and frees itself. */
     void (*destroy)(void *session, enum reason reason);
@@ -86,6 +86,9 @@ void connection_end(struct connection *connection, enum ending ending, enum reas
 
 /* For a body that only the close will end: if linkd exits or dies first, the client is reset. */
 void connection_reset_on_exit(struct connection *connection);
+
+/* For streams that share it: whatever the kernel holds of one, the others must wait behind. */
+void connection_keep_backlog_short(struct connection *connection);
 
 bool connection_has_room(const struct connection *connection);
 

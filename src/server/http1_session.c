@@ -335,12 +335,12 @@ static void time_out(void *state)
         refuse(session, REASON_CLIENT_TIMEOUT);
 }
 
-static void abandon(void *state)
+static void abandon(void *state, enum reason reason)
 {
     struct session *session = state;
-    refuse(session, REASON_DRAINING);
+    refuse(session, reason);
     if (session->exchange && session->has_sent_head && session->framing == FRAMING_CLOSE)
-        connection_end(session->connection, ENDING_RESET, REASON_DRAINING);
+        connection_end(session->connection, ENDING_RESET, reason);
 }
 
 static void *create(struct connection *connection)

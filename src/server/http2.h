@@ -63,8 +63,9 @@ static inline struct h2_stream *h2_find_stream(const struct h2_session *session,
 
 /* http2_session.c */
 
-/* Counts a stream that came to nothing. Too many of them close the session. */
+/* Too many streams that come to nothing close the session. Each answer makes up for one. */
 void h2_count_reset(struct h2_session *session);
+void h2_count_answer(struct h2_session *session);
 
 /* http2_stream.c */
 void h2_stream_open(struct h2_session *session, int32_t id);

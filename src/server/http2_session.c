@@ -8,8 +8,7 @@
 #define RESET_BURST 500
 #define RESET_COST (SECOND / 30)
 
-/* Frames that wait for a client to read, beyond one for each stream, before it is not read either.
- */
+/* A client is not read while this many frames, beyond one for each stream, wait for it to read. */
 #define SPARE_FRAMES 256
 
 /* In a drain, a connection that was busy this recently may have a request on its way. */
@@ -30,6 +29,8 @@ static void make_callbacks_and_options(void)
     h2_response_set_callbacks(callbacks);
     nghttp2_option_set_no_auto_window_update(options, 1);
     nghttp2_option_set_no_closed_streams(options, 1);
+    /* nghttp2's own limit counts every reset, and then drops the streams in hand. */
+    nghttp2_option_set_stream_reset_rate_limit(options, INT32_MAX, INT32_MAX);
     /* `response_head` is the limit. At this one, nghttp2 would drop the frame without a word. */
     nghttp2_option_set_max_send_header_block_length(options, INT32_MAX);
 }
@@ -39,6 +40,7 @@ static void *create(struct connection *connection)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_callbacks_and_options);
 
+    connection_keep_backlog_short(connection);
     struct h2_session *session = xcalloc(1, sizeof *session);
     session->connection = connection;
     session->idle_since = clock_now();
@@ -89,6 +91,11 @@ void h2_count_reset(struct h2_session *session)
     const nanos burst = MAX(RESET_BURST, session->connection->limits->http2_streams);
     if (session->resets_paid_at - now > burst * RESET_COST)
         stop_taking_streams(session, NGHTTP2_ENHANCE_YOUR_CALM);
+}
+
+void h2_count_answer(struct h2_session *session)
+{
+    session->resets_paid_at -= RESET_COST;
 }
 
 static void receive(void *state, struct slice bytes)
@@ -307,12 +314,12 @@ static void time_out(void *state)
         time_out_stream(CONTAINER_OF(link, struct h2_stream, in_streams), now);
 }
 
-static void abandon(void *state)
+static void abandon(void *state, enum reason reason)
 {
     struct h2_session *session = state;
     session->phase = H2_FINAL;
     LIST_FOR_EACH (link, &session->streams)
-        h2_stream_fail(CONTAINER_OF(link, struct h2_stream, in_streams), REASON_DRAINING);
+        h2_stream_fail(CONTAINER_OF(link, struct h2_stream, in_streams), reason);
 }
 
 const struct session_ops http2_session = {

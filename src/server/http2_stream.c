@@ -1,6 +1,9 @@
 /* A stream's life, which is also its exchange's hold on the client. */
 #include "http2.h"
 
+/* A client that waited this long meant its request, and the limit on streams bounds their rate. */
+#define EARNEST_WAIT (100 * MILLISECOND)
+
 void h2_stream_mark_changed(struct h2_stream *stream)
 {
     if (!link_is_listed(&stream->in_changed))
@@ -73,11 +76,13 @@ static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t error_c
         return 0;
     }
     if (stream->output == H2_SENT) {
+        h2_count_answer(session);
         h2_stream_release(stream, REASON_NONE);
         return 0;
     }
+    if (stream->output == H2_UNANSWERED && clock_now() - stream->exchange->began_at < EARNEST_WAIT)
+        h2_count_reset(session);
     h2_stream_release(stream, REASON_CLIENT_CLOSED);
-    h2_count_reset(session);
     return 0;
 }
 

@@ -62,7 +62,7 @@ void server_check_drained(struct server *server);
 /* connection.c */
 void connection_open(const struct listener *listener, int fd, const struct peer *peer);
 void connection_drain(struct connection *connection);
-void connection_abandon(struct connection *connection);
+void connection_abandon(struct connection *connection, enum reason reason);
 void connection_close_now(struct connection *connection, enum ending ending, enum reason reason);
 bool connection_has_stalled(struct connection *connection, nanos patience, nanos now);
 void connections_shake_hands(struct mail *turn, unsigned bits);

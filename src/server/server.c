@@ -128,7 +128,7 @@ void server_abandon(struct server *server)
 {
     accept_stop(server, true);
     LIST_FOR_EACH (link, &server->all)
-        connection_abandon(CONTAINER_OF(link, struct connection, in_all));
+        connection_abandon(CONTAINER_OF(link, struct connection, in_all), REASON_DRAINING);
 }
 
 void server_stats(struct server *server, struct client_stats *clients, struct block_stats *memory)

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import socket
+import time
 
 import hpack
 import pytest
@@ -241,6 +243,22 @@ def test_downloads_take_turns(gateway, upstream):
     assert streams == {1, 3}
 
 
+def test_an_answer_does_not_wait_behind_megabytes_of_a_download(gateway, upstream):
+    gw = gateway(upstream(endless_download))
+    client = Frames(gw, {SettingCodes.INITIAL_WINDOW_SIZE: 1 << 30})
+    client.wire.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+    client.send(frames.WindowUpdateFrame(0, 1 << 30), client.head(1, path="/endless"))
+    assert client.outcome() == 200
+    gw.wait_for_stats("app", streams=1)
+    client.send(client.head(3))
+    gw.wait_for_stats("app", completed=2)
+
+    ahead = 0
+    while (frame := client.next(frames.DataFrame)).stream_id == 1:
+        ahead += len(frame.data)
+    assert ahead < MIB
+
+
 def test_a_held_upload_holds_up_no_other(gateway, upstream):
     gate = Gate(echo)
     app = upstream(gate, read_body=False)
@@ -297,7 +315,17 @@ def test_a_connection_with_only_half_a_head_makes_way_for_another(gateway, upstr
     slow.send(slow.head(1, flags=[]))
     slow.next(frames.SettingsFrame)
     assert gw.get().status == 200
-    slow.wire.read_to_end()
+    assert [slow.outcome(), slow.goaway()] == [408, ErrorCodes.NO_ERROR]
+
+
+def test_an_idle_connection_that_makes_way_for_another_is_told_so(gateway, upstream):
+    gw = gateway(upstream(), max_connections=1)
+    idle = Frames(gw)
+    idle.send(idle.head(1))
+    assert idle.outcome() == gw.get().status == 200
+    farewell = idle.next(frames.GoAwayFrame)
+    assert (farewell.error_code, farewell.last_stream_id) == (ErrorCodes.NO_ERROR, 1)
+    idle.wire.wait_closed()
 
 
 @pytest.mark.parametrize("stream_window", [0, 1 << 30])
@@ -358,6 +386,34 @@ def test_a_flood_of_resets_ends_the_connection_after_its_real_work(gateway, upst
     assert farewell.error_code == ErrorCodes.ENHANCE_YOUR_CALM
     request.respond(200)
     assert client.next(frames.HeadersFrame).status == 200
+
+
+@pytest.mark.parametrize("habit", ["tires of waiting", "stops reading", "hedges"])
+def test_a_client_that_cancels_much_is_not_taken_for_a_flood(gateway, upstream, habit):
+    gw = gateway(upstream(), limits={"http2_streams": 300}, access_log="off", routes=[
+        {"path": "/", "upstream": "app"}, {"path": "/body", "respond": {"body": "unread"}},
+        {"path": "/none", "respond": {"status": 204}}])
+    client = Frames(gw, {SettingCodes.INITIAL_WINDOW_SIZE: 0})
+
+    def start(streams, **request):
+        client.send(*(client.head(stream, **request) for stream in streams))
+
+    for first in range(1, 8000, 1200):
+        doomed, others = range(first, first + 600, 2), range(first + 600, first + 1200, 2)
+        if habit == "stops reading":
+            start(doomed, path="/body")
+            assert {client.outcome() for _ in doomed} == {200}
+        else:
+            start(doomed, method="PUT", flags=["END_HEADERS"])
+        if habit == "tires of waiting":
+            client.send(frames.PingFrame())
+            client.next(frames.PingFrame)
+            time.sleep(0.1)
+        client.send(*(frames.RstStreamFrame(stream, ErrorCodes.CANCEL) for stream in doomed))
+
+        others = others if habit == "hedges" else others[:1]
+        start(others, path="/none")
+        assert {client.outcome() for _ in others} == {204}
 
 
 def test_a_header_block_without_end_or_measure_ends_the_connection(gateway, upstream):
