@@ -1,5 +1,8 @@
 #include "linkd/http1/response_parser.h"
 
+/* Each stays in the arena, where it takes many times the bytes that it came in. */
+enum { MAX_INTERIM_HEADS = 256 };
+
 void response_parser_init(struct response_parser *parser, struct arena *arena,
                           struct head_limits limits, struct slice method)
 {
@@ -78,7 +81,9 @@ static enum head_event settle(struct response_parser *parser)
     if (parser->response.status == 101)
         return settle_switch(parser);
     headers_keep_end_to_end(&parser->response.headers);
-    return parser->response.status < 200 ? HEAD_INTERIM : HEAD_FINAL;
+    if (parser->response.status >= 200)
+        return HEAD_FINAL;
+    return ++parser->interim_count > MAX_INTERIM_HEADS ? HEAD_INVALID : HEAD_INTERIM;
 }
 
 enum head_event response_parser_line(struct response_parser *parser, struct slice line)

@@ -26,6 +26,7 @@ INVALID = [
     HEAD + b"X: " + b"x" * 200000 + b"\r\n\r\n",
     HEAD + b"X: y\r\n" * 200 + b"\r\n",
     b"HTTP/1.1 100 Continue\r\n\r\n" * 5000,
+    b"HTTP/1.1 103 Early Hints\r\nLink: <a>\r\n\r\n" * 257 + HEAD + b"\r\n",
 ]
 CUT_BEFORE_IT_IS_PASSED_ON = [
     b"", b"HTTP/1.1 2", HEAD, HEAD + b"X: y\r\n", HEAD + b"Content-Length: 0\r\n",

@@ -8,7 +8,8 @@ struct response_parser {
     struct arena *arena;
     struct head_limits limits;
     struct slice method;
-    size_t bytes_seen; /* in all heads so far, so that interim ones cannot go on for ever */
+    size_t bytes_seen; /* in all heads so far */
+    size_t interim_count;
     enum http_version version;
     bool in_head;
     bool uses_bare_lf; /* as its status line did, so must every line of this head */
