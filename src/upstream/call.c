@@ -194,6 +194,16 @@ static void on_answered(struct attempt *attempt)
     upload_forget(&transfer->upload);
 }
 
+/* The server had closed the connection, or was still sending something after its last response. */
+static bool was_stale(const struct attempt *attempt)
+{
+    if (!attempt->channel->is_reused)
+        return false;
+    if (attempt->failure == REASON_UPSTREAM_INVALID)
+        return attempt->parser.response.status == 0;
+    return attempt->failure == REASON_UPSTREAM_CLOSED && !attempt->has_heard;
+}
+
 static bool may_send_again(const struct transfer *transfer)
 {
     const struct attempt *attempt = &transfer->attempt;
@@ -201,7 +211,8 @@ static bool may_send_again(const struct transfer *transfer)
         return false;
     if (!attempt->channel->connection->has_sent)
         return true;
-    return attempt->failure == REASON_UPSTREAM_CLOSED && !transfer->call->relay.passed_on_at &&
+    return (attempt->failure == REASON_UPSTREAM_CLOSED || was_stale(attempt)) &&
+           !transfer->call->relay.passed_on_at &&
            method_is_idempotent(transfer->call->request.method) &&
            upload_can_rewind(&transfer->upload);
 }
@@ -210,8 +221,7 @@ static bool may_send_again(const struct transfer *transfer)
 static struct endpoint *handle_failure(struct transfer *transfer, nanos now)
 {
     const struct attempt *attempt = &transfer->attempt;
-    if (attempt->channel->is_reused && !attempt->has_heard &&
-        attempt->failure == REASON_UPSTREAM_CLOSED)
+    if (was_stale(attempt))
         return may_send_again(transfer) ? pick_after_stale(transfer, now) : NULL;
 
     struct upstream *upstream = transfer->endpoint->upstream;

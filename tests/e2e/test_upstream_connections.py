@@ -105,6 +105,21 @@ def test_a_body_that_must_not_follow_its_head_answers_nobody(gateway, upstream, 
     assert second.response().body == b"ok"
 
 
+@pytest.mark.parametrize("method, status, sent", [("GET", 200, 2), ("POST", 502, 1)])
+def test_stray_bytes_that_come_late_make_a_connection_stale(gateway, upstream, method, status,
+                                                            sent):
+    def tardy(request):
+        if request.connection == 1 and request.path == "/second":
+            request.send(b"<p>more of the first</p>\n")
+        ok(request)
+
+    app = upstream(tardy)
+    client = gateway(app, pool=ONE_THREAD).connect()
+    assert client.get("/first").status == 200
+    assert client.request(method, "/second").status == status
+    assert len(app.requests) == 1 + sent
+
+
 def test_a_connection_is_reused_after_head_once_no_body_has_come(gateway, upstream):
     app = upstream()
     client = gateway(app, pool=ONE_THREAD, upstream={"max_idle_connections": 2}).connect()
