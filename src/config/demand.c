@@ -95,3 +95,9 @@ void settle_connections(struct config *config)
     const uint64_t taken = MIN(demand.own_descriptors + demand.upstream_connections, limit / 2);
     config->max_connections = (unsigned)MIN(limit - taken, AUTO_CONNECTIONS);
 }
+
+uint64_t demand_most_workers(void)
+{
+    const uint64_t ours = machine_descriptors() / 2;
+    return (ours - MIN(SPARE_DESCRIPTORS, ours)) / (DESCRIPTORS_PER_THREAD + 1);
+}

@@ -3,6 +3,7 @@
 #include "crew.h"
 
 #include "linkd/base/log.h"
+#include "linkd/config/demand.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +16,8 @@
 #define SHORTEST_IDLE_CHECK (20 * MILLISECOND)
 
 enum { ORDER_START = 1, ORDER_CHECK_IDLE = 2, ORDER_TICK = 4, ORDER_STOP = 8 };
+
+static atomic_uint workers_in_process; /* of every pool, until they are joined */
 
 static void update_availability(struct worker *worker)
 {
@@ -115,11 +118,12 @@ static void obey(struct mail *mail, unsigned orders)
     }
 }
 
-static struct loop *start_thread(const char *pool_name, unsigned number)
+static struct loop *start_thread(const struct crew *crew, unsigned number)
 {
     char name[64];
-    (void)snprintf(name, sizeof name, "%.50s-%u", pool_name, number);
-    struct loop *loop = loop_create(name);
+    (void)snprintf(name, sizeof name, "%.50s-%u", crew->settings->name, number);
+    const bool fits = crew->count == 0 || workers_in_process < demand_most_workers();
+    struct loop *loop = fits ? loop_create(name) : NULL;
     if (loop && loop_spawn(loop))
         return loop;
 
@@ -137,7 +141,7 @@ static struct worker *hire(struct crew *crew, nanos now)
     unsigned number = 1;
     while (crew->numbered[number])
         number++;
-    struct loop *loop = start_thread(crew->settings->name, number);
+    struct loop *loop = start_thread(crew, number);
     if (!loop) {
         crew->failed_until = now + RETRY_AFTER_FAILURE;
         return NULL;
@@ -151,6 +155,7 @@ static struct worker *hire(struct crew *crew, nanos now)
     timer_init(&worker->idle_timer, loop, "checking for idleness", check_idle);
     timer_init(&worker->tick_timer, loop, "shedding", on_tick);
     crew->numbered[number] = worker;
+    workers_in_process++;
     mail_post(loop, &worker->orders, ORDER_START | ORDER_CHECK_IDLE);
     return worker;
 }
@@ -228,6 +233,7 @@ void crew_join_departed(struct crew *crew)
         loop_join(worker->loop);
         loop_destroy(worker->loop);
         free(worker);
+        workers_in_process--;
     }
 }
 

@@ -13,6 +13,9 @@
 #define LEAK_AFTER_CANCEL (5 * SECOND)
 #define LEAK_AFTER_DEADLINE (30 * SECOND)
 
+/* Threads start under the lock, for which loops wait. Any more that are wanted follow by ticks. */
+#define THREADS_ADDED_AT_ONCE 8
+
 enum { MAIL_START = 1, MAIL_CANCELLED = 2, POOL_BITS = JOB_SIGNAL(0) - 1 };
 
 struct pool {
@@ -22,6 +25,7 @@ struct pool {
     struct crew crew;
     struct gate gate;
     struct list awaiting_streams;
+    unsigned threads_added; /* since the lock was taken */
     uint64_t streams, expired, leaked;
 
     nanos shedding_since; /* as the log has it; 0 if it is not */
@@ -48,13 +52,14 @@ static void log_shedding(struct pool *pool)
 static nanos lock(struct pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
+    pool->threads_added = 0;
     return clock_now();
 }
 
 /* Acts on what the gate has decided. The pool may be gone once the last job is done. */
 static void unlock(struct pool *pool)
 {
-    if (gate_needs_ticks(&pool->gate))
+    if (gate_needs_ticks(&pool->gate) || pool->threads_added == THREADS_ADDED_AT_ONCE)
         crew_keep_ticking(&pool->crew);
     if ((pool->gate.shedding_for != NULL) != (pool->shedding_since != 0))
         log_shedding(pool);
@@ -76,10 +81,13 @@ static void unlock(struct pool *pool)
 
 static bool has_worker(struct gate *gate, bool may_grow, nanos now)
 {
-    struct crew *crew = &CONTAINER_OF(gate, struct pool, gate)->crew;
-    while (!crew_choose(crew))
-        if ((!may_grow && crew->count > 0) || !crew_grow(crew, now))
+    struct pool *pool = CONTAINER_OF(gate, struct pool, gate);
+    struct crew *crew = &pool->crew;
+    for (; !crew_choose(crew); pool->threads_added++) {
+        const bool is_wanted = may_grow || crew->count == 0;
+        if (!is_wanted || pool->threads_added == THREADS_ADDED_AT_ONCE || !crew_grow(crew, now))
             return false;
+    }
     return true;
 }
 

@@ -70,6 +70,27 @@ def test_eager_growth_adds_threads_that_leave_once_idle(gateway, upstream):
     wait_until(lambda: len(workers(gw)) == 1, "two workers to end")
 
 
+def test_threads_leave_their_requests_the_descriptors_to_connect(gateway, upstream):
+    app = upstream(gate := Gate())
+    gw = gateway(app, pool={**CLASSIC, "max_threads": 40}, wrapper=["prlimit", "--nofile=200"])
+
+    calls = start_in_turn(gw, 40)
+    gw.wait_for_stderr("out of descriptors")
+    gate.open()
+    assert statuses(calls) == [200] * 40
+
+
+def test_a_reload_adds_every_thread_that_the_queue_needs(gateway, upstream):
+    app = upstream(gate := Gate())
+    gw = gateway(app, pool=CLASSIC)
+    calls = start_in_turn(gw, 40)
+
+    gw.reload(one_route(app, pool={**CLASSIC, "max_threads": 50}))
+    gw.wait_for_stats(threads=40, active=40, queue=0)
+    gate.open()
+    assert statuses(calls) == [200] * 40
+
+
 def test_queue_first_gives_a_new_thread_the_oldest_request(gateway, upstream):
     app = upstream(gate := Gate())
     gw = gateway(app, pool={**CLASSIC, "max_threads": 3, "queue": 2, "growth": "queue_first"})

@@ -16,3 +16,6 @@ struct upstream_demand {
 
 /* `each` has room for every upstream, or is NULL. */
 struct demand config_demand(const struct config *config, struct upstream_demand *each);
+
+/* How many workers, with a connection each, fit in the descriptors that clients cannot take. */
+uint64_t demand_most_workers(void);
