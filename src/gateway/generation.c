@@ -165,11 +165,6 @@ void generation_destroy(struct generation *generation)
     free(generation);
 }
 
-const struct config *generation_config(const struct generation *generation)
-{
-    return generation->config;
-}
-
 struct generation *generation_retain(struct generation *generation)
 {
     atomic_fetch_add_explicit(&generation->references, 1, memory_order_relaxed);

@@ -177,8 +177,3 @@ const char *loop_name(const struct loop *loop)
 {
     return loop->name;
 }
-
-struct event_base *loop_base(struct loop *loop)
-{
-    return loop->base;
-}

@@ -41,12 +41,12 @@ END_TEST
 START_TEST(the_level_decides_what_is_written)
 {
     messages_capture();
-    log_debug("hidden by default");
+    log_write(LEVEL_DEBUG, "hidden by default");
     log_set_level(LEVEL_ERROR);
     log_warning("hidden now");
     ck_assert_str_eq(messages_take(), "");
     log_set_level(LEVEL_DEBUG);
-    log_debug("shown");
+    log_write(LEVEL_DEBUG, "shown");
     ck_assert_str_eq(without_time(messages_take()), "debug: shown\n");
 }
 END_TEST

@@ -22,7 +22,6 @@ void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 #define log_error(...) log_write(LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_write(LEVEL_WARNING, __VA_ARGS__)
 #define log_info(...) log_write(LEVEL_INFO, __VA_ARGS__)
-#define log_debug(...) log_write(LEVEL_DEBUG, __VA_ARGS__)
 
 struct log_limit {
     _Atomic nanos quiet_until;

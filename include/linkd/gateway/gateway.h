@@ -22,7 +22,6 @@ extern const struct exchange_handler gateway_handler;
 /* Takes `config`, even when it fails. It builds the routes and reads the files that they name, and
  * starts nothing, so `linkd -t` can call it. An error starts `FILE:LINE:`. */
 struct generation *generation_create(struct config *config, struct error *error);
-const struct config *generation_config(const struct generation *generation);
 
 /* Drops the reference that generation_create() gave. */
 void generation_release(struct generation *generation);

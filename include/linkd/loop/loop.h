@@ -34,9 +34,6 @@ void loop_call(struct loop *loop, void (*function)(void *), void *argument);
 
 const char *loop_name(const struct loop *loop);
 
-/* For signal events, which only the control thread has. */
-struct event_base *loop_base(struct loop *loop);
-
 /* How well a loop is keeping up. */
 struct loop_pulse {
     const char *name;
