@@ -1,12 +1,10 @@
 #include "linkd/base/clock.h"
 
-#include <time.h>
-
 static nanos read_clock(clockid_t clock)
 {
     struct timespec now;
     clock_gettime(clock, &now);
-    return now.tv_sec * SECOND + now.tv_nsec;
+    return timespec_to_nanos(now);
 }
 
 nanos clock_now(void)

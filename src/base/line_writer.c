@@ -2,10 +2,11 @@
  * lock held. That thread alone touches `output` and `spare`. */
 #include "linkd/base/line_writer.h"
 
+#include "linkd/base/thread.h"
+
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -207,19 +208,6 @@ static void *writer_run(void *argument)
     return NULL;
 }
 
-/* With every signal blocked, a closed pipe or a limit on file size is an error like any other. */
-static bool spawn(struct line_writer *writer, const char *name)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const bool started = pthread_create(&writer->thread, NULL, writer_run, writer) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (started)
-        pthread_setname_np(writer->thread, name);
-    return started;
-}
-
 struct line_writer *line_writer_start(const char *name, int fd, size_t capacity, nanos linger)
 {
     struct line_writer *writer = xmalloc(sizeof *writer);
@@ -237,8 +225,11 @@ struct line_writer *line_writer_start(const char *name, int fd, size_t capacity,
     pthread_condattr_destroy(&monotonic);
     pthread_mutex_init(&writer->lock, NULL);
 
-    if (spawn(writer, name))
+    /* With its signals blocked, a closed pipe or a file at its size limit is only an error. */
+    if (thread_start(&writer->thread, writer_run, writer)) {
+        pthread_setname_np(writer->thread, name);
         return writer;
+    }
     close_if_open(fd);
     writer_free(writer);
     return NULL;

@@ -108,6 +108,12 @@ uint64_t machine_descriptors(void)
     return resource_limit(RLIMIT_NOFILE).rlim_max;
 }
 
+void machine_allow_all_descriptors(void)
+{
+    const rlim_t most = machine_descriptors();
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, most});
+}
+
 uint64_t machine_memory(void)
 {
     uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);

@@ -7,11 +7,6 @@
 /* For what follows the drain, which takes milliseconds unless a thread is stuck for good. */
 #define TEARDOWN_ALLOWANCE (10 * SECOND)
 
-static double in_seconds(nanos duration)
-{
-    return (double)duration / SECOND;
-}
-
 static void on_drained(struct front *front)
 {
     struct daemon *daemon = CONTAINER_OF(front, struct daemon, front);

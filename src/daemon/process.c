@@ -39,8 +39,7 @@ static void keep_freed_pages(void)
 void process_prepare(void)
 {
     keep_freed_pages();
-    const rlim_t most = machine_descriptors();
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, most});
+    machine_allow_all_descriptors();
     fill_standard_descriptors();
     signals_catch();
 }
@@ -93,7 +92,7 @@ void process_meter_read(struct process_meter *meter)
     struct rlimit descriptors;
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
     getrlimit(RLIMIT_NOFILE, &descriptors);
-    meter->figures.cpu_time = cpu.tv_sec * SECOND + cpu.tv_nsec;
+    meter->figures.cpu_time = timespec_to_nanos(cpu);
     meter->figures.max_fds = descriptors.rlim_cur;
     read_stat(meter->stat, &meter->figures);
     if (meter->descriptors)

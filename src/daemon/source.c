@@ -11,7 +11,7 @@ struct file_stamp file_stamp_of(const char *path)
         return (struct file_stamp){0};
     /* The time of the last change, unlike that of the last write, cannot be set back. */
     return (struct file_stamp){status.st_dev, status.st_ino, status.st_size,
-                               status.st_ctim.tv_sec * SECOND + status.st_ctim.tv_nsec};
+                               timespec_to_nanos(status.st_ctim)};
 }
 
 bool file_stamp_same_file(struct file_stamp a, struct file_stamp b)

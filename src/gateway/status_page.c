@@ -1,14 +1,6 @@
 #include "status_page.h"
 
-__asm__(".pushsection .rodata\n"
-        "status_page_text:\n"
-        ".incbin \"src/gateway/status.html\"\n"
-        ".byte 0\n"
-        ".global status_page_text\n"
-        ".hidden status_page_text\n"
-        ".popsection");
-
-extern const char status_page_text[];
+EMBED_TEXT(status_page_text, "src/gateway/status.html");
 
 struct slice status_page(void)
 {

@@ -4,11 +4,7 @@
 #include <stdlib.h>
 
 /* Built in, so that libraryd runs from any folder. */
-__asm__(".pushsection .rodata\n"
-        "built_in_books: .incbin \"conf/books.json\"\n"
-        ".byte 0\n"
-        ".popsection");
-extern const char built_in_books[] __attribute__((visibility("hidden")));
+EMBED_TEXT(built_in_books, "conf/books.json");
 
 static char *book_text(json_t *fields, size_t id)
 {

@@ -64,7 +64,7 @@ static void call_next(struct desk *desk)
     list_append(&desk->serving, first);
     desk->serving_count++;
 
-    const struct timeval delay = {desk->delay / SECOND, desk->delay % SECOND / MICROSECOND};
+    const struct timeval delay = nanos_to_timeval(desk->delay);
     evtimer_add(CONTAINER_OF(first, struct visit, link)->served, &delay);
 }
 

@@ -1,6 +1,8 @@
 /* libraryd, the sample upstream: a catalogue of books that can be made as slow as one likes. */
 #include "desk.h"
+
 #include "linkd/base/address.h"
+#include "linkd/base/machine.h"
 #include "linkd/config/config.h"
 
 #include <errno.h>
@@ -10,7 +12,6 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sysexits.h>
 
 #define DEFAULT_LISTEN "127.0.0.1:8080"
@@ -98,16 +99,6 @@ static struct options parse_options(int argc, char **argv)
     return options;
 }
 
-/* Every request in line holds a descriptor. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
 /* With libevent's default clock, a delay of 1 ms can take 4. */
 static struct event_base *precise_event_base(void)
 {
@@ -182,7 +173,7 @@ int main(int argc, char **argv)
         quit(EX_CONFIG, "%s", error.text);
 
     signal(SIGPIPE, SIG_IGN);
-    raise_descriptor_limit();
+    machine_allow_all_descriptors(); /* every request in line holds one */
     const bool served = serve(&options, &catalogue);
     catalogue_free(&catalogue);
     return served ? EXIT_SUCCESS : EXIT_FAILURE;

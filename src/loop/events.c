@@ -3,8 +3,7 @@
 
 static void arm(struct timer *timer, nanos now)
 {
-    const nanos micros = MAX(timer->due - now, 0) / MICROSECOND + 1;
-    const struct timeval delay = {.tv_sec = micros / 1000000, .tv_usec = micros % 1000000};
+    const struct timeval delay = nanos_to_timeval(MAX(timer->due - now, 0) + MICROSECOND);
     timer->armed_for = timer->due;
     event_add(&timer->event, &delay);
 }

@@ -1,9 +1,10 @@
 /* A loop's life: making it, running it on a thread, and stopping it. */
 #include "internal.h"
 
+#include "linkd/base/thread.h"
+
 #include <event2/thread.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -121,12 +122,7 @@ static void *run_thread(void *argument)
 
 bool loop_spawn(struct loop *loop)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int failed = pthread_create(&loop->thread, NULL, run_thread, loop);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return !failed;
+    return thread_start(&loop->thread, run_thread, loop);
 }
 
 void loop_join(struct loop *loop)

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/time.h>
+#include <time.h>
 
 typedef int64_t nanos;
 
@@ -13,6 +15,22 @@ typedef int64_t nanos;
 
 /* An instant that never comes, or a duration that is `off`. Adding two cannot overflow. */
 #define NEVER (INT64_MAX / 4)
+
+static inline double in_seconds(nanos duration)
+{
+    return (double)duration / SECOND;
+}
+
+static inline nanos timespec_to_nanos(struct timespec time)
+{
+    return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+/* Rounds down to a microsecond. */
+static inline struct timeval nanos_to_timeval(nanos time)
+{
+    return (struct timeval){.tv_sec = time / SECOND, .tv_usec = time % SECOND / MICROSECOND};
+}
 
 nanos clock_now(void);
 

@@ -13,6 +13,15 @@
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define PRINTF_LIKE(format_at, first) __attribute__((format(printf, format_at, first)))
 
+/* Defines `name` as the text of a file, which the Makefile must list as the object's source. */
+#define EMBED_TEXT(name, path)                                     \
+    __asm__(".pushsection .rodata\n"                               \
+            ".global " #name "\n"                                  \
+            ".hidden " #name "\n" #name ": .incbin \"" path "\"\n" \
+            ".byte 0\n"                                            \
+            ".popsection");                                        \
+    extern const char name[]
+
 /* For our own invariants, never for input. It stays on in every build. */
 #define ASSERT(condition) ((condition) ? (void)0 : panic(__FILE__, __LINE__, #condition))
 

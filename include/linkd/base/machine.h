@@ -6,8 +6,9 @@
 /* The lesser of the CPU affinity and the cgroup quota, and at least 1. */
 unsigned machine_cpus(void);
 
-/* The hard limit on descriptors, to which linkd raises its soft limit. */
+/* The hard limit on descriptors, and raising the soft limit to it. */
 uint64_t machine_descriptors(void);
+void machine_allow_all_descriptors(void);
 
 /* The lesser of the physical memory and the cgroup's limit, in bytes. */
 uint64_t machine_memory(void);
