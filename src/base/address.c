@@ -31,7 +31,7 @@ bool ip_is_loopback(const struct ip *ip)
 bool ip_parse(struct slice text, struct ip *ip)
 {
     char terminated[INET6_ADDRSTRLEN] = "";
-    if (text.len == 0 || text.len >= sizeof terminated || slice_find(text, '\0') < text.len)
+    if (text.len == 0 || text.len >= sizeof terminated || slice_has(text, '\0'))
         return false;
     memcpy(terminated, text.at, text.len);
 
@@ -75,7 +75,7 @@ bool network_parse(struct slice text, struct network *network)
     if (!ip_parse(base, &network->base))
         return false;
 
-    const unsigned implied = slice_find(base, ':') < base.len ? 0 : MAPPED_BITS;
+    const unsigned implied = slice_has(base, ':') ? 0 : MAPPED_BITS;
     uint64_t bits = IP_BITS - implied;
     if (base.len < text.len && !slice_to_u64(slice_from(text, base.len + 1), &bits))
         return false;
@@ -109,7 +109,7 @@ static void address_set(struct address *address, const void *socket_address, siz
 static bool parse_unix(struct slice path, struct address *address)
 {
     struct sockaddr_un un = {.sun_family = AF_UNIX};
-    if (path.len == 0 || path.len >= sizeof un.sun_path || slice_find(path, '\0') < path.len)
+    if (path.len == 0 || path.len >= sizeof un.sun_path || slice_has(path, '\0'))
         return false;
     memcpy(un.sun_path, path.at, path.len);
     address_set(address, &un, offsetof(struct sockaddr_un, sun_path) + path.len + 1);
@@ -123,7 +123,7 @@ static bool parse_host(struct slice host, struct ip *ip)
     if (slice_equal_nocase(host, SLICE("localhost")))
         return ip_parse(SLICE("127.0.0.1"), ip);
 
-    const bool has_colon = slice_find(host, ':') < host.len;
+    const bool has_colon = slice_has(host, ':');
     if (host.at[0] == '[' && host.at[host.len - 1] == ']')
         return has_colon && ip_parse((struct slice){host.at + 1, host.len - 2}, ip);
     return !has_colon && ip_parse(host, ip);

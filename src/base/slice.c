@@ -38,6 +38,11 @@ size_t slice_find(struct slice text, char wanted)
     return found ? (size_t)(found - text.at) : text.len;
 }
 
+bool slice_contains(struct slice text, struct slice part)
+{
+    return part.len == 0 || (text.len > 0 && memmem(text.at, text.len, part.at, part.len));
+}
+
 static bool is_blank(char c)
 {
     return c == ' ' || c == '\t';
@@ -78,7 +83,7 @@ struct slice slice_from_u64(struct digits *digits, uint64_t value, unsigned base
 {
     size_t start = sizeof digits->text;
     do {
-        digits->text[--start] = "0123456789abcdef"[value % base];
+        digits->text[--start] = hex_digit(value % base);
         value /= base;
     } while (value);
     return (struct slice){digits->text + start, sizeof digits->text - start};

@@ -20,6 +20,19 @@ size_t utf8_first_len(struct slice text)
     return code >= least[len] && code <= 0x10ffff && !is_surrogate ? len : 0;
 }
 
+bool utf8_is_valid(struct slice text)
+{
+    for (size_t len; (len = utf8_first_len(text)) > 0;)
+        text = slice_from(text, len);
+    return text.len == 0;
+}
+
+struct slice utf8_skip_mark(struct slice text)
+{
+    const struct slice mark = SLICE("\xef\xbb\xbf");
+    return slice_starts_with(text, mark) ? slice_from(text, mark.len) : text;
+}
+
 struct slice utf8_repair(struct arena *arena, struct slice text)
 {
     const struct slice copy = arena_copy(arena, text);

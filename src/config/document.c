@@ -185,7 +185,7 @@ static bool load_scalar(struct loader *loader, struct node *node)
 {
     const yaml_event_t *event = &loader->event;
     const struct slice text = {(const char *)event->data.scalar.value, event->data.scalar.length};
-    if (slice_find(text, '\0') < text.len)
+    if (slice_has(text, '\0'))
         return refuse(loader, node->line, "a value can't hold a NUL");
 
     node->text = arena_copy(loader->arena, text);

@@ -31,8 +31,7 @@ bool refuse_at(struct reader *reader, const struct origin *origin, const char *f
 const char *written_at(struct reader *reader, const struct origin *origin)
 {
     /* In a URL that is wrong, there is no telling where a password starts. */
-    if ((origin->is_secret && !origin->from_environment) ||
-        slice_find(origin->written, '@') < origin->written.len)
+    if ((origin->is_secret && !origin->from_environment) || slice_has(origin->written, '@'))
         return "the value";
     const char *text =
         quoted(&reader->scratch, url_without_secrets(origin->written, &reader->scratch));

@@ -3,6 +3,8 @@
 
 #include "secrets.h"
 
+#include "linkd/base/utf8.h"
+
 #include <ctype.h>
 
 enum { EXCERPT_MAX = 160 };
@@ -17,8 +19,7 @@ unsigned line_of_offset(struct slice text, size_t offset)
 
 static struct slice line_at(struct slice text, size_t index)
 {
-    if (slice_starts_with(text, SLICE("\xEF\xBB\xBF")))
-        text = slice_from(text, 3);
+    text = utf8_skip_mark(text);
     struct slice line = SLICE("");
     for (size_t i = 0; i <= index; i++)
         if (!slice_next(&text, '\n', &line))
@@ -28,7 +29,7 @@ static struct slice line_at(struct slice text, size_t index)
 
 static bool has(struct slice line, const char *part)
 {
-    return memmem(line.at, line.len, part, strlen(part)) != NULL;
+    return slice_contains(line, slice_of(part));
 }
 
 static const char *likely_cause(const yaml_parser_t *parser, struct slice line)

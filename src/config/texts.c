@@ -1,11 +1,12 @@
 /* The types of text that are no part of a URL. Most end up in a header or a log. */
 #include "values.h"
 
-#include "linkd/http/headers.h"
 #include "wording.h"
 
+#include "linkd/base/utf8.h"
+#include "linkd/http/headers.h"
+
 #include <ctype.h>
-#include <jansson.h>
 #include <limits.h>
 
 enum { NAME_MAX_BYTES = 64, LABEL_MAX_BYTES = 256, HEADER_VALUE_MAX_BYTES = 16384 };
@@ -31,10 +32,8 @@ static fault check_line(struct slice text, size_t most)
 static fault tidy_label(struct scalar *in)
 {
     /* The file is UTF-8, but the environment need not be. */
-    json_t *string = json_stringn(in->text.at, in->text.len);
-    if (!string)
+    if (!utf8_is_valid(in->text))
         return "is not UTF-8";
-    json_decref(string);
     return check_line(in->text, LABEL_MAX_BYTES);
 }
 
@@ -94,7 +93,7 @@ static bool has_nginx_variable(struct slice text)
     static const char *const names[] = {"$host",     "$http_",  "$proxy_",  "$remote_",
                                         "$request_", "$scheme", "$server_", "$upstream_"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (memmem(text.at, text.len, names[i], strlen(names[i])))
+        if (slice_contains(text, slice_of(names[i])))
             return true;
     return false;
 }

@@ -9,7 +9,7 @@ enum { HOST_MAX_BYTES = 253, URL_MAX_BYTES = 4096, PATH_MAX_SEGMENTS = 256 };
 static bool has_any(struct slice text, const char *characters)
 {
     for (; *characters; characters++)
-        if (slice_find(text, *characters) < text.len)
+        if (slice_has(text, *characters))
             return true;
     return false;
 }
@@ -271,7 +271,7 @@ fault server_url_parse(const struct scalar *in, struct server_settings *server)
     struct slice rest = slice_trim(in->text), host;
     if (slice_starts_with_nocase(rest, SLICE("unix:")))
         return parse_socket_url(in, slice_from(rest, strlen("unix:")), server);
-    if (!take_scheme(&rest, &server->tls) && memmem(rest.at, rest.len, "://", 3))
+    if (!take_scheme(&rest, &server->tls) && slice_contains(rest, SLICE("://")))
         return "has an unsupported scheme";
     rest = without_final_slashes(rest);
     if (has_any(rest, "@"))

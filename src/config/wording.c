@@ -104,7 +104,7 @@ void choices_offer(struct choices *choices, const char *choice)
     const struct slice word = choices->word;
     size_t distance = edit_distance(word, slice_of(choice));
     /* `timeout` is nearer to `connect_timeout` than their letters say. */
-    if (word.len >= 4 && memmem(choice, strlen(choice), word.at, word.len))
+    if (word.len >= 4 && slice_contains(slice_of(choice), word))
         distance = MIN(distance, 3);
     if (!choices->nearest || distance < choices->distance) {
         choices->nearest = choice;

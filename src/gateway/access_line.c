@@ -35,8 +35,7 @@ static struct slice take_special(struct slice *rest, char spelling[static 6])
     if (byte == '"' || byte == '\\')
         return byte == '"' ? SLICE("\\\"") : SLICE("\\\\");
 
-    static const char hex[] = "0123456789abcdef";
-    const char escape[] = {'\\', 'u', '0', '0', hex[byte >> 4], hex[byte & 15]};
+    const char escape[] = {'\\', 'u', '0', '0', hex_digit(byte >> 4), hex_digit(byte)};
     return (struct slice){memcpy(spelling, escape, sizeof escape), sizeof escape};
 }
 
@@ -112,7 +111,7 @@ static void put_request(struct access_line *line, const struct request *request)
         [HTTP_1_1] = SLICE_INIT("HTTP/1.1"),
         [HTTP_2] = SLICE_INIT("HTTP/2"),
     };
-    const bool host_has_user = slice_find(request->host, '@') < request->host.len;
+    const bool host_has_user = slice_has(request->host, '@');
     put_text(line, KEY("protocol"), protocols[request->version], ROOM_WORD);
     put_text(line, KEY("method"), request->method, ROOM_WORD);
     put_text(line, KEY("host"), host_has_user ? SLICE("") : request->host, ROOM_NAME);

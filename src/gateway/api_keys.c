@@ -1,6 +1,7 @@
 #include "api_keys.h"
 
 #include "linkd/base/table.h"
+#include "linkd/base/utf8.h"
 #include "linkd/config/config.h"
 
 #include <openssl/crypto.h>
@@ -83,13 +84,11 @@ static bool add_key(struct api_keys *keys, struct slice line, const char *file, 
 
 static bool add_keys(struct api_keys *keys, const char *file, struct error *error)
 {
-    const struct slice byte_order_mark = SLICE("\xef\xbb\xbf");
     struct slice text, line;
     struct error cause;
     if (!config_read(file, &keys->arena, &text, &cause))
         return error_set(error, "api_keys: %s", cause.text);
-    if (slice_starts_with(text, byte_order_mark))
-        text = slice_from(text, byte_order_mark.len);
+    text = utf8_skip_mark(text);
 
     for (unsigned number = 1; slice_next(&text, '\n', &line); number++) {
         line = slice_trim(slice_upto(line, line.len - (line.len && line.at[line.len - 1] == '\r')));

@@ -18,7 +18,7 @@ static void write_random_digits(char *out, size_t len)
     for (size_t done = 0; done < len; done += 16) {
         uint64_t bits = random_u64();
         for (size_t i = 0; i < 16; i++, bits >>= 4)
-            out[done + i] = "0123456789abcdef"[bits & 15];
+            out[done + i] = hex_digit(bits);
     }
 }
 
@@ -36,7 +36,7 @@ bool request_id_is_tame(struct slice id)
     if (id.len == 0 || id.len > MAX_REQUEST_ID)
         return false;
     for (size_t i = 0; i < id.len; i++)
-        if (!isalnum((unsigned char)id.at[i]) && slice_find(marks, id.at[i]) == marks.len)
+        if (!isalnum((unsigned char)id.at[i]) && !slice_has(marks, id.at[i]))
             return false;
     return true;
 }

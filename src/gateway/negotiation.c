@@ -116,7 +116,7 @@ static void keep_tag_weak(const struct request *request, struct headers *headers
     const struct slice weak = weak_tag(tag->value, arena);
     HEADERS_FOR_EACH (header, &request->headers)
         if (slice_equal_nocase(header->name, SLICE("If-None-Match")) &&
-            memmem(header->value.at, header->value.len, weak.at, weak.len))
+            slice_contains(header->value, weak))
             weaken_tags(headers, arena);
 }
 

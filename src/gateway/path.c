@@ -62,8 +62,8 @@ static char *write_glyph(char *out, struct glyph glyph, unsigned laxity)
         return out;
     }
     *out++ = '%';
-    *out++ = "0123456789abcdef"[(uint8_t)glyph.value / 16];
-    *out++ = "0123456789abcdef"[(uint8_t)glyph.value % 16];
+    *out++ = hex_digit((uint8_t)glyph.value >> 4);
+    *out++ = hex_digit((uint8_t)glyph.value);
     return out;
 }
 

@@ -9,7 +9,7 @@ struct routing route_request(const struct generation *generation, const struct r
     struct slice path = request->path;
     if (path_has_dot_segment(path))
         return (struct routing){.refusal = REASON_BAD_REQUEST};
-    if (slice_find(path, '%') < path.len)
+    if (slice_has(path, '%'))
         path = path_normalize(path, 0, arena_text(scratch, path.len));
 
     const struct site site = {listener, host_name(request->host)};

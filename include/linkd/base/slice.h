@@ -47,6 +47,12 @@ static inline char ascii_lower(char c)
     return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
 }
 
+/* In lower case, for the lowest four bits. */
+static inline char hex_digit(uint64_t bits)
+{
+    return "0123456789abcdef"[bits & 15];
+}
+
 /* The value of a hexadecimal digit, or -1. */
 int hex_value(char c);
 
@@ -55,6 +61,13 @@ bool slice_starts_with_nocase(struct slice text, struct slice prefix);
 
 /* The offset of the first `wanted`, or text.len. */
 size_t slice_find(struct slice text, char wanted);
+
+static inline bool slice_has(struct slice text, char wanted)
+{
+    return slice_find(text, wanted) < text.len;
+}
+
+bool slice_contains(struct slice text, struct slice part);
 
 /* Without the spaces and tabs at either end. */
 struct slice slice_trim(struct slice text);
