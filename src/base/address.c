@@ -90,7 +90,7 @@ struct slice network_format(const struct network *network, struct address_text *
 {
     const size_t len = ip_format(&network->base, out).len;
     const int bits = network->prefix - (ip_is_v4(&network->base) ? MAPPED_BITS : 0);
-    (void)snprintf(out->text + len, sizeof out->text - len, "/%d", bits);
+    snprintf(out->text + len, sizeof out->text - len, "/%d", bits);
     return slice_of(out->text);
 }
 
@@ -174,10 +174,10 @@ struct slice address_format(const struct address *address, struct address_text *
     struct ip ip;
     struct address_text host;
     if (!address_ip(address, &ip))
-        (void)snprintf(out->text, sizeof out->text, "unix:%.*s", SLICE_ARG(unix_path(address)));
+        snprintf(out->text, sizeof out->text, "unix:%.*s", SLICE_ARG(unix_path(address)));
     else
-        (void)snprintf(out->text, sizeof out->text, ip_is_v4(&ip) ? "%.45s:%u" : "[%.45s]:%u",
-                       ip_format(&ip, &host).at, address_port(address));
+        snprintf(out->text, sizeof out->text, ip_is_v4(&ip) ? "%.45s:%u" : "[%.45s]:%u",
+                 ip_format(&ip, &host).at, address_port(address));
     return slice_of(out->text);
 }
 

@@ -58,7 +58,7 @@ struct slice arena_printf(struct arena *arena, const char *format, ...)
 
     char *const text = arena_text(arena, (size_t)len + 1);
     va_start(arguments, format);
-    (void)vsnprintf(text, (size_t)len + 1, format, arguments);
+    vsnprintf(text, (size_t)len + 1, format, arguments);
     va_end(arguments);
     return (struct slice){text, (size_t)len};
 }

@@ -7,7 +7,7 @@
 
 void panic(const char *file, int line, const char *what)
 {
-    (void)fprintf(stderr, "linkd: %s:%d: assertion failed: %s\n", file, line, what);
+    fprintf(stderr, "linkd: %s:%d: assertion failed: %s\n", file, line, what);
     abort();
 }
 
@@ -42,7 +42,7 @@ bool error_set(struct error *error, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(error->text, sizeof error->text, format, arguments);
+    vsnprintf(error->text, sizeof error->text, format, arguments);
     va_end(arguments);
     return false;
 }

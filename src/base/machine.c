@@ -12,12 +12,12 @@
 static uint64_t read_limit(const char *folder, const char *name, unsigned index)
 {
     char path[PATH_MAX + NAME_MAX], line[64] = "";
-    (void)snprintf(path, sizeof path, "%s/%s", folder, name);
+    snprintf(path, sizeof path, "%s/%s", folder, name);
     FILE *file = fopen(path, "re");
     if (!file)
         return UINT64_MAX;
     struct slice rest = slice_of(fgets(line, sizeof line, file)), word = SLICE("");
-    (void)fclose(file);
+    fclose(file);
 
     rest = slice_upto(rest, slice_find(rest, '\n'));
     for (unsigned i = 0; i <= index; i++)
@@ -59,8 +59,8 @@ static void apply_hierarchy(struct slice line, const char *mount, struct cgroup_
         return;
     for (struct slice path = slice_upto(line, slice_find(line, '\n'));;) {
         char folder[PATH_MAX];
-        (void)snprintf(folder, sizeof folder, "%s/%.*s%.*s", mount, SLICE_ARG(controllers),
-                       SLICE_ARG(path));
+        snprintf(folder, sizeof folder, "%s/%.*s%.*s", mount, SLICE_ARG(controllers),
+                 SLICE_ARG(path));
         apply_cgroup(folder, limits);
         const char *slash = memrchr(path.at, '/', path.len);
         if (!slash)
@@ -78,7 +78,7 @@ struct cgroup_limits cgroup_limits(const char *membership, const char *mount)
     char line[PATH_MAX];
     while (fgets(line, sizeof line, file))
         apply_hierarchy(slice_of(line), mount, &limits);
-    (void)fclose(file);
+    fclose(file);
     return limits;
 }
 

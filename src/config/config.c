@@ -1,8 +1,9 @@
 #include "linkd/config/config.h"
 
+#include "reader.h"
+
 #include "linkd/base/chain.h"
 #include "linkd/base/machine.h"
-#include "reader.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +16,7 @@ static bool read_all(int fd, const char *file, struct chain *bytes, struct error
     char buffer[16 * KIB];
     for (ssize_t len; (len = read(fd, buffer, sizeof buffer)) != 0;) {
         if (len < 0 && errno != EINTR)
-            return error_set(error, "%s: can't be read: %s", file, strerror(errno));
+            return error_set(error, "%s: can't be read: %m", file);
         chain_append(bytes, (struct slice){buffer, (size_t)MAX(len, 0)});
         if (bytes->len > CONFIG_MAX_BYTES)
             return error_set(error, "%s:1: too large: the limit is %zu MiB", file,
@@ -28,7 +29,7 @@ bool config_read(const char *file, struct arena *arena, struct slice *text, stru
 {
     const int fd = open(file, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return error_set(error, "%s: can't be opened: %s", file, strerror(errno));
+        return error_set(error, "%s: can't be opened: %m", file);
     struct chain bytes = {0};
     const bool whole = read_all(fd, file, &bytes, error);
     close(fd);

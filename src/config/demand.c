@@ -1,7 +1,8 @@
 #include "linkd/config/demand.h"
 
-#include "linkd/base/machine.h"
 #include "reader.h"
+
+#include "linkd/base/machine.h"
 
 #include <stdlib.h>
 

@@ -31,9 +31,8 @@ static const char *path_of(const struct pair *pair, struct arena *arena)
 {
     if (!pair->parent->parent)
         return pair->label;
-    return arena_printf(arena, pair->is_item ? "%s[%s]" : "%s.%s", path_of(pair->parent, arena),
-                        pair->label)
-        .at;
+    const char *above = path_of(pair->parent, arena);
+    return arena_printf(arena, pair->is_item ? "%s[%s]" : "%s.%s", above, pair->label).at;
 }
 
 static const char *for_log(struct spelling spelling, struct arena *arena)

@@ -1,9 +1,10 @@
 /* The tree is built from libyaml's events, since its own loader can't be stopped at a limit. */
 #include "document.h"
 
+#include "wording.h"
+
 #include "linkd/base/table.h"
 #include "linkd/config/config.h"
-#include "wording.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -44,7 +45,7 @@ PRINTF_LIKE(3, 4) static bool refuse(struct loader *loader, unsigned line, const
     struct error what;
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(what.text, sizeof what.text, format, arguments);
+    vsnprintf(what.text, sizeof what.text, format, arguments);
     va_end(arguments);
     return error_set(loader->error, "%s:%u: %s", loader->source->name, line, what.text);
 }

@@ -98,11 +98,11 @@ static const struct address *listener_at(const struct config *config, size_t ind
 static const char *describe_listener(struct reader *reader, const struct address *address)
 {
     const struct origin *origin = ORIGIN(reader, *address);
-    struct address_text text;
-    if (!origin)
-        return arena_printf(&reader->scratch, "%s, the default for `listen`",
-                            address_format(address, &text).at)
-            .at;
+    if (!origin) {
+        struct address_text text;
+        const struct slice spelled = address_format(address, &text);
+        return ARENA_JOIN(&reader->scratch, spelled, SLICE(", the default for `listen`")).at;
+    }
     const char *written = written_at(reader, origin);
     return origin->line ? arena_printf(&reader->scratch, "%s on line %u", written, origin->line).at
                         : written;

@@ -1,9 +1,10 @@
 #include "origin.h"
 
-#include "linkd/base/chain.h"
 #include "secrets.h"
 #include "values.h"
 #include "wording.h"
+
+#include "linkd/base/chain.h"
 
 static struct slice place_key(const struct place *place)
 {

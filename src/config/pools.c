@@ -1,8 +1,9 @@
 /* Pools: their `auto` values, those that exist without being declared, and overrides. */
 #include "reader.h"
 
-#include "linkd/config/config.h"
 #include "wording.h"
+
+#include "linkd/config/config.h"
 
 enum { AUTO_THREADS = 4 };
 

@@ -18,7 +18,7 @@ bool refuse_at(struct reader *reader, const struct origin *origin, const char *f
     struct error what;
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(what.text, sizeof what.text, format, arguments);
+    vsnprintf(what.text, sizeof what.text, format, arguments);
     va_end(arguments);
 
     if (origin->line == 0)

@@ -283,9 +283,9 @@ fault server_url_parse(const struct scalar *in, struct server_settings *server)
     const fault found = parse_authority(rest, &host, &server->port, in->scratch);
     if (found)
         return found;
-    server->url = arena_printf(in->scratch, "%s://%.*s:%u", server->tls ? "https" : "http",
-                               SLICE_ARG(host), server->port)
-                      .at;
+    const char *scheme = server->tls ? "https" : "http";
+    server->url =
+        arena_printf(in->scratch, "%s://%.*s:%u", scheme, SLICE_ARG(host), server->port).at;
     if (host.at[0] == '[')
         host = (struct slice){host.at + 1, host.len - 2};
     server->host = arena_copy(in->scratch, host).at;

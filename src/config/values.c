@@ -261,11 +261,11 @@ const char *value_expected(const struct key *key, struct arena *arena)
     const char *text = type->kind == KIND_WORD ? list_words(type->words, arena) : type->expected;
     if (key->flags & WHOLE_SECONDS)
         text = "whole seconds";
-    if (key->most)
-        text = arena_printf(arena, "%s from %s to %s", text,
-                            format_number(type->kind, key->least, arena),
-                            format_number(type->kind, key->most, arena))
-                   .at;
+    if (key->most) {
+        const char *least = format_number(type->kind, key->least, arena);
+        const char *most = format_number(type->kind, key->most, arena);
+        text = arena_printf(arena, "%s from %s to %s", text, least, most).at;
+    }
     if (key->flags & AUTO)
         return arena_printf(arena, "%s, or auto", text).at;
     if (key->flags & MAY_BE_OFF || key->shape == SHAPE_OPTIONAL)

@@ -125,8 +125,8 @@ const char *choices_advice(const struct choices *choices, struct arena *arena, c
         return arena_printf(arena, "the file has no %s", noun).at;
     const bool is_close =
         choices->distance < choices->word.len && choices->distance <= MAX(choices->word.len / 3, 3);
-    return arena_printf(arena, "%s \"%s\"%s Known %s: %s%s",
-                        is_close ? "did you mean" : "the nearest is", choices->nearest,
-                        is_close ? "?" : ".", noun, choices->listed, choices->is_cut ? ", ..." : "")
-        .at;
+    const struct slice guess = arena_printf(
+        arena, is_close ? "did you mean \"%s\"?" : "the nearest is \"%s\".", choices->nearest);
+    const char *more = choices->is_cut ? ", ..." : "";
+    return arena_printf(arena, "%s Known %s: %s%s", guess.at, noun, choices->listed, more).at;
 }

@@ -3,7 +3,6 @@
  * only the kernel knows that its writer has yet to close it. */
 #include "file_watch.h"
 
-#include <errno.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <sys/inotify.h>
@@ -138,8 +137,8 @@ struct file_watch *file_watch_start(struct loop *control, const struct source *s
         .folder.id = -1,
     };
     if (watch->inotify < 0)
-        log_warning("watch: no inotify (%s), so %s counts as complete a second after a write",
-                    strerror(errno), source->file);
+        log_warning("watch: no inotify (%m), so %s counts as complete a second after a write",
+                    source->file);
     aim_lookouts(watch);
     timer_init(&watch->poll, control, "watching the configuration", on_poll);
     timer_set(&watch->poll, clock_now() + POLL_INTERVAL);

@@ -9,7 +9,6 @@
 #include "linkd/http1/version.h"
 #include "linkd/upstream/upstream.h"
 
-#include <errno.h>
 #include <jansson.h>
 #include <nghttp2/nghttp2.h>
 #include <openssl/crypto.h>
@@ -50,7 +49,7 @@ static int finish_output(int code)
 {
     if (fflush(stdout) == 0 && !ferror(stdout))
         return code;
-    fprintf(stderr, "linkd: cannot write to standard output: %s\n", strerror(errno));
+    fprintf(stderr, "linkd: cannot write to standard output: %m\n");
     return EXIT_FAILURE;
 }
 

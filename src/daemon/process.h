@@ -5,7 +5,7 @@
 
 #include <dirent.h>
 
-/* First of all: descriptors and signals. */
+/* First of all: malloc, descriptors and signals. */
 void process_prepare(void);
 
 /* linkd starts no children, but as a container's PID 1 it inherits orphans. */

@@ -1,8 +1,9 @@
 /* The stage that compresses a whole response, on a pool of its own. */
 #pragma once
 
-#include "linkd/exchange/exchange.h"
 #include "negotiation.h"
+
+#include "linkd/exchange/exchange.h"
 
 /* On the worker that has the head of a compressing route's response: whether to hold it. */
 bool compression_wants(const struct exchange *exchange, struct response *response,

@@ -1,9 +1,10 @@
 #include "forward_auth.h"
 
 #include "edits.h"
-#include "linkd/base/table.h"
 #include "proxy.h"
 #include "replies.h"
+
+#include "linkd/base/table.h"
 
 /* The longest body of a refusal, such as a login page. */
 #define MAX_REFUSAL (256 * KIB)
@@ -125,7 +126,7 @@ static void verdict_is_back(struct stage *stage)
     struct exchange *exchange = stage->exchange;
     const struct visit *visit = visit_of(exchange);
     struct answer *answer = &visit->auth_call->relay.answer;
-    if (stage->failure != REASON_NONE) {
+    if (stage->failure) {
         exchange_fail(exchange, stage->failure);
     } else if (answer->head.status / 100 != 2) {
         reply_refusal(exchange, &answer->head, &answer->bytes);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "generation.h"
+
 #include "linkd/exchange/exchange.h"
 
 /* On the exchange's loop, after forwarding_prepare(). Only a 2xx leads to `admit`, with the

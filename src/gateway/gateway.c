@@ -5,8 +5,9 @@
 #include "internal.h"
 
 #include "access_log.h"
-#include "linkd/base/table.h"
 #include "tally.h"
+
+#include "linkd/base/table.h"
 
 #include <stdlib.h>
 

@@ -5,6 +5,7 @@
 #include "forward_auth.h"
 #include "guard.h"
 #include "internal.h"
+
 #include "linkd/base/table.h"
 #include "linkd/config/config.h"
 

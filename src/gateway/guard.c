@@ -224,7 +224,7 @@ enum reason guard_check(const struct guard *guard, const struct attempt *attempt
     const enum reason reason =
         view_check(&guard->front, attempt, ANY_GUARDED, attempt->path, scratch);
     const struct view *behind = view_behind(guard, attempt->route);
-    if (reason != REASON_NONE || !behind)
+    if (reason || !behind)
         return reason;
     return view_check(behind, attempt, OTHERWISE_GUARDED,
                       route_rewrite(attempt->route, attempt->path, scratch), scratch);

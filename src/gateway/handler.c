@@ -89,7 +89,7 @@ static void start(struct exchange *exchange)
     else if (is_about_linkd(&exchange->request, &routing))
         visit_respond(exchange, &(struct response){.status = 204, .body_length = BODY_ABSENT},
                       NULL);
-    else if (routing.refusal != REASON_NONE)
+    else if (routing.refusal)
         exchange_fail(exchange, routing.refusal);
     else
         enter_route(exchange);

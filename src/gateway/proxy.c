@@ -2,8 +2,9 @@
 
 #include "compression.h"
 #include "edits.h"
-#include "linkd/base/random.h"
 #include "routing.h"
+
+#include "linkd/base/random.h"
 
 struct call *proxy_make_call(struct exchange *exchange, const struct live_upstream *upstream,
                              struct call_request request, const struct relay_rules *rules)
@@ -60,7 +61,7 @@ static enum delivery review(const struct exchange *exchange, struct response *re
 
 static void call_is_back(struct stage *stage)
 {
-    if (stage->failure != REASON_NONE)
+    if (stage->failure)
         exchange_fail(stage->exchange, stage->failure);
     else /* the client has no answer yet, so the response was held */
         compression_answer(stage->exchange, &visit_of(stage->exchange)->call->relay.answer);

@@ -2,9 +2,10 @@
 
 #include "api_keys.h"
 #include "edits.h"
-#include "linkd/http/problem.h"
 #include "routing.h"
 #include "visit.h"
+
+#include "linkd/http/problem.h"
 
 static void describe_fixed(struct exchange *exchange, const struct fixed_response *fixed,
                            struct response *response, struct chain *body)

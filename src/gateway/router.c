@@ -2,8 +2,9 @@
  * segments of the path. A search takes the most specific branch, and backs out of a dead end. */
 #include "router.h"
 
-#include "linkd/base/table.h"
 #include "path.h"
+
+#include "linkd/base/table.h"
 
 #include <stdlib.h>
 

@@ -21,7 +21,7 @@ struct routing route_request(const struct generation *generation, const struct r
     if (generation->guard) {
         const struct attempt attempt = {site, request->method, request->path, route};
         const enum reason refusal = guard_check(generation->guard, &attempt, scratch);
-        if (refusal != REASON_NONE)
+        if (refusal)
             return (struct routing){.refusal = refusal};
     }
     return (struct routing){route ? REASON_NONE : REASON_NO_ROUTE, pattern, route};

@@ -1,5 +1,5 @@
 /* What the gateway counts of finished requests. Tallies are found by name, so they outlive a
- * reload; routes that share a name share one. */
+ * reload. */
 #pragma once
 
 #include "linkd/exchange/exchange.h"

@@ -12,7 +12,7 @@ static char *book_text(json_t *fields, size_t id)
     json_object_update_missing(book, fields);
     char *text = json_dumps(book, 0);
     json_decref(book);
-    ASSERT(text != NULL);
+    ASSERT(text);
     return text;
 }
 

@@ -92,7 +92,7 @@ static void join_line(struct desk *desk, struct evhttp_request *request)
     struct visit *visit = xmalloc(sizeof *visit);
     *visit = (struct visit){.desk = desk, .request = request};
     visit->served = evtimer_new(desk->base, on_served, visit);
-    ASSERT(visit->served != NULL);
+    ASSERT(visit->served);
     list_append(&desk->waiting, &visit->link);
     desk->waiting_count++;
     call_next(desk);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "catalogue.h"
+
 #include "linkd/base/clock.h"
 #include "linkd/base/list.h"
 

@@ -5,7 +5,6 @@
 #include "linkd/base/machine.h"
 #include "linkd/config/config.h"
 
-#include <errno.h>
 #include <event2/event.h>
 #include <event2/listener.h>
 #include <getopt.h>
@@ -103,12 +102,12 @@ static struct options parse_options(int argc, char **argv)
 static struct event_base *precise_event_base(void)
 {
     struct event_config *config = event_config_new();
-    ASSERT(config != NULL);
+    ASSERT(config);
     event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER);
     struct event_base *base = event_base_new_with_config(config);
     event_config_free(config);
     if (!base)
-        quit(EXIT_FAILURE, "cannot make an event loop: %s", strerror(errno));
+        quit(EXIT_FAILURE, "cannot make an event loop: %m");
     return base;
 }
 
@@ -122,7 +121,7 @@ static void on_signal(evutil_socket_t number, short events, void *base)
 static struct event *stop_on(struct event_base *base, int number)
 {
     struct event *event = evsignal_new(base, number, on_signal, base);
-    ASSERT(event != NULL);
+    ASSERT(event);
     evsignal_add(event, NULL);
     return event;
 }
@@ -135,7 +134,7 @@ static bool listen_on(struct event_base *base, struct evhttp *http, const struct
         base, NULL, NULL, LEV_OPT_REUSEABLE | LEV_OPT_CLOSE_ON_FREE, SOMAXCONN,
         (const struct sockaddr *)&address->storage, (int)address->len);
     if (!listener) {
-        fprintf(stderr, "libraryd: cannot listen on %.*s: %s\n", SLICE_ARG(name), strerror(errno));
+        fprintf(stderr, "libraryd: cannot listen on %.*s: %m\n", SLICE_ARG(name));
         return false;
     }
     evhttp_bind_listener(http, listener);
@@ -149,7 +148,7 @@ static bool serve(const struct options *options, const struct catalogue *catalog
     struct event *term = stop_on(base, SIGTERM);
     struct event *interrupt = stop_on(base, SIGINT);
     struct evhttp *http = evhttp_new(base);
-    ASSERT(http != NULL);
+    ASSERT(http);
     struct desk desk = {
         .base = base, .catalogue = catalogue, .delay = options->delay, .slots = options->slots};
     desk_open(&desk, http);

@@ -64,7 +64,7 @@ struct loop *loop_create(const char *name)
         return NULL;
 
     struct loop *loop = xcalloc(1, sizeof *loop);
-    (void)snprintf(loop->name, sizeof loop->name, "%s", name);
+    snprintf(loop->name, sizeof loop->name, "%s", name);
     loop->base = base;
     loop->references = 1;
     loop->stop = (struct mail){.name = "stopping", .deliver = on_stop};
@@ -108,7 +108,7 @@ static void name_thread(const char *name)
     const char *number = dash && strlen(dash) < THREAD_NAME_MAX ? dash : "";
     const size_t stem = MIN(strlen(name), THREAD_NAME_MAX) - strlen(number);
     char short_name[THREAD_NAME_MAX + 1];
-    (void)snprintf(short_name, sizeof short_name, "%.*s%s", (int)stem, name, number);
+    snprintf(short_name, sizeof short_name, "%.*s%s", (int)stem, name, number);
     pthread_setname_np(pthread_self(), short_name);
 }
 

@@ -5,10 +5,10 @@
  * `output`. The connection acts on them after each call, so nothing is freed under a session. */
 #pragma once
 
+#include "pace.h"
+
 #include "linkd/exchange/client.h"
 #include "linkd/server/server.h"
-
-#include "pace.h"
 
 struct connection;
 

@@ -35,7 +35,7 @@ const char *error_of(const char *text, const char *pools)
 void expect_refusal(const char *text, unsigned line, const char *words)
 {
     char start[64];
-    (void)snprintf(start, sizeof start, "%s:%u: ", file, line);
+    snprintf(start, sizeof start, "%s:%u: ", file, line);
     const char *error = error_of(text, NULL);
     ck_assert_msg(slice_starts_with(slice_of(error), slice_of(start)) && strstr(error, words),
                   "wanted line %u and `%s`, got `%s` for:\n%.300s", line, words, error, text);

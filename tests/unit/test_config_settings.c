@@ -38,7 +38,7 @@ START_TEST(a_pools_sizes_follow_from_those_given)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         char text[256];
-        (void)snprintf(text, sizeof text, MINIMAL "pools: {app: {%s}}\n", cases[i].given);
+        snprintf(text, sizeof text, MINIMAL "pools: {app: {%s}}\n", cases[i].given);
         struct config *config = config_of(text);
         const struct pool_settings *pool = &config->pools.items[0];
         ck_assert_uint_eq(pool->threads, cases[i].threads);

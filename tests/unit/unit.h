@@ -5,8 +5,7 @@
  *
  * Each test runs in a process of its own. CK_FORK=no keeps them in one, for a debugger, and
  * CK_RUN_CASE=name runs one alone. */
-#ifndef LINKD_TESTS_UNIT_H
-#define LINKD_TESTS_UNIT_H
+#pragma once
 
 #include <check.h>
 #include <stdbool.h>
@@ -38,5 +37,3 @@ static inline int unit_run(const char *name, const TTest *const *tests, size_t c
         const TTest *const tests[] = {__VA_ARGS__};                       \
         return unit_run(__FILE__, tests, sizeof tests / sizeof tests[0]); \
     }
-
-#endif

@@ -66,7 +66,8 @@ struct stage {
     enum reason failure; /* the pool's refusal, or what the worker found */
     nanos ended_at;
 
-    struct stage *previous; /* the rest is the exchange's own */
+    /* The rest is the exchange's own. */
+    struct stage *previous;
     struct pool *pool;
     unsigned news;
 };

@@ -55,8 +55,7 @@ struct relay {
     bool upload_waits, download_waits;
 };
 
-/* On the loop. The caller then sets the stage's `then` and its job's tenant and such, and submits.
- */
+/* On the loop. The caller then sets the stage's `then`, describes its job, and submits it. */
 void relay_init(struct relay *relay, struct exchange *exchange,
                 const struct transport_ops *transport, const struct relay_rules *rules);
 

@@ -9,8 +9,7 @@
 struct gateway;
 struct snapshot;
 
-/* Everything that is built from one configuration. Each exchange pins the one that it began with.
- */
+/* All that is built from one configuration. Each exchange pins the one that it began with. */
 struct generation;
 
 /* The gateway as one client loop sees it. */
