@@ -86,12 +86,12 @@ struct config *config_parse(const char *file, struct slice text, struct slice po
                             struct error *error)
 {
     /* Whoever writes the remote document has no business with this process's environment. */
-    static const struct source remote = {"pools_from", .uses_environment = false};
+    static const struct document_source remote = {"pools_from", .uses_environment = false};
 
     struct reader reader;
     reader_start(&reader, file, error);
-    struct source *local = ARENA_NEW(&reader.config->arena, struct source);
-    *local = (struct source){reader.config->file, .uses_environment = true};
+    struct document_source *local = ARENA_NEW(&reader.config->arena, struct document_source);
+    *local = (struct document_source){reader.config->file, .uses_environment = true};
 
     const struct node *root = document_load(local, text, &reader.scratch, error);
     const struct node *overrides = NULL;
@@ -105,7 +105,7 @@ struct config *config_parse(const char *file, struct slice text, struct slice po
 }
 
 /* Adds `key: value` to a mapping, unless `value` is NULL. Errors in it are put down to `flag`. */
-static void add_entry(struct arena *arena, struct node *mapping, const struct source *flag,
+static void add_entry(struct arena *arena, struct node *mapping, const struct document_source *flag,
                       const char *key, const struct node *value)
 {
     if (!value)
@@ -119,7 +119,8 @@ static void add_entry(struct arena *arena, struct node *mapping, const struct so
     mapping->entries = entries;
 }
 
-static const struct node *scalar(struct arena *arena, const struct source *flag, const char *text)
+static const struct node *scalar(struct arena *arena, const struct document_source *flag,
+                                 const char *text)
 {
     if (!text)
         return NULL;
@@ -131,9 +132,9 @@ static const struct node *scalar(struct arena *arena, const struct source *flag,
 struct config *config_from_flags(const char *upstream, const char *listen, const char *deadline,
                                  struct error *error)
 {
-    static const struct source by_upstream = {.name = "--upstream"},
-                               by_listen = {.name = "--listen"},
-                               by_deadline = {.name = "--deadline"};
+    static const struct document_source by_upstream = {.name = "--upstream"},
+                                        by_listen = {.name = "--listen"},
+                                        by_deadline = {.name = "--deadline"};
     struct reader reader;
     reader_start(&reader, NULL, error);
     struct arena *arena = &reader.scratch;

@@ -22,7 +22,7 @@ struct anchor {
 struct loader {
     yaml_parser_t parser;
     yaml_event_t event;
-    const struct source *source;
+    const struct document_source *source;
     struct slice text;
     struct arena *arena;
     struct error *error;
@@ -280,7 +280,7 @@ static bool load_root(struct loader *loader, const struct node **root)
                   "a second YAML document starts here; only one is allowed, so remove the `---`");
 }
 
-const struct node *document_load(const struct source *source, struct slice text,
+const struct node *document_load(const struct document_source *source, struct slice text,
                                  struct arena *arena, struct error *error)
 {
     struct loader loader = {.source = source, .text = text, .arena = arena, .error = error};

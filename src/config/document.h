@@ -12,7 +12,7 @@ enum { DOCUMENT_MAX_DEPTH = 32, DOCUMENT_MAX_ENTRIES = 100000, DOCUMENT_MAX_VALU
 
 enum node_kind { NODE_NULL, NODE_SCALAR, NODE_LIST, NODE_MAPPING };
 
-struct source {
+struct document_source {
     const char *name;
     bool uses_environment; /* whether `${NAME}` is replaced in its values */
 };
@@ -25,14 +25,14 @@ struct entry {
 struct node {
     enum node_kind kind;
     unsigned line; /* 0 where the source has no lines */
-    const struct source *source;
+    const struct document_source *source;
     struct slice text; /* ends with its only NUL */
     const struct entry *entries;
     size_t count;
 };
 
 /* The root is a mapping. NULL on any error. */
-const struct node *document_load(const struct source *source, struct slice text,
+const struct node *document_load(const struct document_source *source, struct slice text,
                                  struct arena *arena, struct error *error);
 
 /* NULL if there is no such key. */

@@ -14,7 +14,7 @@ struct origin {
     const struct origin *parent; /* NULL at the top */
     const char *label;           /* its key; NULL in a list, where it has `index` */
     size_t index;
-    const struct source *source;
+    const struct document_source *source;
     unsigned line;
 
     struct slice written; /* of a single value */

@@ -42,13 +42,13 @@ struct generation {
     struct arena arena;
 
     /* As in `config`, and then the compression pool if a route needs it. */
-    LIST_OF(struct live_pool) pools;
-    LIST_OF(struct live_upstream) upstreams;
-    LIST_OF(struct route) routes;
+    ARRAY_OF(struct live_pool) pools;
+    ARRAY_OF(struct live_upstream) upstreams;
+    ARRAY_OF(struct route) routes;
     const struct live_pool *compression;
     struct router *router;
     struct guard *guard; /* NULL if no route authenticates */
-    LIST_OF(struct api_keys *) key_files;
+    ARRAY_OF(struct api_keys *) key_files;
 
     atomic_size_t references;
     struct gateway *gateway; /* NULL until it is applied, like each `pool` and `upstream` */

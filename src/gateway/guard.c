@@ -22,7 +22,7 @@ struct upstream_view {
 
 struct guard {
     struct view front;
-    LIST_OF(struct upstream_view) upstreams;
+    ARRAY_OF(struct upstream_view) upstreams;
 };
 
 static bool is_subset(unsigned some, unsigned all)
@@ -149,23 +149,24 @@ enum strictness {
     OTHERWISE_GUARDED, /* but not those with the same check or the same pattern as its own */
 };
 
-static bool is_barred(const struct pattern *pattern, const struct attempt *attempt,
+static bool is_barred(const struct pattern *pattern, const struct approach *approach,
                       enum strictness strictness)
 {
     if (!pattern)
         return false;
-    if (strictness == OTHERWISE_GUARDED && bsearch(&attempt->route, pattern->routes, pattern->count,
-                                                   sizeof *pattern->routes, by_address))
+    if (strictness == OTHERWISE_GUARDED &&
+        bsearch(&approach->route, pattern->routes, pattern->count, sizeof *pattern->routes,
+                by_address))
         return false;
 
     /* If no route takes the method then they all count, since the pattern itself would say no. */
-    const struct route *chosen = pattern_choose(pattern, attempt->method);
-    const enum method_rank best = chosen ? route_rank(chosen, attempt->method) : RANK_NONE;
+    const struct route *chosen = pattern_choose(pattern, approach->method);
+    const enum method_rank best = chosen ? route_rank(chosen, approach->method) : RANK_NONE;
     for (size_t i = 0; i < pattern->count; i++) {
         const struct route *other = pattern->routes[i];
-        if (other->settings->auth && other != attempt->route &&
-            route_rank(other, attempt->method) == best &&
-            (strictness == ANY_GUARDED || !has_same_check(attempt->route, other)))
+        if (other->settings->auth && other != approach->route &&
+            route_rank(other, approach->method) == best &&
+            (strictness == ANY_GUARDED || !has_same_check(approach->route, other)))
             return true;
     }
     return false;
@@ -183,23 +184,23 @@ static struct slice toggle_final_slash(struct slice path, char *room)
     return path;
 }
 
-static bool reading_is_barred(const struct router *router, const struct attempt *attempt,
+static bool reading_is_barred(const struct router *router, const struct approach *approach,
                               enum strictness strictness, struct slice path, char *room)
 {
-    const struct pattern *pattern = router_match(router, attempt->site, path);
-    if (is_barred(pattern, attempt, strictness))
+    const struct pattern *pattern = router_match(router, approach->site, path);
+    if (is_barred(pattern, approach, strictness))
         return true;
-    if (!attempt->route)
+    if (!approach->route)
         return false;
 
     /* Many frameworks serve /admin/ as /admin, which a wildcard must not be left to catch. */
     const struct pattern *twin =
-        router_match(router, attempt->site, toggle_final_slash(path, room));
+        router_match(router, approach->site, toggle_final_slash(path, room));
     return twin && (!pattern || twin->kind > pattern->kind) &&
-           is_barred(twin, attempt, OTHERWISE_GUARDED);
+           is_barred(twin, approach, OTHERWISE_GUARDED);
 }
 
-static enum reason view_check(const struct view *view, const struct attempt *attempt,
+static enum reason view_check(const struct view *view, const struct approach *approach,
                               enum strictness strictness, struct slice path, struct arena *scratch)
 {
     const unsigned laxities = view->laxities | path_laxities(path);
@@ -209,23 +210,23 @@ static enum reason view_check(const struct view *view, const struct attempt *att
     char *room = arena_text(scratch, path.len + 1);
     for (unsigned laxity = 0; laxity <= laxities; laxity++)
         if (is_subset(laxity, laxities) &&
-            reading_is_barred(view->routers[laxity & view->laxities], attempt, strictness,
-                              path_normalize(path, laxity, room), room))
+            reading_is_barred(view->routers[laxity & view->laxities], approach, strictness,
+                              path_normalise(path, laxity, room), room))
             return REASON_BAD_REQUEST;
     return REASON_NONE;
 }
 
-enum reason guard_check(const struct guard *guard, const struct attempt *attempt,
+enum reason guard_check(const struct guard *guard, const struct approach *approach,
                         struct arena *scratch)
 {
-    if (attempt->path.at[0] != '/')
+    if (approach->path.at[0] != '/')
         return REASON_NONE; /* `*` names no resource */
 
     const enum reason reason =
-        view_check(&guard->front, attempt, ANY_GUARDED, attempt->path, scratch);
-    const struct view *behind = view_behind(guard, attempt->route);
+        view_check(&guard->front, approach, ANY_GUARDED, approach->path, scratch);
+    const struct view *behind = view_behind(guard, approach->route);
     if (reason || !behind)
         return reason;
-    return view_check(behind, attempt, OTHERWISE_GUARDED,
-                      route_rewrite(attempt->route, attempt->path, scratch), scratch);
+    return view_check(behind, approach, OTHERWISE_GUARDED,
+                      route_rewrite(approach->route, approach->path, scratch), scratch);
 }

@@ -7,7 +7,8 @@
 
 #include "router.h"
 
-struct attempt {
+/* How a request came, and where it is about to go. */
+struct approach {
     struct site site;
     struct slice method, path; /* as the client sent them */
     const struct route *route; /* where they lead by linkd's own reading; may be NULL */
@@ -17,6 +18,6 @@ struct attempt {
 struct guard *guard_create(const struct generation *generation);
 void guard_destroy(struct guard *guard);
 
-/* REASON_NONE if no reading of the attempt leads to a guarded route other than its own. */
-enum reason guard_check(const struct guard *guard, const struct attempt *attempt,
+/* REASON_NONE if no reading of the approach leads to a guarded route other than its own. */
+enum reason guard_check(const struct guard *guard, const struct approach *approach,
                         struct arena *scratch);

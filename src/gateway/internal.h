@@ -22,7 +22,7 @@ struct gateway {
     void *describe_context;
     struct tallies *tallies;
     struct access_log *access_log;
-    LIST_OF(struct gateway_port *) ports;
+    ARRAY_OF(struct gateway_port *) ports;
 
     _Atomic enum gateway_phase phase;
     struct mail retirement; /* tells the control thread that a generation has no references */

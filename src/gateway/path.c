@@ -67,7 +67,7 @@ static char *write_glyph(char *out, struct glyph glyph, unsigned laxity)
     return out;
 }
 
-struct slice path_normalize(struct slice path, unsigned laxity, char *room)
+struct slice path_normalise(struct slice path, unsigned laxity, char *room)
 {
     char *out = room;
     bool in_parameters = false;
@@ -104,8 +104,8 @@ bool path_next_segment(struct slice *rest, struct slice *segment)
 
 static bool same_segment(struct slice a, struct slice b, struct arena *arena)
 {
-    return slice_equal(a, b) || slice_equal(path_normalize(a, 0, arena_text(arena, a.len)),
-                                            path_normalize(b, 0, arena_text(arena, b.len)));
+    return slice_equal(a, b) || slice_equal(path_normalise(a, 0, arena_text(arena, a.len)),
+                                            path_normalise(b, 0, arena_text(arena, b.len)));
 }
 
 struct slice path_replace_prefix(struct slice target, struct slice prefix, struct slice replacement,

@@ -21,7 +21,7 @@ unsigned path_laxities(struct slice path);
 
 /* Writes the one spelling of `path` to `room`, which is as long as it. With no laxity it decodes
  * only the escapes that mean nothing. Repeated slashes stay, for the router to skip. */
-struct slice path_normalize(struct slice path, unsigned laxity, char *room);
+struct slice path_normalise(struct slice path, unsigned laxity, char *room);
 
 /* Takes the next segment off `rest`, which is empty or starts with a slash. Repeated slashes count
  * as one, and a final one gives an empty segment. */

@@ -71,7 +71,7 @@ static struct node *literal_branch(struct router *router, struct node *node, str
                                    bool is_last)
 {
     const struct slice path = ARENA_JOIN(&router->arena, SLICE("/"), literal);
-    struct slice rest = path_normalize(path, router->laxity, arena_text(&router->arena, path.len));
+    struct slice rest = path_normalise(path, router->laxity, arena_text(&router->arena, path.len));
     for (struct slice segment; path_next_segment(&rest, &segment);)
         if (segment.len || is_last)
             node = exact_branch(router, node, segment);

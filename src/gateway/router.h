@@ -17,7 +17,7 @@ struct site {
     struct slice host;     /* as host_name() gives it */
 };
 
-/* Its patterns are spelled as path_normalize() does with `laxity`. */
+/* Its patterns are spelled as path_normalise() does with `laxity`. */
 struct router *router_create(unsigned laxity);
 void router_destroy(struct router *router);
 
@@ -28,7 +28,7 @@ void router_add(struct router *router, const struct route *route, struct slice p
 /* Finds two routes that would take the same request, if there are any. */
 bool router_find_tie(const struct router *router, const struct route *tied[2]);
 
-/* The winning pattern for a normalized path, or NULL. `*` as a path matches only a catch-all. */
+/* The winning pattern for a normalised path, or NULL. `*` as a path matches only a catch-all. */
 const struct pattern *router_match(const struct router *router, struct site site,
                                    struct slice path);
 

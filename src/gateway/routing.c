@@ -10,7 +10,7 @@ struct routing route_request(const struct generation *generation, const struct r
     if (path_has_dot_segment(path))
         return (struct routing){.refusal = REASON_BAD_REQUEST};
     if (slice_has(path, '%'))
-        path = path_normalize(path, 0, arena_text(scratch, path.len));
+        path = path_normalise(path, 0, arena_text(scratch, path.len));
 
     const struct site site = {listener, host_name(request->host)};
     const struct pattern *pattern = router_match(generation->router, site, path);
@@ -19,8 +19,8 @@ struct routing route_request(const struct generation *generation, const struct r
         return (struct routing){.refusal = REASON_METHOD_NOT_ALLOWED, .pattern = pattern};
 
     if (generation->guard) {
-        const struct attempt attempt = {site, request->method, request->path, route};
-        const enum reason refusal = guard_check(generation->guard, &attempt, scratch);
+        const struct approach approach = {site, request->method, request->path, route};
+        const enum reason refusal = guard_check(generation->guard, &approach, scratch);
         if (refusal)
             return (struct routing){.refusal = refusal};
     }

@@ -41,7 +41,7 @@ struct loop {
 /* The loop that the calling thread runs, if any. */
 extern _Thread_local struct loop *running_loop;
 
-void loop_unref(struct loop *loop);
+void loop_release(struct loop *loop);
 
 void mailbox_init(struct loop *loop);
 void mailbox_destroy(struct loop *loop);

@@ -73,7 +73,7 @@ struct loop *loop_create(const char *name)
     return loop;
 }
 
-void loop_unref(struct loop *loop)
+void loop_release(struct loop *loop)
 {
     if (atomic_fetch_sub(&loop->references, 1) > 1)
         return;
@@ -85,7 +85,7 @@ void loop_unref(struct loop *loop)
 void loop_destroy(struct loop *loop)
 {
     pulse_unregister(loop);
-    loop_unref(loop);
+    loop_release(loop);
 }
 
 void loop_run(struct loop *loop)

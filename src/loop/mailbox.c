@@ -6,7 +6,7 @@ static void ring(struct loop *receiver)
 {
     if (!atomic_exchange(&receiver->mailbox.is_rung, true))
         event_active(&receiver->mailbox.doorbell, EV_READ, 0);
-    loop_unref(receiver);
+    loop_release(receiver);
 }
 
 void mailbox_ring_owed(struct loop *loop)

@@ -32,15 +32,15 @@ static unsigned connection_limit(const struct server *server, nanos now)
 
 static void set_accepting(struct server *server, bool accepting)
 {
-    LIST_FOR_EACH (link, &server->listeners)
-        watch_set(&CONTAINER_OF(link, struct listener, link)->watch, accepting ? EV_READ : 0);
+    LIST_FOR_EACH (link, &server->acceptors)
+        watch_set(&CONTAINER_OF(link, struct acceptor, link)->watch, accepting ? EV_READ : 0);
 }
 
 /* New connections wait in the kernel's backlog meanwhile. */
-static void pause_listener(struct listener *listener, nanos until)
+static void pause_acceptor(struct acceptor *acceptor, nanos until)
 {
-    watch_set(&listener->watch, 0);
-    timer_set(&listener->server->pause, until);
+    watch_set(&acceptor->watch, 0);
+    timer_set(&acceptor->server->pause, until);
 }
 
 static void on_pause_over(struct timer *timer)
@@ -86,10 +86,10 @@ static bool is_ahead_of_other_loops(const struct server *server)
     return server->counters.open > open_everywhere / server->loops + 2;
 }
 
-static struct peer describe_peer(const struct listener *listener, int fd,
+static struct peer describe_peer(const struct acceptor *acceptor, int fd,
                                  const struct address *remote)
 {
-    struct peer peer = {.is_admin = listener->is_admin, .listener = slice_of(listener->name)};
+    struct peer peer = {.is_admin = acceptor->is_admin, .listener = slice_of(acceptor->name)};
     peer.is_unix = !address_ip(remote, &peer.ip);
     struct address local = {.len = sizeof local.storage};
     if (getsockname(fd, (struct sockaddr *)&local.storage, &local.len) == 0)
@@ -97,16 +97,16 @@ static struct peer describe_peer(const struct listener *listener, int fd,
     return peer;
 }
 
-static void welcome(struct listener *listener, int fd, const struct address *remote)
+static void welcome(struct acceptor *acceptor, int fd, const struct address *remote)
 {
-    const struct peer peer = describe_peer(listener, fd, remote);
+    const struct peer peer = describe_peer(acceptor, fd, remote);
     const int on = 1;
     if (!peer.is_unix)
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     open_everywhere++;
-    listener->server->counters.accepted++;
-    listener->server->counters.open++;
-    connection_open(listener, fd, &peer);
+    acceptor->server->counters.accepted++;
+    acceptor->server->counters.open++;
+    connection_open(acceptor, fd, &peer);
 }
 
 void accept_count_closed(struct server *server)
@@ -127,10 +127,10 @@ static bool is_full(struct server *server, nanos now)
 }
 
 /* When this listener may accept again, or 0 if it may now. An operator always gets in. */
-static nanos held_until(struct listener *listener, nanos now)
+static nanos held_until(struct acceptor *acceptor, nanos now)
 {
-    struct server *server = listener->server;
-    if (listener->is_admin)
+    struct server *server = acceptor->server;
+    if (acceptor->is_admin)
         return 0;
     if (is_full(server, now)) {
         server->is_crowded = true;
@@ -146,19 +146,19 @@ static nanos held_until(struct listener *listener, nanos now)
 }
 
 /* Returns whether there may be another. */
-static bool accept_one(struct listener *listener, nanos now)
+static bool accept_one(struct acceptor *acceptor, nanos now)
 {
-    struct server *server = listener->server;
-    const nanos until = held_until(listener, now);
+    struct server *server = acceptor->server;
+    const nanos until = held_until(acceptor, now);
     if (until) {
-        pause_listener(listener, until);
+        pause_acceptor(acceptor, until);
         return false;
     }
     struct address remote = {.len = sizeof remote.storage};
-    const int fd = accept4(listener->watch.fd, (struct sockaddr *)&remote.storage, &remote.len,
+    const int fd = accept4(acceptor->watch.fd, (struct sockaddr *)&remote.storage, &remote.len,
                            SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd >= 0) {
-        welcome(listener, fd, &remote);
+        welcome(acceptor, fd, &remote);
         evict_down_to(server, connection_limit(server, now), now);
         return !is_full(server, now); /* if one does wait, the next turn will say so */
     }
@@ -166,57 +166,57 @@ static bool accept_one(struct listener *listener, nanos now)
     if (cause == EMFILE || cause == ENFILE)
         lower_ceiling(server, now);
     if (cause != EAGAIN && cause != ECONNABORTED)
-        pause_listener(listener, now + PAUSE_WHEN_FULL);
+        pause_acceptor(acceptor, now + PAUSE_WHEN_FULL);
     return false;
 }
 
 static void on_acceptable(struct watch *watch, short events)
 {
     (void)events;
-    struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
+    struct acceptor *acceptor = CONTAINER_OF(watch, struct acceptor, watch);
     const nanos now = clock_now();
     for (unsigned count = 0; count < ACCEPTS_PER_TURN; count++)
-        if (!accept_one(listener, now))
+        if (!accept_one(acceptor, now))
             break;
 }
 
-static void add_listener(struct server *server, const struct listener_plan *plan)
+static void add_acceptor(struct server *server, const struct listener_plan *plan)
 {
-    struct listener *listener = xmalloc(sizeof *listener);
-    *listener = (struct listener){
+    struct acceptor *acceptor = xmalloc(sizeof *acceptor);
+    *acceptor = (struct acceptor){
         .server = server,
         .name = plan->name ? xstrdup(plan->name) : NULL,
         .tls = plan->tls ? tls_context_retain(plan->tls) : NULL,
         .is_admin = plan->is_admin,
     };
-    watch_init(&listener->watch, server->home.loop, plan->fd, "accepting", on_acceptable);
-    list_append(&server->listeners, &listener->link);
+    watch_init(&acceptor->watch, server->home.loop, plan->fd, "accepting", on_acceptable);
+    list_append(&server->acceptors, &acceptor->link);
 }
 
-static void remove_listener(struct listener *listener)
+static void remove_acceptor(struct acceptor *acceptor)
 {
-    watch_set(&listener->watch, 0);
-    link_remove(&listener->link);
-    if (listener->tls)
-        tls_context_release(listener->tls);
-    free(listener->name);
-    free(listener);
+    watch_set(&acceptor->watch, 0);
+    link_remove(&acceptor->link);
+    if (acceptor->tls)
+        tls_context_release(acceptor->tls);
+    free(acceptor->name);
+    free(acceptor);
 }
 
 void accept_stop(struct server *server, bool even_admin)
 {
-    LIST_FOR_EACH (link, &server->listeners) {
-        struct listener *listener = CONTAINER_OF(link, struct listener, link);
-        if (even_admin || !listener->is_admin)
-            remove_listener(listener);
+    LIST_FOR_EACH (link, &server->acceptors) {
+        struct acceptor *acceptor = CONTAINER_OF(link, struct acceptor, link);
+        if (even_admin || !acceptor->is_admin)
+            remove_acceptor(acceptor);
     }
 }
 
-static bool is_planned(const struct listener *listener, const struct listener_plan *plans,
+static bool is_planned(const struct acceptor *acceptor, const struct listener_plan *plans,
                        size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (plans[i].fd == listener->watch.fd)
+        if (plans[i].fd == acceptor->watch.fd)
             return true;
     return false;
 }
@@ -225,21 +225,21 @@ void accept_configure(struct server *server, const struct listener_plan *plans, 
 {
     /* Closing a listener would reset the connections in its backlog. */
     const nanos now = clock_now();
-    LIST_FOR_EACH (link, &server->listeners) {
-        struct listener *listener = CONTAINER_OF(link, struct listener, link);
+    LIST_FOR_EACH (link, &server->acceptors) {
+        struct acceptor *acceptor = CONTAINER_OF(link, struct acceptor, link);
         server->accepts_owed = UINT_MAX;
-        while (!is_planned(listener, plans, count) && accept_one(listener, now))
+        while (!is_planned(acceptor, plans, count) && accept_one(acceptor, now))
             continue;
     }
     server->accepts_owed = 0;
     accept_stop(server, true);
     for (size_t i = 0; i < count; i++)
-        add_listener(server, &plans[i]);
+        add_acceptor(server, &plans[i]);
     set_accepting(server, true);
 }
 
 void accept_init(struct server *server)
 {
-    list_init(&server->listeners);
+    list_init(&server->acceptors);
     timer_init(&server->pause, server->home.loop, "accepting", on_pause_over);
 }

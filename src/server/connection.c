@@ -315,9 +315,9 @@ void connection_abandon(struct connection *connection, enum reason reason)
     connection_close_now(connection, ENDING_CLOSE, reason);
 }
 
-void connection_open(const struct listener *listener, int fd, const struct peer *peer)
+void connection_open(const struct acceptor *acceptor, int fd, const struct peer *peer)
 {
-    struct server *server = listener->server;
+    struct server *server = acceptor->server;
     const struct limit_settings *limits = &server->limits;
     const nanos now = clock_now();
 
@@ -331,11 +331,11 @@ void connection_open(const struct listener *listener, int fd, const struct peer 
         .output = {.store = server->home.store},
         .records = {.store = server->home.store},
         .wants_input = true,
-        .due = now + (listener->tls ? limits->handshake_timeout : limits->head_timeout),
+        .due = now + (acceptor->tls ? limits->handshake_timeout : limits->head_timeout),
         .expendable_since = now,
         .listed_since = NEVER,
         .stalled_since = NEVER,
-        .tls_context = listener->tls ? tls_context_retain(listener->tls) : NULL,
+        .tls_context = acceptor->tls ? tls_context_retain(acceptor->tls) : NULL,
         .rerun = {.name = "writing to a client", .deliver = on_rerun},
     };
     connection->peer.listener.at = memcpy(connection + 1, peer->listener.at, peer->listener.len);

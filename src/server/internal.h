@@ -9,7 +9,8 @@
 #define READ_SIZE (64 * KIB)
 #define TLS_RECORD_SIZE (16 * KIB)
 
-struct listener {
+/* One loop's watch on a listener, whose socket all loops share. */
+struct acceptor {
     struct server *server;
     struct link link;
     struct watch watch;
@@ -24,7 +25,7 @@ struct server {
     struct timer upkeep;
 
     /* Accepting. */
-    struct list listeners;
+    struct list acceptors;
     struct timer pause;
     unsigned max_connections, loops;
     unsigned accepts_owed; /* after a pause, however many more than its share this loop has */
@@ -60,7 +61,7 @@ bool accept_has_few_places(struct server *server);
 void server_check_drained(struct server *server);
 
 /* connection.c */
-void connection_open(const struct listener *listener, int fd, const struct peer *peer);
+void connection_open(const struct acceptor *acceptor, int fd, const struct peer *peer);
 void connection_drain(struct connection *connection);
 void connection_abandon(struct connection *connection, enum reason reason);
 void connection_close_now(struct connection *connection, enum ending ending, enum reason reason);

@@ -6,7 +6,7 @@
 static void check_normal_form(struct slice path)
 {
     char *room = xmalloc(path.len);
-    const struct slice normal = path_normalize(path, 0, room);
+    const struct slice normal = path_normalise(path, 0, room);
     ASSERT(normal.len <= path.len && normal.at[0] == '/');
     ASSERT(path_has_dot_segment(normal) || !path_has_dot_segment(path));
     free(room);
@@ -16,8 +16,8 @@ static void check_normal_form(struct slice path)
 static void check_laxities(struct slice path)
 {
     char *all = xmalloc(path.len), *some = xmalloc(path.len);
-    ASSERT(slice_equal(path_normalize(path, LAX_ALL, all),
-                       path_normalize(path, path_laxities(path), some)));
+    ASSERT(slice_equal(path_normalise(path, LAX_ALL, all),
+                       path_normalise(path, path_laxities(path), some)));
     free(all);
     free(some);
 }

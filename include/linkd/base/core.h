@@ -13,6 +13,13 @@
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define PRINTF_LIKE(format_at, first) __attribute__((format(printf, format_at, first)))
 
+/* An array that knows its length. */
+#define ARRAY_OF(type) \
+    struct {           \
+        type *items;   \
+        size_t count;  \
+    }
+
 /* Defines `name` as the text of a file, which the Makefile must list as the object's source. */
 #define EMBED_TEXT(name, path)                                     \
     __asm__(".pushsection .rodata\n"                               \

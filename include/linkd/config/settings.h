@@ -13,12 +13,6 @@
 /* A size that is `off`. A duration that is `off` is NEVER. */
 #define UNLIMITED (UINT64_MAX / 4)
 
-#define LIST_OF(type) \
-    struct {          \
-        type *items;  \
-        size_t count; \
-    }
-
 struct strings {
     const char **items;
     size_t count;
@@ -41,7 +35,7 @@ struct certificate_settings {
 struct listener_settings {
     struct address address;
     const char *name;
-    LIST_OF(struct certificate_settings) tls; /* empty for cleartext; the first is the default */
+    ARRAY_OF(struct certificate_settings) tls; /* empty for cleartext; the first is the default */
 };
 
 struct limit_settings {
@@ -73,7 +67,7 @@ enum host_header { HOST_HEADER_CLIENT, HOST_HEADER_UPSTREAM };
 struct upstream_settings {
     const char *name;
     unsigned line;
-    LIST_OF(struct server_settings) servers;
+    ARRAY_OF(struct server_settings) servers;
     nanos connect_timeout;
     enum host_header host_header;
     const char *ca_file;
@@ -174,13 +168,13 @@ struct config {
     const char *file;     /* NULL if it came from the command line */
     struct table origins; /* where and how each value was written; private to the module */
 
-    LIST_OF(struct listener_settings) listen;
+    ARRAY_OF(struct listener_settings) listen;
     const struct address *admin_listen;
     unsigned loops, max_connections;
     const char *access_log; /* a path, "stdout", or NULL for off */
     enum log_level log_level;
     nanos shutdown_delay, shutdown_timeout;
-    LIST_OF(struct network) trusted_proxies;
+    ARRAY_OF(struct network) trusted_proxies;
     struct strings trusted_proxy_texts;
     bool trust_unix_peers; /* `unix` was among them */
     const char *tenant_header, *identity_header;
@@ -189,7 +183,7 @@ struct config {
     struct compression_settings compression;
     const struct pools_from_settings *pools_from;
 
-    LIST_OF(struct upstream_settings) upstreams;
-    LIST_OF(struct pool_settings) pools; /* with those that routes use without declaring them */
-    LIST_OF(struct route_settings) routes;
+    ARRAY_OF(struct upstream_settings) upstreams;
+    ARRAY_OF(struct pool_settings) pools; /* with those that routes use without declaring them */
+    ARRAY_OF(struct route_settings) routes;
 };

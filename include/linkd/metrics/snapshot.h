@@ -91,8 +91,8 @@ struct snapshot {
     nanos uptime;
     struct client_stats clients;
     struct block_stats memory;
-    LIST_OF(struct loop_figures) loops;
-    LIST_OF(struct certificate_figures) certificates; /* no two with the same listener and file */
+    ARRAY_OF(struct loop_figures) loops;
+    ARRAY_OF(struct certificate_figures) certificates; /* no two with the same listener and file */
     struct reload_figures reload;
     const struct pools_from_figures *pools_from; /* NULL unless it is configured */
     struct process_figures process;
@@ -101,9 +101,9 @@ struct snapshot {
     const char *phase;
     uint64_t max_connections;
     struct log_figures log;
-    LIST_OF(struct pool_figures) pools;
-    LIST_OF(struct upstream_figures) upstreams;
-    LIST_OF(struct route_figures) routes; /* those that have seen a request */
+    ARRAY_OF(struct pool_figures) pools;
+    ARRAY_OF(struct upstream_figures) upstreams;
+    ARRAY_OF(struct route_figures) routes; /* those that have seen a request */
 };
 
 /* These append /stats, /stats?format=text and /metrics. */
