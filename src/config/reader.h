@@ -29,7 +29,7 @@ bool read_config(struct reader *reader, const struct node *root);
 /* Reads the top-level key `pools` afresh, in place of what it had. */
 bool read_pools(struct reader *reader, const struct entry *pools);
 
-/* The `finish` of each section: endpoints.c, pools.c and routes.c. */
+/* The `finish` of each section: listeners.c, upstreams.c, pools.c and routes.c. */
 bool finish_certificate(struct reader *reader, const struct origin *origin, void *section);
 bool finish_server(struct reader *reader, const struct origin *origin, void *section);
 bool finish_upstream(struct reader *reader, const struct origin *origin, void *section);

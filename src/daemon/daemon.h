@@ -10,6 +10,7 @@
 #include "setup.h"
 #include "source.h"
 #include "stalls.h"
+#include "trimmer.h"
 
 struct daemon {
     nanos started_at;

@@ -14,12 +14,6 @@
 /* Fields of /proc/self/stat, numbered as in proc(5). */
 enum { STAT_NAME = 2, STAT_THREADS = 20, STAT_VIRTUAL_BYTES = 23, STAT_RESIDENT_PAGES = 24 };
 
-/* After a burst, free lists and idle upstream connections let go of their memory over some seconds,
- * so it is trimmed more than once. */
-#define TRIM_SECONDS 10
-#define TRIM_EVERY 3
-#define LEAST_BURST (256 * KIB)
-
 /* Otherwise a socket could become standard output, and get the access log. */
 static void fill_standard_descriptors(void)
 {
@@ -105,21 +99,4 @@ void process_meter_close(struct process_meter *meter)
         close(meter->stat);
     if (meter->descriptors)
         closedir(meter->descriptors);
-}
-
-void trimmer_request(struct trimmer *trimmer)
-{
-    trimmer->seconds_left = TRIM_SECONDS;
-}
-
-/* malloc_trim() holds each of malloc's locks in turn, so it waits until the load has halved. */
-void trimmer_tick(struct trimmer *trimmer, uint64_t load)
-{
-    trimmer->peak_load = MAX(trimmer->peak_load, load);
-    if (load <= trimmer->peak_load / 2 && trimmer->peak_load - load >= LEAST_BURST) {
-        trimmer->peak_load = load;
-        trimmer_request(trimmer);
-    }
-    if (trimmer->seconds_left > 0 && --trimmer->seconds_left % TRIM_EVERY == 0)
-        malloc_trim(0);
 }

@@ -1,7 +1,5 @@
-/* The rules for both ends of the gateway: listeners, trusted proxies and upstream servers. */
+/* The rules for listeners, which no upstream may point back at, and for trusted proxies. */
 #include "reader.h"
-
-#include "values.h"
 
 #include <ifaddrs.h>
 #include <netinet/in.h>
@@ -11,47 +9,6 @@ bool finish_certificate(struct reader *reader, const struct origin *origin, void
     (void)reader;
     ((struct certificate_settings *)section)->line = origin->line;
     return true;
-}
-
-bool finish_server(struct reader *reader, const struct origin *origin, void *section)
-{
-    (void)origin;
-    struct server_settings *server = section;
-    const struct scalar url = {slice_of(server->url), reader->folder, &reader->config->arena};
-    ASSERT(!server_url_parse(&url, server));
-    return true;
-}
-
-bool finish_upstream(struct reader *reader, const struct origin *origin, void *section)
-{
-    struct upstream_settings *upstream = section;
-    upstream->line = origin->line;
-
-    struct table seen = {0};
-    const struct origin *repeated = NULL;
-    for (size_t i = 0; i < upstream->servers.count && !repeated; i++) {
-        struct server_settings *server = &upstream->servers.items[i];
-        if (table_get(&seen, slice_of(server->url)))
-            repeated = ORIGIN(reader, server->url);
-        table_put(&seen, slice_of(server->url), server);
-    }
-    table_free(&seen);
-    return !repeated || refuse_at(reader, repeated, "%s is listed twice; give it a weight instead",
-                                  written_at(reader, repeated));
-}
-
-bool upstream_has_https(const void *section)
-{
-    const struct upstream_settings *upstream = section;
-    for (size_t i = 0; i < upstream->servers.count; i++)
-        if (upstream->servers.items[i].tls)
-            return true;
-    return false;
-}
-
-bool upstream_verifies(const void *section)
-{
-    return ((const struct upstream_settings *)section)->tls_verify && upstream_has_https(section);
 }
 
 void settle_trusted_proxies(struct config *config)

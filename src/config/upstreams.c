@@ -1,0 +1,45 @@
+/* The rules for an upstream and its servers. */
+#include "reader.h"
+
+#include "values.h"
+
+bool finish_server(struct reader *reader, const struct origin *origin, void *section)
+{
+    (void)origin;
+    struct server_settings *server = section;
+    const struct scalar url = {slice_of(server->url), reader->folder, &reader->config->arena};
+    ASSERT(!server_url_parse(&url, server));
+    return true;
+}
+
+bool finish_upstream(struct reader *reader, const struct origin *origin, void *section)
+{
+    struct upstream_settings *upstream = section;
+    upstream->line = origin->line;
+
+    struct table seen = {0};
+    const struct origin *repeated = NULL;
+    for (size_t i = 0; i < upstream->servers.count && !repeated; i++) {
+        struct server_settings *server = &upstream->servers.items[i];
+        if (table_get(&seen, slice_of(server->url)))
+            repeated = ORIGIN(reader, server->url);
+        table_put(&seen, slice_of(server->url), server);
+    }
+    table_free(&seen);
+    return !repeated || refuse_at(reader, repeated, "%s is listed twice; give it a weight instead",
+                                  written_at(reader, repeated));
+}
+
+bool upstream_has_https(const void *section)
+{
+    const struct upstream_settings *upstream = section;
+    for (size_t i = 0; i < upstream->servers.count; i++)
+        if (upstream->servers.items[i].tls)
+            return true;
+    return false;
+}
+
+bool upstream_verifies(const void *section)
+{
+    return ((const struct upstream_settings *)section)->tls_verify && upstream_has_https(section);
+}
