@@ -5,6 +5,7 @@
 #include "linkd/base/machine.h"
 #include "linkd/config/config.h"
 
+#include <errno.h>
 #include <event2/event.h>
 #include <event2/listener.h>
 #include <getopt.h>
@@ -107,7 +108,7 @@ static struct event_base *precise_event_base(void)
     struct event_base *base = event_base_new_with_config(config);
     event_config_free(config);
     if (!base)
-        quit(EXIT_FAILURE, "cannot make an event loop: %m");
+        quit(EXIT_FAILURE, "cannot make an event loop: %s", strerror(errno));
     return base;
 }
 

@@ -2,6 +2,7 @@
 
 #include "linkd/base/arena.h"
 #include "linkd/base/table.h"
+#include "linkd/base/utf8.h"
 
 START_TEST(a_number_is_digits_alone_and_never_overflows)
 {
@@ -48,5 +49,24 @@ START_TEST(a_table_finds_what_was_last_put)
 }
 END_TEST
 
-UNIT_MAIN(a_number_is_digits_alone_and_never_overflows,
+START_TEST(a_search_stays_inside_its_slice)
+{
+    const struct slice text = slice_upto(SLICE("a\0bc:d"), 4);
+    ck_assert(slice_has(text, '\0') && slice_has(text, 'c') && !slice_has(text, ':'));
+    ck_assert(slice_contains(text, SLICE("bc")) && !slice_contains(text, SLICE("c:")));
+    ck_assert(!slice_contains((struct slice){0}, SLICE("a")));
+}
+END_TEST
+
+START_TEST(utf8_is_valid_only_if_every_character_is)
+{
+    ck_assert(utf8_is_valid(SLICE("")) && utf8_is_valid(SLICE("caf\xc3\xa9 \xf0\x9f\x93\x9a")));
+    ck_assert(!utf8_is_valid(SLICE("caf\xc3")));       /* cut short */
+    ck_assert(!utf8_is_valid(SLICE("a\xc0\xaf")));     /* overlong */
+    ck_assert(!utf8_is_valid(SLICE("\xed\xa0\x80z"))); /* a surrogate */
+}
+END_TEST
+
+UNIT_MAIN(a_search_stays_inside_its_slice, utf8_is_valid_only_if_every_character_is,
+          a_number_is_digits_alone_and_never_overflows,
           splitting_keeps_empty_pieces_but_for_the_last, a_table_finds_what_was_last_put)
