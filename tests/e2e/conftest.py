@@ -10,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Authority, Gateway, Upstream, one_route, run_linkd  # noqa: E402
+from harness.browser import start_chromium  # noqa: E402
 from harness.gateway import config_text  # noqa: E402
 
 LAUNCH_OPTIONS = ("args", "address", "env", "wrapper", "program", "wait", "stdout", "preexec_fn")
@@ -105,3 +106,9 @@ def linkd(tmp_path):
             args = ("-c", path, *args)
         return run_linkd(*args, **options)
     return run
+
+
+@pytest.fixture
+def browser():
+    with start_chromium() as driver:
+        yield driver

@@ -13,7 +13,6 @@ from hyperframe import frame as frames
 
 from harness import PATIENCE, Gate, echo, hold, ok, wait_until
 from harness.programs import run
-from harness_browser import browser  # noqa: F401
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 MIB = 1 << 20
@@ -454,7 +453,7 @@ Promise.all([echo, ...parts]).then(([echoed, ...texts]) => {
 
 
 @pytest.mark.extended
-def test_chromium_loads_a_page_over_one_connection(gateway, upstream, browser):  # noqa: F811
+def test_chromium_loads_a_page_over_one_connection(gateway, upstream, browser):
     def site(request):
         if request.path == "/":
             request.respond(200, PAGE, [("Content-Type", "text/html"), ("Set-Cookie", "a=1"),

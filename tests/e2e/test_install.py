@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from harness import LIBRARYD, LINKD, ROOT
-from harness.programs import is_sanitized, run
+from harness import LIBRARYD, LINKD, ROOT, SANITIZED
+from harness.programs import run
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_a_missing_library_is_named(tmp_path):
 
 @pytest.mark.parametrize("program", [LINKD, LIBRARYD], ids=["linkd", "libraryd"])
 def test_the_programs_are_hardened(program):
-    if is_sanitized():
+    if SANITIZED:
         pytest.skip("a sanitizer takes the place of hardening")
     elf = run("readelf", "--wide", "--segments", "--dynamic", "--dyn-syms", program).stdout
     for sign in [r"Flags: NOW PIE", r"GNU_RELRO", r"GNU_STACK.* RW ", r"__stack_chk_fail",

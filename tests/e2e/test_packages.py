@@ -8,8 +8,8 @@ import tarfile
 
 import pytest
 
-from harness import LINKD, PATIENCE, ROOT, wait_until
-from harness.programs import is_sanitized, libraryd, run
+from harness import LINKD, PATIENCE, ROOT, SANITIZED, wait_until
+from harness.programs import libraryd, run
 
 pytestmark = pytest.mark.extended
 
@@ -80,7 +80,7 @@ def test_the_debian_package(tmp_path, unpacked, assert_proxies):
 def test_scripts_run_serves_until_ctrl_c(tmp_path):
     """Its ports are fixed, so it gets a network of its own."""
     isolate = ["unshare", "--net", "--map-root-user"]
-    if is_sanitized() or run(*isolate, "true", check=False).returncode != 0:
+    if SANITIZED or run(*isolate, "true", check=False).returncode != 0:
         pytest.skip("needs the ordinary build, and a network namespace")
     output = tmp_path / "output"
     with output.open("w") as out:

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from harness import LINKD, ROOT, one_route, wait_until
-from harness.programs import is_sanitized, run
+from harness import LINKD, ROOT, SANITIZED, one_route, wait_until
+from harness.programs import run
 
 SERVICE = ROOT / "conf/linkd.service"
 
@@ -49,7 +49,7 @@ def test_the_exposure_is_at_most_2():
 
 
 def test_linkd_does_nothing_that_the_unit_forbids(gateway, upstream, certificates, tmp_path):
-    if is_sanitized():
+    if SANITIZED:
         pytest.skip("a sanitizer makes system calls of its own")
     app = upstream(lambda request: request.respond(200, "x" * 5000, {"Content-Type": "text/plain"}),
                    tls=certificates.issue())

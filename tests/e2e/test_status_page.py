@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from harness import hold, one_route, wait_until
-from harness_browser import browser, emulate  # noqa: F401
+from harness.browser import emulate
 
 pytestmark = pytest.mark.extended
 
@@ -29,7 +29,7 @@ class Page:
 
 
 @pytest.fixture
-def page(browser):  # noqa: F811
+def page(browser):
     """The test fails if the page's script raises an error, or breaks its security policy."""
     yield Page(browser)
     assert [entry for entry in browser.get_log("browser") if entry["source"] != "network"] == []

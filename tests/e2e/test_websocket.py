@@ -11,7 +11,6 @@ import pytest
 import websockets
 
 from harness import PATIENCE, hold, ok, one_route, raw, wait_until
-from harness_browser import browser  # noqa: F401
 
 DATA = random.Random(2).randbytes(2 << 20)
 OFFER = {"Connection": "keep-alive, Upgrade", "Upgrade": "websocket",
@@ -281,7 +280,7 @@ def test_many_tunnels_leave_ordinary_requests_unharmed(gateway, upstream, count)
 
 @pytest.mark.extended
 @pytest.mark.parametrize("scheme", ["http", "https"])
-def test_chromium_exchanges_messages(gateway, echo_server, browser, scheme):  # noqa: F811
+def test_chromium_exchanges_messages(gateway, echo_server, browser, scheme):
     gw = gateway(echo_server(), protocol="tls")
     browser.get(f"{scheme}://{gw.tls_address if scheme == 'https' else gw.address}/")
     assert browser.execute_async_script("""

@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[3]
 LINKD = Path(os.environ.get("LINKD", ROOT / "build/linkd")).resolve()
 LIBRARYD = LINKD.with_name("libraryd")
 
-SANITIZED = LINKD.exists() and b"san.so" in LINKD.read_bytes()
+SANITIZED = LINKD.exists() and bool(re.search(rb"__[at]san_init", LINKD.read_bytes()))
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
 SANITIZER_OPTIONS = {"UBSAN_OPTIONS": "print_stacktrace=1", "TSAN_OPTIONS": "atexit_sleep_ms=0"}
 

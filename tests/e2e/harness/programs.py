@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import subprocess
 
 from .gateway import LIBRARYD, LINKD, SANITIZER_REPORT, environment
@@ -19,10 +18,6 @@ def run(*command, check=True, env=None, timeout=600, **options):
                             stderr=subprocess.STDOUT, text=True, timeout=timeout, **options)
     assert not check or result.returncode == 0, result.stdout[-4000:]
     return result
-
-
-def is_sanitized():
-    return bool(re.search(rb"__[at]san_init", LINKD.read_bytes()))
 
 
 @contextlib.contextmanager

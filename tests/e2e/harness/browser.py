@@ -1,20 +1,9 @@
-"""Headless Chromium, through Selenium, for tests that are marked `extended`.
-
-    from harness_browser import browser  # noqa: F401
-
-    def test_a_page(gateway, upstream, browser):  # noqa: F811
-        browser.get(gateway(upstream()).url + "/status")
-        assert browser.execute_script("return document.title").startswith("linkd")
-
-It accepts the tests' certificates, and can reach no host but this one.
-"""
+"""Headless Chromium. It accepts the tests' certificates, and can reach no host but this one."""
 
 import os
 import shutil
 
-import pytest
-
-from harness import PATIENCE
+from .waiting import PATIENCE
 
 FLAGS = [
     "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
@@ -48,9 +37,3 @@ def emulate(driver, width, height, scheme="light"):
         "width": width, "height": height, "deviceScaleFactor": 1, "mobile": False})
     driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {
         "features": [{"name": "prefers-color-scheme", "value": scheme}]})
-
-
-@pytest.fixture
-def browser():
-    with start_chromium() as driver:
-        yield driver
