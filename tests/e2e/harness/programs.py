@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 
-from .gateway import LIBRARYD, LINKD, SANITIZER_REPORT, environment
+from .gateway import LIBRARYD, SANITIZER_REPORT, environment
 from .waiting import PATIENCE
 
 # What scripts/test, or a make above it, may have set for the build under test.
