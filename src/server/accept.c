@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #define ACCEPTS_PER_TURN 64
@@ -221,6 +222,11 @@ static bool is_planned(const struct acceptor *acceptor, const struct listener_pl
     return false;
 }
 
+static bool has_backlog(const struct acceptor *acceptor)
+{
+    return poll(&(struct pollfd){.fd = acceptor->watch.fd, .events = POLLIN}, 1, 0) > 0;
+}
+
 void accept_configure(struct server *server, const struct listener_plan *plans, size_t count)
 {
     /* Closing a listener would reset the connections in its backlog. */
@@ -228,7 +234,8 @@ void accept_configure(struct server *server, const struct listener_plan *plans, 
     LIST_FOR_EACH (link, &server->acceptors) {
         struct acceptor *acceptor = CONTAINER_OF(link, struct acceptor, link);
         server->accepts_owed = UINT_MAX;
-        while (!is_planned(acceptor, plans, count) && accept_one(acceptor, now))
+        while (!is_planned(acceptor, plans, count) && has_backlog(acceptor) &&
+               accept_one(acceptor, now))
             continue;
     }
     server->accepts_owed = 0;

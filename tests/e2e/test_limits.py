@@ -2,6 +2,7 @@
 
 import resource
 import select
+import signal
 from pathlib import Path
 
 import pytest
@@ -131,11 +132,17 @@ def test_a_connection_that_linkd_answered_by_itself_is_not_the_longest_idle(gate
 
 
 def test_taking_the_last_connection_is_no_cause_for_a_warning(gateway, upstream):
-    gw = gateway(upstream(), max_connections=1)
+    app = upstream(hold)
+    gw = gateway(app, max_connections=1)
+    call = gw.start("GET", "/")
+    held = app.next_request()
 
-    assert gw.get("/").status == 200
+    gw.signal(signal.SIGTERM)
+    gw.wait_for_notice("STATUS=Draining")
+    held.respond(200, "ok")
 
-    gw.stop()
+    assert call.response().status == 200
+    gw.wait_exit()
     assert "in use" not in gw.stderr()
 
 
