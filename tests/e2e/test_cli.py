@@ -6,7 +6,6 @@ import resource
 import signal
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
@@ -128,7 +127,7 @@ def test_loops_have_names_and_share_the_clients(gateway, upstream):
     assert {client.get().status for client in clients} == {200}
     assert gw.stats()["completed"] + gw.stats()["active"] >= 12
 
-    names = {comm.read_text().strip() for comm in Path(f"/proc/{gw.pid}/task").glob("*/comm")}
+    names = gw.thread_names()
     assert {"loop-1", "loop-2", "loop-3", "app-1"} <= names
 
 

@@ -1,7 +1,5 @@
 """Slots, the queue and threads, as an operator sees them."""
 
-from pathlib import Path
-
 import pytest
 from harness import Gate, hold, one_route, wait_until
 
@@ -23,13 +21,7 @@ def statuses(calls):
 
 
 def workers(gw):
-    names = set()
-    for task in Path(f"/proc/{gw.pid}/task").iterdir():
-        try:
-            names.add((task / "comm").read_text().strip())
-        except OSError:  # it has just ended
-            continue
-    return {name for name in names if name.startswith("app-")}
+    return {name for name in gw.thread_names() if name.startswith("app-")}
 
 
 @pytest.mark.parametrize("adaptive", [True, False])

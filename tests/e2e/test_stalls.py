@@ -5,16 +5,14 @@ import signal
 
 import pytest
 
-from harness import ROOT, one_route, wait_until
-from harness.programs import run
+from harness import one_route, wait_until
+from harness.programs import preload
 
 
 @pytest.fixture(scope="session")
 def snaggable(tmp_path_factory):
     """The environment in which `snagged` works."""
-    library = tmp_path_factory.mktemp("snag") / "snag.so"
-    run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, ROOT / "tests/e2e/snag.c")
-    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    return preload("snag", tmp_path_factory.mktemp("snag"))
 
 
 @contextlib.contextmanager

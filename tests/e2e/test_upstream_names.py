@@ -2,17 +2,15 @@
 
 import pytest
 
-from harness import ROOT, one_route, wait_until
-from harness.programs import run
+from harness import one_route, wait_until
+from harness.programs import preload
 
 
 class Hosts:
-    def __init__(self, folder, library):
+    def __init__(self, folder, env):
         self.folder = folder / "hosts"
         self.folder.mkdir()
-        self.launch = {
-            "env": {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"},
-            "wrapper": ["env", "--chdir", folder]}
+        self.launch = {"env": env, "wrapper": ["env", "--chdir", folder]}
 
     def set(self, name, *addresses):
         (self.folder / "draft").write_text("\n".join(addresses))
@@ -25,9 +23,7 @@ class Hosts:
 
 @pytest.fixture(scope="module")
 def fake_dns(tmp_path_factory):
-    library = tmp_path_factory.mktemp("dns") / "fake_dns.so"
-    run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, ROOT / "tests/e2e/fake_dns.c")
-    return library
+    return preload("fake_dns", tmp_path_factory.mktemp("fake_dns"))
 
 
 @pytest.fixture

@@ -242,6 +242,15 @@ class Gateway:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0]) / 1024
 
+    def thread_names(self):
+        names = set()
+        for task in Path(f"/proc/{self.pid}/task").iterdir():
+            try:
+                names.add((task / "comm").read_text().strip())
+            except OSError:  # it has just ended
+                continue
+        return names
+
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.pid}/fd"))
 

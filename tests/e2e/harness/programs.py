@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 
-from .gateway import LIBRARYD, SANITIZER_REPORT, environment
+from .gateway import LIBRARYD, ROOT, SANITIZER_REPORT, environment
 from .waiting import PATIENCE
 
 # What scripts/test, or a make above it, may have set for the build under test.
@@ -18,6 +18,13 @@ def run(*command, check=True, env=None, timeout=600, **options):
                             stderr=subprocess.STDOUT, text=True, timeout=timeout, **options)
     assert not check or result.returncode == 0, result.stdout[-4000:]
     return result
+
+
+def preload(name, folder):
+    """Builds tests/e2e/NAME.c, and gives the environment in which linkd uses its functions."""
+    library = folder / f"{name}.so"
+    run("cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, ROOT / f"tests/e2e/{name}.c")
+    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
 
 @contextlib.contextmanager
