@@ -24,11 +24,10 @@ static struct row describe(const struct key *key, const char *path)
     if (key->type->kind == KIND_SECTION)
         row.value =
             arena_printf(&arena, "%s (see `%s`)", row.value, key_path(key, path, &arena)).at;
-    if (key->shape == SHAPE_LIST || key->shape == SHAPE_NAMED)
-        row.value =
-            arena_printf(&arena, "%s, each %s%s", key->shape == SHAPE_LIST ? "a list" : "names",
-                         key->shape == SHAPE_LIST ? "" : "with ", row.value)
-                .at;
+    if (key->shape == SHAPE_LIST)
+        row.value = arena_printf(&arena, "a list, each %s", row.value).at;
+    else if (key->shape == SHAPE_NAMED)
+        row.value = arena_printf(&arena, "names, each with %s", row.value).at;
     if (key->by_default)
         row.by_default =
             arena_printf(&arena, "`%s`", *key->by_default ? key->by_default : "\"\"").at;
@@ -100,11 +99,9 @@ static void mdoc_row(FILE *out, const struct row *row)
     fprintf(out, ".It Ic %s\n", row->name);
     mdoc_text(out, row->description);
     mdoc_text(out, arena_printf(&arena, "It takes %s.", row->value).at);
+    const char *lead = *row->by_default == '`' ? "The default is" : "It is";
     if (*row->by_default)
-        mdoc_text(out,
-                  arena_printf(&arena, *row->by_default == '`' ? "The default is %s." : "It is %s.",
-                               row->by_default)
-                      .at);
+        mdoc_text(out, arena_printf(&arena, "%s %s.", lead, row->by_default).at);
 }
 
 static void check_reference(const struct format *format)
