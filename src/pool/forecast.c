@@ -97,6 +97,12 @@ bool forecast_blame(struct forecast *forecast, const struct job *job, nanos now)
            note_failure(forecast, find_or_add(forecast->routes, job->route, now), now);
 }
 
+bool forecast_url_keeps_failing(struct forecast *forecast, const struct job *job, nanos now)
+{
+    const struct record *url = find_url(forecast, job, now);
+    return url && url->failures > 1;
+}
+
 void forecast_timed_out(struct forecast *forecast, const struct job *job, nanos now)
 {
     struct record *url = add_url(forecast, job, now);
@@ -113,17 +119,22 @@ static void note_straggler(struct record *record, const struct job *job)
 
 void forecast_straggled(struct forecast *forecast, const struct job *job, nanos now)
 {
-    note_straggler(find_or_add(forecast->routes, job->route, now), job);
-    note_straggler(add_url(forecast, job, now), job);
+    struct record *url = add_url(forecast, job, now);
+    note_straggler(url, job);
+    if (url->stragglers <= 1) /* one URL does not speak for its route */
+        note_straggler(find_or_add(forecast->routes, job->route, now), job);
 }
 
-/* The record that says its time is too short, if one does. */
+/* The record that says its time is too short, if one does. While requests come, probes keep a
+ * record fresh; after a silence, it may tell of trouble that is long over. */
 static struct record *doomed_by(struct forecast *forecast, const struct job *job, nanos now)
 {
     struct record *record = find_url(forecast, job, now);
     if (!record || !record->need)
         record = find(forecast->routes, job->route);
-    return record && job->deadline - now < record->need ? record : NULL;
+    if (!record || now - record->used_at > MAX(record->need + record->need / 2, SECOND))
+        return NULL;
+    return job->deadline - now < record->need ? record : NULL;
 }
 
 bool forecast_is_doomed(struct forecast *forecast, const struct job *job, nanos now)

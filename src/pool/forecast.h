@@ -40,6 +40,9 @@ void forecast_straggled(struct forecast *forecast, const struct job *job, nanos 
  * of the others. Call it before forecast_timed_out(). */
 bool forecast_blame(struct forecast *forecast, const struct job *job, nanos now);
 
+/* True if its URL has been given up more than once since it last answered. */
+bool forecast_url_keeps_failing(struct forecast *forecast, const struct job *job, nanos now);
+
 /* True if it has clearly less time left than it will need. */
 bool forecast_is_doomed(struct forecast *forecast, const struct job *job, nanos now);
 

@@ -3,6 +3,7 @@
 
 #define STRAGGLE 8 /* mean latencies */
 #define HUNG_PER_FREE_SLOT 4
+#define SLOTS_FOR_OTHERS 4
 
 static enum queue_order order(const struct gate *gate)
 {
@@ -17,11 +18,56 @@ static bool has_slot(const struct gate *gate)
            gate_in_flight(gate) < limiter_slots(&gate->limiter);
 }
 
-static bool has_room(struct gate *gate, nanos now)
+static bool has_worker(struct gate *gate, nanos now)
 {
     const bool may_grow =
         gate->settings->growth == GROWTH_EAGER || gate->queue.length > gate->settings->queue;
-    return has_slot(gate) && gate->ops->has_worker(gate, may_grow, now);
+    return gate->ops->has_worker(gate, may_grow, now);
+}
+
+static bool has_room(struct gate *gate, nanos now)
+{
+    return has_slot(gate) && has_worker(gate, now);
+}
+
+typedef uint64_t job_trait(const struct job *job);
+
+static uint64_t tenant_of(const struct job *job)
+{
+    return job->tenant;
+}
+
+static uint64_t route_of(const struct job *job)
+{
+    return job->route;
+}
+
+/* Jobs that are like `hog` in this trait, as `job` is not, fill the adaptive limit by themselves.
+ */
+static bool is_kept_out(const struct gate *gate, const struct job *job, const struct job *hog,
+                        job_trait *trait)
+{
+    if (trait(job) == trait(hog))
+        return false;
+    size_t others = 0;
+    LIST_FOR_EACH (link, &gate->running) {
+        others += trait(CONTAINER_OF(link, struct job, link)) != trait(hog);
+        if (others == SLOTS_FOR_OTHERS)
+            return false;
+    }
+    return gate_in_flight(gate) - others >= limiter_slots(&gate->limiter);
+}
+
+/* Where one tenant or route fills the adaptive limit and waits for more, a few others may exceed
+ * it. Else a limit that was cut could be held for good by jobs that are only costly, since it takes
+ * a later job's answer to show them up as stragglers. */
+static bool may_exceed_limit(const struct gate *gate, const struct job *job)
+{
+    const struct job *hog = queue_oldest_unspared(&gate->queue);
+    if (!hog || job->priority > hog->priority || !gate->limiter.is_engaged ||
+        gate->counts.active >= gate->limiter.ceiling)
+        return false;
+    return is_kept_out(gate, job, hog, tenant_of) || is_kept_out(gate, job, hog, route_of);
 }
 
 void gate_end(struct gate *gate, struct job *job, enum job_end how)
@@ -86,11 +132,25 @@ static void lose(struct gate *gate, struct job *job, enum job_result why, nanos 
     lookout_lost(&gate->lookout, job, by_client, gate->limiter.unloaded, now);
 }
 
+static void set_aside(struct gate *gate, struct job *job, nanos now)
+{
+    link_remove(&job->link);
+    list_append(&gate->stragglers, &job->link);
+    gate->straggler_count++;
+    job->is_straggler = true;
+    if (!job->reported_at)
+        forecast_straggled(&gate->forecast, job, now);
+}
+
 static void lose_in_slot(struct gate *gate, struct job *job, enum job_result why, nanos now)
 {
     job->is_blamed = forecast_blame(&gate->forecast, job, now);
-    if (!job->is_blamed && !job->is_straggler)
+    if (job->is_straggler)
+        return;
+    if (!job->is_blamed)
         lose(gate, job, why, now);
+    else if (forecast_url_keeps_failing(&gate->forecast, job, now))
+        set_aside(gate, job, now);
 }
 
 static void start_queued(struct gate *gate, nanos now)
@@ -121,7 +181,8 @@ static enum admission make_room(struct gate *gate, struct job *newcomer)
     struct job *victim = policy == WHEN_FULL_REJECT ? newcomer : queue_oldest(&gate->queue);
     if (gate->settings->adaptive)
         victim = queue_victim(&gate->queue, newcomer, policy);
-    lookout_overflowed(&gate->lookout);
+    if (gate->queue.length - 1 <= gate->settings->queue) /* else its bound was only lowered */
+        lookout_overflowed(&gate->lookout);
     gate_end(gate, victim, JOB_DROPPED);
     if (victim != newcomer)
         return ADMIT_ACCEPTED;
@@ -147,7 +208,8 @@ enum admission gate_submit(struct gate *gate, struct job *job, nanos now)
     }
 
     lookout_arrived(&gate->lookout, job);
-    if (gate->queue.length == 0 && has_room(gate, now)) {
+    const bool may_start = gate->queue.length == 0 ? has_slot(gate) : may_exceed_limit(gate, job);
+    if (may_start && has_worker(gate, now)) {
         start(gate, job, now);
         gate_advance(gate, now);
         return ADMIT_ACCEPTED;
@@ -197,12 +259,7 @@ static void find_stragglers(struct gate *gate, const struct job *answered, nanos
         struct job *job = CONTAINER_OF(link, struct job, link);
         if (job->started_at >= overtaken || latency == 0)
             break;
-        link_remove(link);
-        list_append(&gate->stragglers, link);
-        gate->straggler_count++;
-        job->is_straggler = true;
-        if (!job->reported_at)
-            forecast_straggled(&gate->forecast, job, now);
+        set_aside(gate, job, now);
     }
 }
 

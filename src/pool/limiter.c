@@ -96,13 +96,14 @@ static void dip(struct limiter *limiter, struct point from, nanos now)
     limiter->is_dipping = true;
     limiter->most_in_flight = MAX(limiter->most_in_flight, 2 * from.in_flight);
     limiter->throughput = MAX(limiter->throughput, throughput_at(from));
-    move(limiter, DIP * from.in_flight * MIN(limiter->unloaded / from.latency, 1),
-         "measuring the unloaded latency", now);
+    const double working = limiter->is_guessing ? 1 : MIN(limiter->unloaded / from.latency, 1);
+    move(limiter, DIP * from.in_flight * working, "measuring the unloaded latency", now);
 }
 
 static void dip_if_due(struct limiter *limiter, nanos now)
 {
-    if (!limiter->is_engaged || limiter->is_dipping || now < limiter->next_dip)
+    const bool is_due = now >= limiter->next_dip || limiter->is_guessing;
+    if (!limiter->is_engaged || limiter->is_dipping || !is_due)
         return;
     plan_dip(limiter, now);
     const bool is_steady =
@@ -132,9 +133,11 @@ static void end_dip(struct limiter *limiter, struct point point, nanos now)
         limiter->unloaded = point.latency;
         dip(limiter, point, now);
     } else {
-        limiter->unloaded = MAX((limiter->unloaded + point.latency) / 2, point.latency / CLEARLY);
+        const double before = limiter->is_guessing ? point.latency : limiter->unloaded;
+        limiter->unloaded = MAX((before + point.latency) / 2, point.latency / CLEARLY);
         restore(limiter, "the unloaded latency is measured", now);
     }
+    limiter->is_guessing = false;
 }
 
 /* Steering by latency */
@@ -221,6 +224,7 @@ static void learn_unloaded(struct limiter *limiter, double latency, nanos now)
     if (limiter->unloaded == 0)
         limiter->unloaded = latency;
     if (!limiter->is_engaged) {
+        limiter->is_guessing = limiter->samples == 0;
         const double weight = MIN((double)(now - round->began) / DRIFT_TIME, 0.25);
         limiter->samples += round->answered;
         const bool is_new = round->answered > weight * limiter->samples;
@@ -319,6 +323,11 @@ static bool judge_refusals(struct limiter *limiter, bool is_refused, size_t in_f
 {
     const enum refusal_verdict verdict =
         refusals_observe(&limiter->refusals, is_refused, in_flight);
+    if (verdict == REFUSALS_HAVE_ENDED && limiter->is_engaged) {
+        limiter->holds_until = 0;
+        move(limiter, limiter->before_refusals, "the upstream answers again", now);
+        return true;
+    }
     if (verdict == REFUSALS_ARE_USUAL)
         limiter_release(limiter, "the upstream's 503s are not from load", now);
     if (verdict != REFUSALS_SHOW_CAPACITY)
@@ -326,6 +335,8 @@ static bool judge_refusals(struct limiter *limiter, bool is_refused, size_t in_f
 
     if (!limiter->is_engaged)
         limiter_engage(limiter, now);
+    if (limiter->refusals.cuts == 1)
+        limiter->before_refusals = limiter->limit;
     end_experiments(limiter);
     move(limiter, MIN(limiter->refusals.capacity, limiter_slots(limiter) - 1),
          "the upstream answers 503", now);

@@ -33,9 +33,10 @@ struct limiter {
     double limit;
     const char *reason;
 
-    double unloaded; /* the mean latency when nothing waits at the upstream; 0 if not known */
-    double samples;  /* on which it rests */
-    double spread;   /* its coefficient of variation */
+    double unloaded;  /* the mean latency when nothing waits at the upstream; 0 if not known */
+    double samples;   /* on which it rests */
+    bool is_guessing; /* it rests on the very first answers, which are the fastest */
+    double spread;    /* its coefficient of variation */
 
     struct round round;
     struct point last;       /* what the last round showed */
@@ -44,8 +45,9 @@ struct limiter {
     double most_in_flight;   /* likewise */
     double step;             /* the most that the next round may add, as a share of the limit */
     struct refusals refusals;
-    nanos holds_until; /* after such a cut */
-    bool has_ghosts;   /* the upstream may still be working on jobs that were given up */
+    double before_refusals; /* the limit that they began to cut */
+    nanos holds_until;      /* after such a cut */
+    bool has_ghosts;        /* the upstream may still be working on jobs that were given up */
     bool is_dipping;
     nanos next_dip;
 };

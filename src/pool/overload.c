@@ -71,6 +71,7 @@ static void meet_trouble(struct gate *gate, enum trouble trouble, nanos now)
         start_shedding(gate, "the queue stays full", now);
 }
 
+/* Jobs that were overtaken are not waiting in line, and suggest that as many later ones are not. */
 static size_t count_overdue(const struct gate *gate, nanos now)
 {
     const struct limiter *limiter = &gate->limiter;
@@ -78,13 +79,17 @@ static size_t count_overdue(const struct gate *gate, nanos now)
         limiter->samples + limiter->round.answered < FEWEST_ANSWERS_TO_EXPECT_BY)
         return 0;
     const nanos due = now - (nanos)(limiter->unloaded * (1 + limiter->spread));
-    size_t count = 0;
+    size_t in_line = 0, overtaken = gate->straggler_count;
     LIST_FOR_EACH (link, &gate->running) {
-        if (count == MOST_OVERDUE_COUNTED || CONTAINER_OF(link, struct job, link)->started_at > due)
+        const nanos started_at = CONTAINER_OF(link, struct job, link)->started_at;
+        if (in_line + overtaken >= MOST_OVERDUE_COUNTED || started_at > due)
             break;
-        count++;
+        if ((double)(gate->forecast.latest_answered - started_at) > limiter->unloaded)
+            overtaken++;
+        else
+            in_line++;
     }
-    return count;
+    return in_line - MIN(overtaken, in_line);
 }
 
 static void look_out(struct gate *gate, nanos now)

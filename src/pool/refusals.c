@@ -35,12 +35,17 @@ static enum refusal_verdict judge(struct refusals *refusals)
         refusals->cuts = 0;
         return REFUSALS_ARE_USUAL;
     }
+    refusals->is_outage = refusals->answered == 0 && held < 1;
     refusals->capacity = floor(refusals->cuts++ ? held / 2 : held);
     return REFUSALS_SHOW_CAPACITY;
 }
 
 enum refusal_verdict refusals_observe(struct refusals *refusals, bool is_refused, size_t in_flight)
 {
+    if (refusals->is_outage && !is_refused) {
+        *refusals = (struct refusals){.usual = refusals->usual};
+        return REFUSALS_HAVE_ENDED;
+    }
     if (is_refused) {
         refusals->refused++;
         refusals->beside_refused += (double)in_flight - 1;

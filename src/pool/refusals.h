@@ -15,12 +15,14 @@ struct refusals {
     double share;    /* refused, over those */
     double usual;    /* the share that has nothing to do with load */
     double capacity; /* as the last such batch showed it */
+    bool is_outage;  /* that batch was all refused, with nothing else in flight */
 };
 
 enum refusal_verdict {
     REFUSALS_SAY_NOTHING,
     REFUSALS_SHOW_CAPACITY, /* hold to `capacity` */
     REFUSALS_ARE_USUAL,     /* holding to it has not helped */
+    REFUSALS_HAVE_ENDED,    /* they were an outage, which says nothing of capacity */
 };
 
 /* `in_flight` includes the job that was answered or refused. */

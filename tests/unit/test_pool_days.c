@@ -67,6 +67,20 @@ START_TEST(a_bad_day_keeps_its_goodput_and_latency)
 }
 END_TEST
 
+START_TEST(a_start_in_the_middle_of_a_surge_finds_the_limit)
+{
+    struct day day = {
+        .deadline = 2,
+        .crowds = {{.patience = 2}},
+        .phases = {{"surge", 15, {300}, .slots = 20, .service = 0.2, .spread = 0.5}},
+    };
+    for (day.seed = 1; day.seed <= 16; day.seed++) {
+        play_day(&day, seen);
+        EXPECT(seen[0].goodput, >, 0.85);
+    }
+}
+END_TEST
+
 START_TEST(a_fixed_limit_collapses_on_the_same_day)
 {
     struct day day = {
@@ -225,6 +239,33 @@ START_TEST(what_always_hangs_throttles_nobody_else)
 }
 END_TEST
 
+START_TEST(a_url_that_hangs_while_nobody_else_asks_leaves_them_room)
+{
+    struct day day = {
+        .crowds = {{.patience = 1}, {.hangs = true, .shares_url = true, .patience = 0.5}},
+        .phases = {{"alone", 5, {0, 100}, USUAL}, {"others come", 5, {20, 100}, USUAL}},
+    };
+    FOR_EACH_PLAY(day)
+    EXPECT(share_good(1, 0), ==, 1);
+}
+END_TEST
+
+START_TEST(a_rush_of_costly_requests_does_not_shut_out_cheap_ones)
+{
+    static const struct crowd costly[] = {{.cost = 40, .tenant = 1, .patience = 0.3},
+                                          {.cost = 40, .route = 1, .is_many_tenants = true}};
+    for (size_t i = 0; i < COUNT_OF(costly); i++) {
+        struct day day = {
+            .crowds = {{.patience = 1}, costly[i]},
+            .phases = {{"cheap", 2, {40}, ROOMY, .service = 0.01},
+                       {"rush", 10, {40, 400}, ROOMY, .service = 0.01}},
+        };
+        FOR_EACH_PLAY(day)
+        EXPECT(share_good(1, 0), >, 0.9);
+    }
+}
+END_TEST
+
 START_TEST(doomed_work_is_refused_until_the_route_recovers)
 {
     for (int shares_url = 0; shares_url <= 1; shares_url++) {
@@ -242,6 +283,31 @@ START_TEST(doomed_work_is_refused_until_the_route_recovers)
             EXPECT(share_good(3, 0), >, 0.999);
         }
     }
+}
+END_TEST
+
+START_TEST(a_route_is_not_doomed_by_trouble_that_is_long_over)
+{
+    struct day day = {
+        .crowds = {{.timeout = 1}},
+        .phases = {{"too slow", 3, {60}, ROOMY, .service = 9},
+                   {"silence, then a burst", 7, {0}, .burst = 40, ROOMY, .service = 0.1}},
+    };
+    FOR_EACH_PLAY(day)
+    EXPECT(share_good(1, 0), ==, 1);
+}
+END_TEST
+
+START_TEST(the_limit_is_back_as_soon_as_an_outage_is_over)
+{
+    struct day day = {
+        .crowds = {{.patience = 1}},
+        .phases = {{"calm", 3, {150}, ROOMY, .service = 0.1},
+                   {"all 503", 2, {150}, ROOMY, .service = 0.1, .refusals = 1},
+                   {"over", 3, {150}, ROOMY, .service = 0.1}},
+    };
+    FOR_EACH_PLAY(day)
+    EXPECT(share_good(2, 0), ==, 1);
 }
 END_TEST
 
@@ -376,4 +442,9 @@ UNIT_MAIN(a_bad_day_keeps_its_goodput_and_latency, a_fixed_limit_collapses_on_th
           an_upstream_that_answers_503_is_sent_what_it_can_take,
           refusals_that_are_not_from_load_throttle_nobody, fast_errors_do_not_raise_the_limit,
           a_modest_tenant_is_served_beside_a_flood, a_crowd_of_tenants_is_served_newest_first,
-          the_lowest_priority_is_shed_first, a_pool_that_is_itself_the_bottleneck_sheds_too)
+          a_route_is_not_doomed_by_trouble_that_is_long_over,
+          the_limit_is_back_as_soon_as_an_outage_is_over,
+          a_url_that_hangs_while_nobody_else_asks_leaves_them_room,
+          a_rush_of_costly_requests_does_not_shut_out_cheap_ones,
+          a_start_in_the_middle_of_a_surge_finds_the_limit, the_lowest_priority_is_shed_first,
+          a_pool_that_is_itself_the_bottleneck_sheds_too)
