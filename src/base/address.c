@@ -16,6 +16,11 @@ static struct ip ip_from_v4(const void *four_bytes)
     return ip;
 }
 
+bool ip_equal(const struct ip *a, const struct ip *b)
+{
+    return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;
+}
+
 bool ip_is_v4(const struct ip *ip)
 {
     return memcmp(ip->bytes, mapped_prefix, MAPPED_BYTES) == 0;
@@ -97,7 +102,7 @@ struct slice network_format(const struct network *network, struct address_text *
 bool network_contains(const struct network *network, const struct ip *ip)
 {
     const struct ip kept = keep_prefix(*ip, network->prefix);
-    return memcmp(&kept, &network->base, sizeof kept) == 0;
+    return ip_equal(&kept, &network->base);
 }
 
 static void address_set(struct address *address, const void *socket_address, size_t len)
@@ -189,7 +194,7 @@ bool address_equal(const struct address *a, const struct address *b)
         return false;
     if (!a_has_ip)
         return slice_equal(unix_path(a), unix_path(b));
-    return address_port(a) == address_port(b) && memcmp(&a_ip, &b_ip, sizeof a_ip) == 0;
+    return address_port(a) == address_port(b) && ip_equal(&a_ip, &b_ip);
 }
 
 bool address_ip(const struct address *address, struct ip *ip)

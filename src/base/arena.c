@@ -33,6 +33,20 @@ struct slice arena_copy(struct arena *arena, struct slice text)
     return arena_join(arena, &text, 1);
 }
 
+struct slice arena_copy_lower(struct arena *arena, struct slice text)
+{
+    char *const lower = arena_text(arena, text.len + 1);
+    for (size_t i = 0; i < text.len; i++)
+        lower[i] = ascii_lower(text.at[i]);
+    lower[text.len] = '\0';
+    return (struct slice){lower, text.len};
+}
+
+const char *arena_strdup(struct arena *arena, const char *text)
+{
+    return text ? arena_copy(arena, slice_of(text)).at : NULL;
+}
+
 struct slice arena_join(struct arena *arena, const struct slice *pieces, size_t count)
 {
     size_t len = 0;

@@ -226,7 +226,7 @@ struct line_writer *line_writer_start(const char *name, int fd, size_t capacity,
     pthread_mutex_init(&writer->lock, NULL);
 
     /* With its signals blocked, a closed pipe or a file at its size limit is only an error. */
-    if (thread_start(&writer->thread, writer_run, writer)) {
+    if (thread_spawn(&writer->thread, writer_run, writer)) {
         pthread_setname_np(writer->thread, name);
         return writer;
     }

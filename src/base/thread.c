@@ -2,7 +2,7 @@
 
 #include <signal.h>
 
-bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+bool thread_spawn(pthread_t *thread, void *(*run)(void *), void *argument)
 {
     sigset_t all, before;
     sigfillset(&all);

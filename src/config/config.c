@@ -61,8 +61,7 @@ static void reader_start(struct reader *reader, const char *file, struct error *
                               .cpus = machine_cpus(),
                               .environment_room = DOCUMENT_MAX_TEXT};
     reader->folder = folder_of(file, &reader->scratch);
-    if (file)
-        reader->config->file = arena_copy(&reader->config->arena, slice_of(file)).at;
+    reader->config->file = arena_strdup(&reader->config->arena, file);
 }
 
 /* `root` is NULL if the documents could not be loaded. */

@@ -114,7 +114,7 @@ static bool is_interface_address(const struct ip *ip)
         struct ip own;
         memcpy(&address.storage, each->ifa_addr,
                family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6));
-        found = address_ip(&address, &own) && memcmp(&own, ip, sizeof own) == 0;
+        found = address_ip(&address, &own) && ip_equal(&own, ip);
     }
     freeifaddrs(interfaces);
     return found;

@@ -33,11 +33,9 @@ bool response_has_content(const void *section)
 /* Whether `name` was seen before, in any letter case. */
 static bool is_repeated(struct reader *reader, struct table *seen, const char *name)
 {
-    char *lower = (char *)arena_copy(&reader->scratch, slice_of(name)).at;
-    for (char *c = lower; *c; c++)
-        *c = ascii_lower(*c);
-    const bool repeated = table_get(seen, slice_of(lower)) != NULL;
-    table_put(seen, slice_of(lower), lower);
+    const struct slice lower = arena_copy_lower(&reader->scratch, slice_of(name));
+    const bool repeated = table_get(seen, lower) != NULL;
+    table_put(seen, lower, (void *)lower.at);
     return repeated;
 }
 

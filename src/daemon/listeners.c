@@ -86,8 +86,7 @@ static bool has_socket(const struct listeners *listeners, int fd)
 static bool is_wildcard(const struct address *address, struct slice any)
 {
     struct ip ip, wildcard;
-    return address_ip(address, &ip) && ip_parse(any, &wildcard) &&
-           memcmp(&ip, &wildcard, sizeof ip) == 0;
+    return address_ip(address, &ip) && ip_parse(any, &wildcard) && ip_equal(&ip, &wildcard);
 }
 
 /* `ListenStream=80` and `listen: :80` both mean every address, but the first binds [::]:80. */

@@ -6,21 +6,16 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static const char *copy_text(struct snapshot *snapshot, const char *text)
-{
-    return text ? arena_copy(&snapshot->arena, slice_of(text)).at : NULL;
-}
-
 static void copy_outcomes(struct snapshot *snapshot, const struct reload_figures *reload,
                           const struct pools_from_figures *pools_from)
 {
     snapshot->reload = *reload;
-    snapshot->reload.last_error = copy_text(snapshot, reload->last_error);
+    snapshot->reload.last_error = arena_strdup(&snapshot->arena, reload->last_error);
     if (!pools_from)
         return;
     struct pools_from_figures *copy = ARENA_NEW(&snapshot->arena, struct pools_from_figures);
     *copy = *pools_from;
-    copy->last_error = copy_text(snapshot, pools_from->last_error);
+    copy->last_error = arena_strdup(&snapshot->arena, pools_from->last_error);
     snapshot->pools_from = copy;
 }
 
@@ -47,8 +42,9 @@ static void describe_certificates(const struct setup *setup, struct snapshot *sn
             if (!repeats_earlier(listener, j))
                 snapshot->certificates.items[snapshot->certificates.count++] =
                     (struct certificate_figures){
-                        copy_text(snapshot, address_format(&listener->address, &address).at),
-                        copy_text(snapshot, listener->tls.items[j].cert),
+                        arena_strdup(&snapshot->arena,
+                                     address_format(&listener->address, &address).at),
+                        arena_strdup(&snapshot->arena, listener->tls.items[j].cert),
                         (uint64_t)MAX(tls_context_expiry(tls, j), 0),
                     };
     }
@@ -91,7 +87,7 @@ static void copy_figures(struct snapshot *to, const struct snapshot *from)
     to->loops.items = ARENA_ARRAY(&to->arena, struct loop_figures, to->loops.count);
     for (size_t i = 0; i < to->loops.count; i++) {
         to->loops.items[i] = from->loops.items[i];
-        to->loops.items[i].name = copy_text(to, from->loops.items[i].name);
+        to->loops.items[i].name = arena_strdup(&to->arena, from->loops.items[i].name);
     }
 
     to->certificates.count = from->certificates.count;
@@ -99,8 +95,9 @@ static void copy_figures(struct snapshot *to, const struct snapshot *from)
         ARENA_ARRAY(&to->arena, struct certificate_figures, to->certificates.count);
     for (size_t i = 0; i < to->certificates.count; i++) {
         const struct certificate_figures *each = &from->certificates.items[i];
-        to->certificates.items[i] = (struct certificate_figures){
-            copy_text(to, each->listener), copy_text(to, each->file), each->expires_at};
+        to->certificates.items[i] =
+            (struct certificate_figures){arena_strdup(&to->arena, each->listener),
+                                         arena_strdup(&to->arena, each->file), each->expires_at};
     }
 }
 

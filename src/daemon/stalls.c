@@ -130,7 +130,7 @@ void stalls_describe(const struct stalls *stalls, struct snapshot *snapshot)
         const struct group *group = CONTAINER_OF(link, struct group, link);
         snapshot->loops.items[snapshot->loops.count++] = (struct loop_figures){
             .kind = group->kind,
-            .name = arena_copy(&snapshot->arena, slice_of(group->name)).at,
+            .name = arena_strdup(&snapshot->arena, group->name),
             .lag = MAX(group->lag, group->earlier_lag),
             .stalls = group->stalls,
         };

@@ -232,7 +232,7 @@ static struct route_figures copy_figures(const struct route_tally *route, struct
 {
     struct route_figures copy = route->figures;
     const size_t bytes = copy.outcomes.count * sizeof *copy.outcomes.items;
-    copy.name = arena_copy(arena, slice_of(route->tally.name)).at;
+    copy.name = arena_strdup(arena, route->tally.name);
     copy.outcomes.items = memcpy(arena_alloc(arena, bytes), copy.outcomes.items, bytes);
     return copy;
 }

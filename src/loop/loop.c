@@ -122,7 +122,7 @@ static void *run_thread(void *argument)
 
 bool loop_spawn(struct loop *loop)
 {
-    return thread_start(&loop->thread, run_thread, loop);
+    return thread_spawn(&loop->thread, run_thread, loop);
 }
 
 void loop_join(struct loop *loop)

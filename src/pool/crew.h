@@ -9,7 +9,7 @@
 
 #include <pthread.h>
 
-#define MAX_WORKERS 1000
+#define MAX_WORKERS POOL_MAX_THREADS
 
 struct worker {
     struct crew *crew;

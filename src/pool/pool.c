@@ -42,7 +42,7 @@ static void log_shedding(struct pool *pool)
                     gate->shedding_for, limiter_slots(&gate->limiter), gate->limiter.ceiling);
     } else {
         log_info("pool %s: shedding ended after %.1f s, in which %" PRIu64 " requests were refused",
-                 pool->name, (double)(clock_now() - pool->shedding_since) / SECOND,
+                 pool->name, in_seconds(clock_now() - pool->shedding_since),
                  gate->counts.rejected - pool->rejected_before);
         pool->shedding_since = 0;
     }
@@ -65,11 +65,7 @@ static void unlock(struct pool *pool)
         log_shedding(pool);
 
     struct list ended;
-    list_init(&ended);
-    LIST_FOR_EACH (link, &pool->gate.ended) {
-        link_remove(link);
-        list_append(&ended, link);
-    }
+    list_take_all(&ended, &pool->gate.ended);
     pthread_mutex_unlock(&pool->lock);
 
     LIST_FOR_EACH (link, &ended) {

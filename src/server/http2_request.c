@@ -138,10 +138,8 @@ static int on_invalid_frame(nghttp2_session *framer, const nghttp2_frame *frame,
 static void add_cookie(struct h2_stream *stream)
 {
     struct exchange *exchange = stream->exchange;
-    char *joined = arena_text(&exchange->arena, stream->cookie.len);
-    const size_t len = chain_read(&stream->cookie, joined, stream->cookie.len);
-    headers_add(&exchange->request.headers, &exchange->arena, HEADER_COOKIE,
-                (struct slice){joined, len});
+    const struct slice joined = chain_take_text(&stream->cookie, &exchange->arena);
+    headers_add(&exchange->request.headers, &exchange->arena, HEADER_COOKIE, joined);
 }
 
 static void end_head(struct h2_stream *stream, bool data_follows)

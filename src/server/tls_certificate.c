@@ -92,11 +92,8 @@ void certificate_free(struct certificate *certificate)
 
 static struct slice lower_copy(struct arena *arena, const ASN1_STRING *name)
 {
-    const size_t len = (size_t)ASN1_STRING_length(name);
-    char *copy = arena_text(arena, len);
-    for (size_t i = 0; i < len; i++)
-        copy[i] = ascii_lower((char)ASN1_STRING_get0_data(name)[i]);
-    return (struct slice){copy, len};
+    const char *text = (const char *)ASN1_STRING_get0_data(name);
+    return arena_copy_lower(arena, (struct slice){text, (size_t)ASN1_STRING_length(name)});
 }
 
 size_t certificate_names(const struct certificate *certificate, struct arena *arena,

@@ -34,7 +34,7 @@ static void conclude(struct fetch *fetch, const char *error)
     if (fetch->is_over)
         return;
     fetch->is_over = true;
-    fetch->result.error = error ? arena_copy(&fetch->arena, slice_of(error)).at : NULL;
+    fetch->result.error = arena_strdup(&fetch->arena, error);
     timer_set(&fetch->timer, 0);
 }
 
@@ -42,10 +42,7 @@ static void on_timer(struct timer *timer)
 {
     struct fetch *fetch = CONTAINER_OF(timer, struct fetch, timer);
     conclude(fetch, "no answer in time");
-    const size_t len = fetch->body.len;
-    char *body = arena_text(&fetch->arena, len + 1);
-    body[chain_read(&fetch->body, body, len)] = '\0';
-    fetch->result.body = (struct slice){body, len};
+    fetch->result.body = chain_take_text(&fetch->body, &fetch->arena);
     fetch->request.done(&fetch->result, fetch->request.context);
     fetch_cancel(fetch);
 }
@@ -136,7 +133,7 @@ static struct fetch *fetch_create(struct loop *loop, const struct fetch_request 
     fetch->loop = loop;
     fetch->driver = driver_create(loop);
     fetch->request = *request;
-    fetch->request.url = arena_copy(&fetch->arena, slice_of(request->url)).at;
+    fetch->request.url = arena_strdup(&fetch->arena, request->url);
     for (size_t i = 0; i < request->headers.count; i++) {
         const struct name_value *header = &request->headers.items[i];
         const char *joint = header->value[0] ? ": " : ";"; /* libcurl's way to send an empty one */

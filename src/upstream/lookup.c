@@ -2,9 +2,10 @@
  * A running lookup is its thread's, which frees it if it was cancelled meanwhile. */
 #include "lookup.h"
 
+#include "linkd/base/thread.h"
+
 #include <netdb.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #define MAX_THREADS 32
@@ -38,7 +39,7 @@ static void add_address(struct lookup_result *result, const struct addrinfo *inf
     if (result->count == LOOKUP_MAX_ADDRESSES || !address_ip(&address, &ip))
         return;
     for (size_t i = 0; i < result->count; i++)
-        if (memcmp(&result->ips[i], &ip, sizeof ip) == 0)
+        if (ip_equal(&result->ips[i], &ip))
             return;
     result->ips[result->count++] = ip;
 }
@@ -82,12 +83,8 @@ static void *work_off_queue(void *argument)
 
 static bool spawn_thread(void)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    const bool started = pthread_create(&thread, NULL, work_off_queue, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    const bool started = thread_spawn(&thread, work_off_queue, NULL);
     if (started)
         pthread_detach(thread);
     return started;

@@ -60,15 +60,6 @@ static void publish(struct upstream *upstream)
     pthread_mutex_unlock(&upstream->lock);
 }
 
-static void move_all(struct list *to, struct list *from)
-{
-    list_init(to);
-    LIST_FOR_EACH (link, from) {
-        link_remove(link);
-        list_append(to, link);
-    }
-}
-
 static void retire_all(struct list *endpoints)
 {
     LIST_FOR_EACH (link, endpoints)
@@ -126,7 +117,7 @@ static void on_addresses(const struct lookup_result *result, void *context)
     struct list former;
     list_init(&former);
     if (!result->error)
-        move_all(&former, &server->endpoints);
+        list_take_all(&former, &server->endpoints);
     for (size_t i = 0; i < result->count; i++)
         keep_or_add_endpoint(server, &former, &result->ips[i]);
     publish(server->upstream);
@@ -139,11 +130,6 @@ static void on_lookup_due(struct timer *timer)
     struct server *server = CONTAINER_OF(timer, struct server, timer);
     server->lookup =
         lookup_start(server->upstream->control, server->settings.host, on_addresses, server);
-}
-
-static const char *copy_text(struct arena *arena, const char *text)
-{
-    return text ? arena_copy(arena, slice_of(text)).at : NULL;
 }
 
 static void find_addresses(struct server *server)
@@ -163,15 +149,15 @@ static void find_addresses(struct server *server)
     }
 }
 
-static struct server *server_create(struct upstream *upstream,
-                                    const struct server_settings *settings, struct trust *trust)
+static struct server *make_server(struct upstream *upstream, const struct server_settings *settings,
+                                  struct trust *trust)
 {
     struct server *server = xcalloc(1, sizeof *server);
     server->upstream = upstream;
     server->settings = *settings;
-    server->settings.url = copy_text(&server->arena, settings->url);
-    server->settings.host = copy_text(&server->arena, settings->host);
-    server->settings.socket_path = copy_text(&server->arena, settings->socket_path);
+    server->settings.url = arena_strdup(&server->arena, settings->url);
+    server->settings.host = arena_strdup(&server->arena, settings->host);
+    server->settings.socket_path = arena_strdup(&server->arena, settings->socket_path);
     server->trust = trust_hold(trust);
     list_init(&server->endpoints);
     timer_init(&server->timer, upstream->control, "a name lookup", on_lookup_due);
@@ -224,7 +210,7 @@ static void change_trust(struct server *server, struct trust *trust, struct list
     trust_release(server->trust);
     server->trust = trust_hold(trust);
     struct list former;
-    move_all(&former, &server->endpoints);
+    list_take_all(&former, &server->endpoints);
     LIST_FOR_EACH (link, &former) {
         add_endpoint(server, &endpoint_at(link)->destination.address);
         link_remove(link);
@@ -232,7 +218,7 @@ static void change_trust(struct server *server, struct trust *trust, struct list
     }
 }
 
-static void server_update(struct server *server, unsigned weight, bool checks_changed)
+static void update_server(struct server *server, unsigned weight, bool checks_changed)
 {
     server->settings.weight = weight;
     if (server->looked_up_at && !server->lookup)
@@ -248,16 +234,16 @@ void servers_configure(struct upstream *upstream, const struct upstream_plan *pl
     upstream->resolve_interval = plan->settings->resolve_interval;
 
     struct list former, gone;
-    move_all(&former, &upstream->servers);
+    list_take_all(&former, &upstream->servers);
     list_init(&gone);
     for (size_t i = 0; i < plan->settings->servers.count; i++) {
         const struct server_settings *settings = &plan->settings->servers.items[i];
         struct trust *trust = settings->tls ? plan->trust : NULL;
         struct server *server = take_same(&former, settings);
         if (server)
-            server_update(server, settings->weight, checks_changed);
+            update_server(server, settings->weight, checks_changed);
         else
-            server = server_create(upstream, settings, trust);
+            server = make_server(upstream, settings, trust);
         if (server->trust != trust)
             change_trust(server, trust, &gone);
         list_append(&upstream->servers, &server->link);
@@ -270,7 +256,7 @@ void servers_configure(struct upstream *upstream, const struct upstream_plan *pl
 void servers_clear(struct upstream *upstream)
 {
     struct list former;
-    move_all(&former, &upstream->servers);
+    list_take_all(&former, &upstream->servers);
     publish(upstream);
     destroy_all(&former);
 }

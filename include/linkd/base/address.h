@@ -28,6 +28,7 @@ struct address_text {
 
 bool ip_parse(struct slice text, struct ip *ip);
 struct slice ip_format(const struct ip *ip, struct address_text *out);
+bool ip_equal(const struct ip *a, const struct ip *b);
 bool ip_is_v4(const struct ip *ip);
 bool ip_is_loopback(const struct ip *ip);
 

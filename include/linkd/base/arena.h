@@ -18,8 +18,12 @@ void *arena_alloc(struct arena *arena, size_t size) __attribute__((returns_nonnu
 /* Room for text: neither zeroed nor aligned. */
 char *arena_text(struct arena *arena, size_t len) __attribute__((returns_nonnull));
 
-/* These three add a NUL after the slice that they return. */
+/* NULL gives NULL. */
+const char *arena_strdup(struct arena *arena, const char *text);
+
+/* These four add a NUL after the slice that they return. */
 struct slice arena_copy(struct arena *arena, struct slice text);
+struct slice arena_copy_lower(struct arena *arena, struct slice text);
 struct slice arena_join(struct arena *arena, const struct slice *pieces, size_t count);
 struct slice arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2, 3);
 #define ARENA_JOIN(arena, ...) \

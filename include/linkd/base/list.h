@@ -67,3 +67,13 @@ static inline void link_remove(struct link *link)
     link->next->prev = link->prev;
     *link = (struct link){0};
 }
+
+/* Makes `to` a list of all that was in `from`, which is left empty. */
+static inline void list_take_all(struct list *to, struct list *from)
+{
+    list_init(to);
+    LIST_FOR_EACH (link, from) {
+        link_remove(link);
+        list_append(to, link);
+    }
+}

@@ -5,4 +5,4 @@
 #include <stdbool.h>
 
 /* Starts a thread that blocks all signals. False if the process may have no more. */
-bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
+bool thread_spawn(pthread_t *thread, void *(*run)(void *), void *argument);
