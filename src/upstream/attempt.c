@@ -95,7 +95,7 @@ static size_t on_read(void *owner, char *to, size_t most)
     struct attempt *attempt = owner;
     /* A server that refuses an upload may close at once, and then a write fails the transfer with
      * the refusal still unread. */
-    if (!attempt->has_head && !connection_is_quiet(attempt->channel->connection)) {
+    if (!attempt->has_head && !outbound_is_quiet(attempt->channel->connection)) {
         attempt->upload->is_paused = attempt->reads_first = true;
         return CURL_READFUNC_PAUSE;
     }
@@ -115,12 +115,12 @@ static bool is_surely_whole(const struct attempt *attempt)
 
 static void judge(struct attempt *attempt, CURLcode code)
 {
-    const struct connection *connection = attempt->channel->connection;
+    const struct outbound *connection = attempt->channel->connection;
     const bool ended_well = code == CURLE_OK && attempt->has_head && !attempt->download_is_paused &&
                             attempt->parser.response.body_length == BODY_UNSIZED;
     if (attempt->failure || ended_well || is_surely_whole(attempt))
         return;
-    fail(attempt, connection_reason(connection, code), connection_explain(connection, code));
+    fail(attempt, outbound_reason(connection, code), outbound_explain(connection, code));
     attempt->is_blameless =
         connection->socket_error == EMFILE || connection->socket_error == ENFILE;
 }
@@ -139,16 +139,16 @@ static void on_done(void *owner, CURLcode code)
 static void drop_upload(struct attempt *attempt)
 {
     struct upload *upload = attempt->upload;
-    struct connection *connection = attempt->channel->connection;
+    struct outbound *connection = attempt->channel->connection;
     if (!upload->is_stopped && attempt->has_head) {
         upload->is_stopped = true; /* so that libcurl finishes, and says what it has found */
         upload->is_paused = false;
-        connection_resume(connection);
+        outbound_resume(connection);
         return;
     }
     /* It is stuck in a write, or there is no response. Only a response's end or the connection's
      * stops it reading. */
-    if (!connection_is_quiet(connection))
+    if (!outbound_is_quiet(connection))
         judge(attempt, CURLE_GOT_NOTHING);
     else if (!attempt->has_head)
         return;
@@ -159,7 +159,7 @@ static void on_progress(void *owner)
 {
     struct attempt *attempt = owner;
     struct upload *upload = attempt->upload;
-    struct connection *connection = attempt->channel->connection;
+    struct outbound *connection = attempt->channel->connection;
     if (upload->kind == UPLOAD_NONE || !connection->has_sent)
         return;
 
@@ -175,13 +175,13 @@ static void on_progress(void *owner)
     } else if (attempt->is_tunnel && upload->has_ended && !(connection->wanted & EV_WRITE) &&
                !attempt->output_has_ended) {
         attempt->output_has_ended = true;
-        connection_end_output(connection);
+        outbound_end_output(connection);
     }
 }
 
 void attempt_start(struct attempt *attempt)
 {
-    static const struct connection_ops ops = {
+    static const struct outbound_ops ops = {
         .sending = on_sending,
         .head_line = on_head_line,
         .write = on_write,
@@ -194,7 +194,7 @@ void attempt_start(struct attempt *attempt)
     upload_rewind(attempt->upload);
     response_parser_init(&attempt->parser, arena, request->response_limits, request->method);
     request_apply(attempt->channel, request, attempt->upload, &attempt->timeout, arena);
-    connection_start(attempt->channel->connection, &ops, attempt);
+    outbound_start(attempt->channel->connection, &ops, attempt);
 }
 
 void attempt_resume(struct attempt *attempt)
@@ -202,7 +202,7 @@ void attempt_resume(struct attempt *attempt)
     if (!attempt->download_is_paused && !attempt->upload->is_paused)
         return;
     attempt->download_is_paused = attempt->upload->is_paused = false;
-    connection_resume(attempt->channel->connection);
+    outbound_resume(attempt->channel->connection);
 }
 
 void attempt_leave(struct attempt *attempt)

@@ -40,7 +40,7 @@ static struct endpoint *pick(struct transfer *transfer, const struct member_filt
     if (!member)
         return NULL;
     transfer->era = member->ejections;
-    endpoint_hold(endpoint_of(member));
+    endpoint_retain(endpoint_of(member));
     return endpoint_of(member);
 }
 

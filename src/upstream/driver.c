@@ -13,20 +13,20 @@ struct driver {
     bool is_driving, has_new_work;
 };
 
-static struct connection *connection_of(CURL *easy)
+static struct outbound *outbound_of(CURL *easy)
 {
     char *connection = NULL;
     curl_easy_getinfo(easy, CURLINFO_PRIVATE, &connection);
-    return (struct connection *)connection;
+    return (struct outbound *)connection;
 }
 
-void driver_touch(struct connection *connection)
+void driver_touch(struct outbound *connection)
 {
     if (connection->ops->progress && !link_is_listed(&connection->touched))
         list_append(&connection->driver->touched, &connection->touched);
 }
 
-void driver_forget_socket(struct connection *connection)
+void driver_forget_socket(struct outbound *connection)
 {
     watch_set(&connection->watch, 0);
     connection->watch.fd = -1;
@@ -34,18 +34,18 @@ void driver_forget_socket(struct connection *connection)
     connection->wanted = 0;
 }
 
-void driver_detach(struct connection *connection)
+void driver_detach(struct outbound *connection)
 {
     /* libcurl 7 closes a socket that is still connecting without calling on_close_socket(). */
     if (!connection->is_established)
         driver_forget_socket(connection);
-    if (connection->state == CONNECTION_BUSY)
+    if (connection->state == OUTBOUND_BUSY)
         curl_multi_remove_handle(connection->driver->multi, connection->easy);
-    connection->state = CONNECTION_RESTING;
+    connection->state = OUTBOUND_RESTING;
     link_remove(&connection->touched);
 }
 
-static void finish(struct connection *connection, CURLcode code)
+static void finish(struct outbound *connection, CURLcode code)
 {
     driver_detach(connection);
     connection->ops->done(connection->owner, code);
@@ -55,11 +55,11 @@ static void tell_owners(struct driver *driver)
 {
     int left;
     for (const CURLMsg *message; (message = curl_multi_info_read(driver->multi, &left));)
-        finish(connection_of(message->easy_handle), message->data.result);
+        finish(outbound_of(message->easy_handle), message->data.result);
 
     while (!driver->has_new_work && !list_is_empty(&driver->touched)) {
-        struct connection *connection =
-            CONTAINER_OF(list_first(&driver->touched), struct connection, touched);
+        struct outbound *connection =
+            CONTAINER_OF(list_first(&driver->touched), struct outbound, touched);
         link_remove(&connection->touched);
         connection->ops->progress(connection->owner);
     }
@@ -109,7 +109,7 @@ static int on_interest_change(CURL *easy, curl_socket_t fd, int what, void *driv
 {
     (void)driver;
     (void)assigned;
-    struct connection *connection = connection_of(easy);
+    struct outbound *connection = outbound_of(easy);
     if (!connection || connection->watch.fd != fd)
         return 0;
     const bool reads = what == CURL_POLL_IN || what == CURL_POLL_INOUT;
@@ -123,12 +123,12 @@ static int on_interest_change(CURL *easy, curl_socket_t fd, int what, void *driv
 
 static void on_ready(struct watch *watch, short events)
 {
-    struct connection *connection = CONTAINER_OF(watch, struct connection, watch);
-    if (connection->state == CONNECTION_RESTING) {
+    struct outbound *connection = CONTAINER_OF(watch, struct outbound, watch);
+    if (connection->state == OUTBOUND_RESTING) {
         finish(connection, CURLE_GOT_NOTHING);
         return;
     }
-    if (connection->state == CONNECTION_CLOSING) {
+    if (connection->state == OUTBOUND_CLOSING) {
         watch_set(watch, 0);
         drive(connection->driver, watch->fd, CURL_CSELECT_IN);
         return;
@@ -147,7 +147,7 @@ static void on_ready(struct watch *watch, short events)
 
 static void on_time_up(struct timer *timer)
 {
-    finish(CONTAINER_OF(timer, struct connection, timer), CURLE_OPERATION_TIMEDOUT);
+    finish(CONTAINER_OF(timer, struct outbound, timer), CURLE_OPERATION_TIMEDOUT);
 }
 
 struct driver *driver_create(struct loop *loop)
@@ -178,14 +178,14 @@ void driver_destroy(struct driver *driver)
     free(driver);
 }
 
-void driver_adopt(struct driver *driver, struct connection *connection)
+void driver_adopt(struct driver *driver, struct outbound *connection)
 {
     connection->driver = driver;
     watch_init(&connection->watch, driver->loop, -1, "an upstream's socket", on_ready);
     timer_init(&connection->timer, driver->loop, "an upstream connection's timer", on_time_up);
 }
 
-void connection_start(struct connection *connection, const struct connection_ops *ops, void *owner)
+void outbound_start(struct outbound *connection, const struct outbound_ops *ops, void *owner)
 {
     connection->ops = ops;
     connection->owner = owner;
@@ -194,7 +194,7 @@ void connection_start(struct connection *connection, const struct connection_ops
         finish(connection, CURLE_COULDNT_CONNECT);
         return;
     }
-    connection->state = CONNECTION_BUSY;
+    connection->state = OUTBOUND_BUSY;
     connection->has_sent = false;
     if (connection->is_established)
         timer_set(&connection->timer, NEVER);
@@ -204,7 +204,7 @@ void connection_start(struct connection *connection, const struct connection_ops
     drive(connection->driver, CURL_SOCKET_TIMEOUT, 0);
 }
 
-void connection_resume(struct connection *connection)
+void outbound_resume(struct outbound *connection)
 {
     const CURLcode failed = curl_easy_pause(connection->easy, CURLPAUSE_CONT);
     if (failed) {

@@ -111,7 +111,7 @@ struct endpoint *endpoint_create(struct upstream *upstream, const struct server_
     endpoint->server = arena_copy(&endpoint->arena, slice_of(server->url));
     endpoint->authority = authority_of(server, &endpoint->arena);
     endpoint->destination.address = *address;
-    endpoint->destination.trust = trust_hold(trust);
+    endpoint->destination.trust = trust_retain(trust);
     endpoint->destination.url = url_of(endpoint, server);
     timer_init(&endpoint->check_timer, upstream->control, "a health check", on_check_due);
     endpoint_restart_checks(endpoint);
@@ -125,7 +125,7 @@ void endpoint_retire(struct endpoint *endpoint)
     endpoint_release(endpoint);
 }
 
-void endpoint_hold(struct endpoint *endpoint)
+void endpoint_retain(struct endpoint *endpoint)
 {
     endpoint->references++;
 }

@@ -21,7 +21,7 @@ struct fetch {
     uint16_t port;
     struct destination destination;
     struct driver *driver;
-    struct connection *connection;
+    struct outbound *connection;
 
     struct chain body;
     bool ignores_body, has_head, is_over;
@@ -84,12 +84,12 @@ static void try_next_address(struct fetch *fetch);
 static void on_done(void *owner, CURLcode code)
 {
     struct fetch *fetch = owner;
-    struct connection *connection = fetch->connection;
+    struct outbound *connection = fetch->connection;
     const bool goes_on =
         !connection->is_established && fetch->addresses_tried < fetch->addresses.count;
     if (!goes_on)
-        conclude(fetch, !code && fetch->has_head ? NULL : connection_explain(connection, code));
-    connection_close(connection);
+        conclude(fetch, !code && fetch->has_head ? NULL : outbound_explain(connection, code));
+    outbound_close(connection);
     fetch->connection = NULL;
     if (goes_on)
         try_next_address(fetch);
@@ -97,14 +97,14 @@ static void on_done(void *owner, CURLcode code)
 
 static void send_request(struct fetch *fetch, nanos connect_by)
 {
-    static const struct connection_ops ops = {
+    static const struct outbound_ops ops = {
         .sending = on_sending, .head_line = on_head_line, .write = on_write, .done = on_done};
-    fetch->connection = connection_create(fetch->driver, &fetch->destination, connect_by);
+    fetch->connection = outbound_create(fetch->driver, &fetch->destination, connect_by);
     CURL *easy = fetch->connection->easy;
     curl_easy_setopt(easy, CURLOPT_REQUEST_TARGET, fetch->target);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, fetch->headers);
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "linkd/" LINKD_VERSION);
-    connection_start(fetch->connection, &ops, fetch);
+    outbound_start(fetch->connection, &ops, fetch);
 }
 
 /* Each address gets its part of the time, so that a silent one leaves the others some. */
@@ -198,7 +198,7 @@ struct fetch *fetch_status(struct loop *control, const struct fetch_request *req
     fetch->target = fetch->request.url;
     fetch->ignores_body = true;
     fetch->destination = *destination;
-    trust_hold(destination->trust);
+    trust_retain(destination->trust);
     send_request(fetch, NEVER);
     return fetch;
 }
@@ -207,7 +207,7 @@ void fetch_cancel(struct fetch *fetch)
 {
     lookup_cancel(fetch->lookup);
     if (fetch->connection)
-        connection_close(fetch->connection);
+        outbound_close(fetch->connection);
     driver_destroy(fetch->driver);
     trust_release(fetch->destination.trust);
     timer_cancel(&fetch->timer);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "balancer.h"
-#include "connection.h"
+#include "outbound.h"
 
 #include "linkd/upstream/upstream.h"
 
@@ -71,7 +71,7 @@ void endpoint_restart_checks(struct endpoint *endpoint);
 void endpoint_retire(struct endpoint *endpoint);
 
 /* Any thread. */
-void endpoint_hold(struct endpoint *endpoint);
+void endpoint_retain(struct endpoint *endpoint);
 void endpoint_release(struct endpoint *endpoint);
 void endpoint_announce(const struct endpoint *endpoint, enum health_change change, const char *why);
 

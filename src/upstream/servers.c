@@ -158,7 +158,7 @@ static struct server *make_server(struct upstream *upstream, const struct server
     server->settings.url = arena_strdup(&server->arena, settings->url);
     server->settings.host = arena_strdup(&server->arena, settings->host);
     server->settings.socket_path = arena_strdup(&server->arena, settings->socket_path);
-    server->trust = trust_hold(trust);
+    server->trust = trust_retain(trust);
     list_init(&server->endpoints);
     timer_init(&server->timer, upstream->control, "a name lookup", on_lookup_due);
     find_addresses(server);
@@ -208,7 +208,7 @@ static bool set_checks(struct upstream *upstream, const struct health_check_sett
 static void change_trust(struct server *server, struct trust *trust, struct list *gone)
 {
     trust_release(server->trust);
-    server->trust = trust_hold(trust);
+    server->trust = trust_retain(trust);
     struct list former;
     list_take_all(&former, &server->endpoints);
     LIST_FOR_EACH (link, &former) {

@@ -66,14 +66,14 @@ static struct channel *channel_open(struct stock *stock, struct endpoint *endpoi
 {
     struct channel *channel = xmalloc(sizeof *channel);
     *channel = (struct channel){
-        .connection = connection_create(stock->driver, &endpoint->destination,
-                                        now + settings->connect_timeout),
+        .connection =
+            outbound_create(stock->driver, &endpoint->destination, now + settings->connect_timeout),
         .endpoint = endpoint,
         .shelf = shelf_for(stock, endpoint->upstream),
         .opened_at = now,
     };
     channel->shelf->channel_count++;
-    endpoint_hold(endpoint);
+    endpoint_retain(endpoint);
     set_keepalive(channel->connection->easy, settings->tcp_keepalive);
     return channel;
 }
@@ -99,7 +99,7 @@ static bool is_fit(const struct channel *channel, enum reuse reuse,
     if (reuse == REUSE_NONE || now >= expiry(channel, settings))
         return false;
     return (reuse == REUSE_ANY || now - channel->idle_since < RECENT) &&
-           connection_is_clean(channel->connection);
+           outbound_is_clean(channel->connection);
 }
 
 struct channel *stock_take(struct stock *stock, struct endpoint *endpoint, enum reuse reuse,
@@ -138,10 +138,10 @@ static void on_rest_over(void *owner, CURLcode code)
 
 void channel_give_back(struct channel *channel, const struct upstream_settings *settings, nanos now)
 {
-    static const struct connection_ops resting = {.done = on_rest_over};
+    static const struct outbound_ops resting = {.done = on_rest_over};
     struct shelf *shelf = channel->shelf;
     channel->idle_since = now;
-    if (!connection_is_open(channel->connection) || now >= expiry(channel, settings) ||
+    if (!outbound_is_open(channel->connection) || now >= expiry(channel, settings) ||
         settings->max_idle_connections == 0) {
         channel_close(channel);
         return;
@@ -153,7 +153,7 @@ void channel_give_back(struct channel *channel, const struct upstream_settings *
     else
         list_prepend(&shelf->idle, &channel->link);
     shelf->idle_count++;
-    connection_rest(channel->connection, expiry(channel, settings), &resting, channel);
+    outbound_rest(channel->connection, expiry(channel, settings), &resting, channel);
 }
 
 void channel_close(struct channel *channel)
@@ -165,7 +165,7 @@ void channel_close(struct channel *channel)
         free(shelf);
     }
     channel->endpoint->upstream->open -= channel->is_counted;
-    connection_close(channel->connection);
+    outbound_close(channel->connection);
     endpoint_release(channel->endpoint);
     free(channel);
 }

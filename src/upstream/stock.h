@@ -8,7 +8,7 @@ struct stock;
 
 /* A connection from the stock, in use or idle. */
 struct channel {
-    struct connection *connection;
+    struct outbound *connection;
     struct endpoint *endpoint;
     bool is_reused;
     bool may_get_stray_body; /* its last response announced a body, and rightly had none */

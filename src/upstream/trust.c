@@ -116,11 +116,11 @@ struct trust *trust_load(const char *file, struct error *error)
     }
     arena_free(&arena);
     if (trust && !file)
-        keep_as_system(trust_hold(trust));
+        keep_as_system(trust_retain(trust));
     return trust;
 }
 
-struct trust *trust_hold(struct trust *trust)
+struct trust *trust_retain(struct trust *trust)
 {
     if (!trust)
         return NULL;

@@ -1,7 +1,7 @@
 /* The certificate authorities that an https server's certificate must come from.
  *
  * They are parsed once, ahead of any connection, so a handshake reads no file. A trust never
- * changes, and any thread may hold, use or release one. */
+ * changes, and any thread may retain, use or release one. */
 #pragma once
 
 #include "linkd/base/core.h"
@@ -15,7 +15,7 @@ struct trust;
 struct trust *trust_load(const char *file, struct error *error);
 
 /* Both take NULL. */
-struct trust *trust_hold(struct trust *trust);
+struct trust *trust_retain(struct trust *trust);
 void trust_release(struct trust *trust);
 
 /* Lets go of the system's authorities, which are otherwise kept for their next user. */

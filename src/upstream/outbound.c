@@ -20,7 +20,7 @@
 static curl_socket_t on_open_socket(void *argument, curlsocktype purpose, struct curl_sockaddr *to)
 {
     (void)purpose;
-    struct connection *connection = argument;
+    struct outbound *connection = argument;
     if (connection->had_socket)
         return CURL_SOCKET_BAD;
     connection->had_socket = true;
@@ -35,9 +35,9 @@ static curl_socket_t on_open_socket(void *argument, curlsocktype purpose, struct
 
 static int on_close_socket(void *argument, curl_socket_t fd)
 {
-    struct connection *connection = argument;
+    struct outbound *connection = argument;
     driver_forget_socket(connection);
-    if (connection->state == CONNECTION_CLOSING)
+    if (connection->state == OUTBOUND_CLOSING)
         free(connection);
     return close(fd);
 }
@@ -56,7 +56,7 @@ static int on_connected(void *argument, char *ip, char *local_ip, int port, int 
     (void)local_ip;
     (void)port;
     (void)local_port;
-    struct connection *connection = argument;
+    struct outbound *connection = argument;
     timer_set(&connection->timer, NEVER);
     if (!connection->is_established)
         connection->tls = tls_of(connection->easy);
@@ -69,7 +69,7 @@ static int on_connected(void *argument, char *ip, char *local_ip, int port, int 
 
 static size_t on_head_line(char *line, size_t size, size_t count, void *argument)
 {
-    struct connection *connection = argument;
+    struct outbound *connection = argument;
     const struct slice text = {line, size * count};
     driver_touch(connection); /* libcurl also reads when one of its timers fires */
     return connection->ops->head_line(connection->owner, text) ? text.len : 0;
@@ -77,20 +77,20 @@ static size_t on_head_line(char *line, size_t size, size_t count, void *argument
 
 static size_t on_write(char *bytes, size_t size, size_t count, void *argument)
 {
-    const struct connection *connection = argument;
+    const struct outbound *connection = argument;
     return connection->ops->write(connection->owner, (struct slice){bytes, size * count});
 }
 
 static size_t on_read(char *to, size_t size, size_t count, void *argument)
 {
-    struct connection *connection = argument;
+    struct outbound *connection = argument;
     driver_touch(connection);
     return connection->ops->read(connection->owner, to, size * count);
 }
 
 /* A connection's life */
 
-static void set_callbacks(struct connection *connection)
+static void set_callbacks(struct outbound *connection)
 {
     CURL *easy = connection->easy;
     curl_easy_setopt(easy, CURLOPT_PRIVATE, connection);
@@ -119,7 +119,7 @@ static bool names_an_ip(CURLU *url)
     return is_ip;
 }
 
-static void set_destination(struct connection *connection, const struct destination *destination)
+static void set_destination(struct outbound *connection, const struct destination *destination)
 {
     CURL *easy = connection->easy;
     curl_url_set(connection->url, CURLUPART_URL, destination->url, 0);
@@ -141,10 +141,10 @@ static void set_destination(struct connection *connection, const struct destinat
     }
 }
 
-struct connection *connection_create(struct driver *driver, const struct destination *destination,
-                                     nanos connect_by)
+struct outbound *outbound_create(struct driver *driver, const struct destination *destination,
+                                 nanos connect_by)
 {
-    struct connection *connection = xcalloc(1, sizeof *connection);
+    struct outbound *connection = xcalloc(1, sizeof *connection);
     connection->easy = curl_easy_init();
     connection->cache = curl_share_init();
     connection->url = curl_url();
@@ -164,22 +164,22 @@ struct connection *connection_create(struct driver *driver, const struct destina
     return connection;
 }
 
-void connection_end_output(struct connection *connection)
+void outbound_end_output(struct outbound *connection)
 {
     shutdown(connection->watch.fd, SHUT_WR);
 }
 
-void connection_rest(struct connection *connection, nanos until, const struct connection_ops *ops,
-                     void *owner)
+void outbound_rest(struct outbound *connection, nanos until, const struct outbound_ops *ops,
+                   void *owner)
 {
-    ASSERT(connection->state == CONNECTION_RESTING && connection_is_open(connection));
+    ASSERT(connection->state == OUTBOUND_RESTING && outbound_is_open(connection));
     connection->ops = ops;
     connection->owner = owner;
     watch_set(&connection->watch, EV_READ);
     timer_set(&connection->timer, until);
 }
 
-void connection_close(struct connection *connection)
+void outbound_close(struct outbound *connection)
 {
     driver_detach(connection);
     curl_easy_cleanup(connection->easy);
@@ -188,22 +188,22 @@ void connection_close(struct connection *connection)
     curl_slist_free_all(connection->connect_to);
     timer_cancel(&connection->timer);
     link_remove(&connection->touched);
-    if (!connection_is_open(connection)) {
+    if (!outbound_is_open(connection)) {
         free(connection);
         return;
     }
     /* libcurl 8 still has the socket, and waits for the server's TLS farewell. End that wait. */
-    connection->state = CONNECTION_CLOSING;
+    connection->state = OUTBOUND_CLOSING;
     shutdown(connection->watch.fd, SHUT_RDWR);
     watch_set(&connection->watch, EV_READ);
 }
 
-bool connection_is_open(const struct connection *connection)
+bool outbound_is_open(const struct outbound *connection)
 {
     return connection->watch.fd >= 0;
 }
 
-bool connection_is_quiet(const struct connection *connection)
+bool outbound_is_quiet(const struct outbound *connection)
 {
     if (connection->tls && (SSL_get_shutdown(connection->tls) & SSL_RECEIVED_SHUTDOWN))
         return false;
@@ -211,13 +211,12 @@ bool connection_is_quiet(const struct connection *connection)
     return recv(connection->watch.fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN;
 }
 
-bool connection_is_clean(const struct connection *connection)
+bool outbound_is_clean(const struct outbound *connection)
 {
-    return !(connection->tls && SSL_has_pending(connection->tls)) &&
-           connection_is_quiet(connection);
+    return !(connection->tls && SSL_has_pending(connection->tls)) && outbound_is_quiet(connection);
 }
 
-enum reason connection_reason(const struct connection *connection, CURLcode code)
+enum reason outbound_reason(const struct outbound *connection, CURLcode code)
 {
     switch ((int)code) {
     case CURLE_OPERATION_TIMEDOUT:
@@ -236,9 +235,9 @@ enum reason connection_reason(const struct connection *connection, CURLcode code
     }
 }
 
-const char *connection_explain(const struct connection *connection, CURLcode code)
+const char *outbound_explain(const struct outbound *connection, CURLcode code)
 {
-    if (connection_reason(connection, code) == REASON_CONNECT_TIMEOUT)
+    if (outbound_reason(connection, code) == REASON_CONNECT_TIMEOUT)
         return "it did not accept a connection in time";
     if (code == CURLE_OK || code == CURLE_GOT_NOTHING ||
         (code == CURLE_COULDNT_CONNECT && connection->is_established))

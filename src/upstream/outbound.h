@@ -1,4 +1,4 @@
-/* One connection to a server, and the driver that runs a thread's connections through libcurl.
+/* An outbound connection, and the driver that runs a thread's connections through libcurl.
  *
  * Left to itself, libcurl picks a connection by walking all that it has, does not watch the idle
  * ones, and silently repeats a request whose connection dies. So each connection here is an easy
@@ -24,7 +24,7 @@ struct destination {
 };
 
 /* The owner of a connection hears of it through these. A resting one calls only `done`. */
-struct connection_ops {
+struct outbound_ops {
     /* Inside libcurl, so they may only look at the connection. The first two return false to fail
      * the transfer. The others return what libcurl's write and read callbacks do. */
     bool (*sending)(void *owner);
@@ -39,7 +39,7 @@ struct connection_ops {
     void (*done)(void *owner, CURLcode code);
 };
 
-struct connection {
+struct outbound {
     /* The owner may read these, and set a request's options on `easy` between transfers. */
     CURL *easy;
     short wanted;        /* what libcurl waits for: EV_READ, EV_WRITE, both or neither */
@@ -48,8 +48,8 @@ struct connection {
     int socket_error;    /* why there was no socket to connect with, as an errno */
 
     struct driver *driver;
-    enum { CONNECTION_RESTING, CONNECTION_BUSY, CONNECTION_CLOSING } state;
-    const struct connection_ops *ops;
+    enum { OUTBOUND_RESTING, OUTBOUND_BUSY, OUTBOUND_CLOSING } state;
+    const struct outbound_ops *ops;
     void *owner;
     CURLSH *cache;
     CURLU *url;
@@ -68,33 +68,33 @@ struct driver *driver_create(struct loop *loop);
 void driver_destroy(struct driver *driver);
 
 /* It connects in its first transfer, which fails if that takes beyond `connect_by`. */
-struct connection *connection_create(struct driver *driver, const struct destination *destination,
-                                     nanos connect_by);
+struct outbound *outbound_create(struct driver *driver, const struct destination *destination,
+                                 nanos connect_by);
 
 /* Runs the request that is set on `easy`. Any of `ops` may be called before this returns. */
-void connection_start(struct connection *connection, const struct connection_ops *ops, void *owner);
+void outbound_start(struct outbound *connection, const struct outbound_ops *ops, void *owner);
 
 /* Lets libcurl try again whatever `read` or `write` paused. It too may call any of `ops`. */
-void connection_resume(struct connection *connection);
+void outbound_resume(struct outbound *connection);
 
 /* Tells the server that nothing more will come. */
-void connection_end_output(struct connection *connection);
+void outbound_end_output(struct outbound *connection);
 
 /* Keeps it open between transfers. The rest ends at `until`, or when the server ends it. */
-void connection_rest(struct connection *connection, nanos until, const struct connection_ops *ops,
-                     void *owner);
+void outbound_rest(struct outbound *connection, nanos until, const struct outbound_ops *ops,
+                   void *owner);
 
 /* Ends any transfer, and frees it. */
-void connection_close(struct connection *connection);
+void outbound_close(struct outbound *connection);
 
-bool connection_is_open(const struct connection *connection);
+bool outbound_is_open(const struct outbound *connection);
 
 /* Whether there is nothing to read, not even its end. The kernel may know before the loop does. */
-bool connection_is_quiet(const struct connection *connection);
+bool outbound_is_quiet(const struct outbound *connection);
 
 /* Between transfers: whether it is quiet, and TLS holds nothing unread either. */
-bool connection_is_clean(const struct connection *connection);
+bool outbound_is_clean(const struct outbound *connection);
 
 /* What a failed transfer's `code` means, for a client and in words for an operator. */
-enum reason connection_reason(const struct connection *connection, CURLcode code);
-const char *connection_explain(const struct connection *connection, CURLcode code);
+enum reason outbound_reason(const struct outbound *connection, CURLcode code);
+const char *outbound_explain(const struct outbound *connection, CURLcode code);
