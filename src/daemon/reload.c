@@ -15,10 +15,7 @@ static void log_change(const char *key, const char *was, const char *is, void *c
 
 static void ignore_change(const char *key, const char *was, const char *is, void *context)
 {
-    (void)key;
-    (void)was;
-    (void)is;
-    (void)context;
+    (void)key, (void)was, (void)is, (void)context;
 }
 
 /* A change of log level is itself logged, if either level allows it. */

@@ -52,8 +52,7 @@ static void gzip(const struct chain *plain, int level, struct chain *out)
 
 static void run_job(struct job *job, struct loop *loop, void *thread)
 {
-    (void)loop;
-    (void)thread;
+    (void)loop, (void)thread;
     struct compression *compression = CONTAINER_OF(job, struct compression, stage.job);
     gzip(&compression->held->bytes, compression->level, &compression->packed);
     job_finish(job, RESULT_SERVED);

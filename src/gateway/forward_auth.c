@@ -140,9 +140,7 @@ static void verdict_is_back(struct stage *stage)
 static enum delivery hold(const struct exchange *exchange, struct response *response,
                           struct arena *arena)
 {
-    (void)exchange;
-    (void)response;
-    (void)arena;
+    (void)exchange, (void)response, (void)arena;
     return DELIVER_TO_HANDLER;
 }
 

@@ -2,7 +2,7 @@
 
 enum { FIRST_CAPACITY = 16 };
 
-static const struct slice NAMES[HEADER_COUNT] = {
+static const struct slice names[HEADER_COUNT] = {
 #define X(ID, name) [HEADER_##ID] = SLICE_INIT(name),
     KNOWN_HEADERS(X)
 #undef X
@@ -85,7 +85,7 @@ void headers_add(struct headers *headers, struct arena *arena, enum header_id id
                  struct slice value)
 {
     ASSERT(id != HEADER_OTHER);
-    headers_append(headers, arena, (struct header){NAMES[id], value, id});
+    headers_append(headers, arena, (struct header){names[id], value, id});
 }
 
 void headers_add_named(struct headers *headers, struct arena *arena, struct slice name,

@@ -3,13 +3,13 @@
 bool method_is_idempotent(struct slice method)
 {
     /* Those of RFC 9110, and the others that only read. */
-    static const struct slice IDEMPOTENT[] = {
+    static const struct slice idempotent[] = {
         SLICE_INIT("GET"),    SLICE_INIT("HEAD"),     SLICE_INIT("OPTIONS"), SLICE_INIT("PUT"),
         SLICE_INIT("DELETE"), SLICE_INIT("TRACE"),    SLICE_INIT("QUERY"),   SLICE_INIT("SEARCH"),
         SLICE_INIT("REPORT"), SLICE_INIT("PROPFIND"),
     };
-    for (size_t i = 0; i < COUNT_OF(IDEMPOTENT); i++)
-        if (slice_equal(method, IDEMPOTENT[i]))
+    for (size_t i = 0; i < COUNT_OF(idempotent); i++)
+        if (slice_equal(method, idempotent[i]))
             return true;
     return false;
 }

@@ -5,7 +5,7 @@
 static const struct {
     struct slice proxy_status;
     struct slice members; /* those of the document that the reason alone decides */
-} TEXTS[REASON_COUNT] = {
+} texts[REASON_COUNT] = {
 #define X(ID, name, status, proxy_error, detail) \
     [REASON_##ID] = { \
         SLICE_INIT("linkd; error=" proxy_error), \
@@ -18,8 +18,8 @@ static const struct {
 
 void problem_mark(struct response *response, struct arena *arena, enum reason reason)
 {
-    ASSERT(reason != REASON_NONE);
-    headers_add(&response->headers, arena, HEADER_PROXY_STATUS, TEXTS[reason].proxy_status);
+    ASSERT(reason);
+    headers_add(&response->headers, arena, HEADER_PROXY_STATUS, texts[reason].proxy_status);
     if (reason_info(reason)->status == 503)
         headers_add(&response->headers, arena, HEADER_RETRY_AFTER, SLICE("1"));
 }
@@ -48,7 +48,7 @@ void problem_describe(struct response *response, struct chain *body, struct aren
     chain_append(body, SLICE("{\"title\":\""));
     chain_append(body, status_phrase(response->status));
     chain_append(body, SLICE("\","));
-    chain_append(body, TEXTS[reason].members);
+    chain_append(body, texts[reason].members);
     chain_append(body, SLICE(",\"request_id\":\""));
     append_escaped(body, request_id);
     chain_append(body, SLICE("\"}\n"));

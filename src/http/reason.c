@@ -3,7 +3,7 @@
 #include "linkd/base/core.h"
 
 /* clang-format off */
-static const struct reason_info INFO[REASON_COUNT] = {
+static const struct reason_info reasons[REASON_COUNT] = {
     [REASON_NONE] = {"", "", "", 0},
 #define X(ID, name, status, proxy_error, detail) \
     [REASON_##ID] = {#name, proxy_error, detail, status},
@@ -15,5 +15,5 @@ static const struct reason_info INFO[REASON_COUNT] = {
 const struct reason_info *reason_info(enum reason reason)
 {
     ASSERT(reason < REASON_COUNT);
-    return &INFO[reason];
+    return &reasons[reason];
 }

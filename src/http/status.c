@@ -1,6 +1,6 @@
 #include "linkd/http/message.h"
 
-static const struct slice PHRASES[] = {
+static const struct slice phrases[] = {
     [100] = SLICE_INIT("Continue"),
     [101] = SLICE_INIT("Switching Protocols"),
     [102] = SLICE_INIT("Processing"),
@@ -66,5 +66,5 @@ static const struct slice PHRASES[] = {
 
 struct slice status_phrase(uint16_t status)
 {
-    return status < COUNT_OF(PHRASES) && PHRASES[status].len ? PHRASES[status] : SLICE("");
+    return status < COUNT_OF(phrases) && phrases[status].len ? phrases[status] : SLICE("");
 }

@@ -75,7 +75,7 @@ static int on_end(llhttp_t *llhttp)
     return HPE_PAUSED;
 }
 
-static const llhttp_settings_t CALLBACKS = {
+static const llhttp_settings_t callbacks = {
     .on_header_field = on_name,
     .on_header_value = on_value,
     .on_chunk_header = on_chunk_size,
@@ -98,7 +98,7 @@ void request_parser_begin(struct request_parser *parser, struct request *request
     *parser = (struct request_parser){
         .request = request, .arena = arena, .limits = limits, .budget = limits.bytes};
     *request = (struct request){.body_length = BODY_ABSENT};
-    llhttp_init(&parser->llhttp, HTTP_REQUEST, &CALLBACKS);
+    llhttp_init(&parser->llhttp, HTTP_REQUEST, &callbacks);
     parser->llhttp.data = parser;
 }
 

@@ -77,8 +77,7 @@ static void visit_free(struct visit *visit)
 
 static void on_served(evutil_socket_t fd, short events, void *argument)
 {
-    (void)fd;
-    (void)events;
+    (void)fd, (void)events;
     struct visit *visit = argument;
     struct desk *desk = visit->desk;
     answer(desk, visit->request);

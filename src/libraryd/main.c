@@ -114,8 +114,7 @@ static struct event_base *precise_event_base(void)
 
 static void on_signal(evutil_socket_t number, short events, void *base)
 {
-    (void)number;
-    (void)events;
+    (void)number, (void)events;
     event_base_loopbreak(base);
 }
 

@@ -11,8 +11,7 @@ static void arm(struct timer *timer, nanos now)
 /* The event may be early: the timer was moved later, or libevent's coarse clock ran ahead. */
 static void on_timer(evutil_socket_t fd, short events, void *argument)
 {
-    (void)fd;
-    (void)events;
+    (void)fd, (void)events;
     struct timer *timer = argument;
     timer->armed_for = NEVER;
     if (timer->due == NEVER)

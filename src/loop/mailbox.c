@@ -73,8 +73,7 @@ void mail_withdraw(struct loop *loop, struct mail *mail)
  * waits for the next ring, so that sockets and timers get their turn. */
 static void on_doorbell(evutil_socket_t fd, short events, void *argument)
 {
-    (void)fd;
-    (void)events;
+    (void)fd, (void)events;
     struct loop *loop = argument;
     struct mailbox *box = &loop->mailbox;
 

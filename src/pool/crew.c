@@ -121,7 +121,7 @@ static void obey(struct mail *mail, unsigned orders)
 static struct loop *start_thread(const struct crew *crew, unsigned number)
 {
     char name[64];
-    (void)snprintf(name, sizeof name, "%.50s-%u", crew->settings->name, number);
+    snprintf(name, sizeof name, "%.50s-%u", crew->settings->name, number);
     const bool fits = crew->count == 0 || workers_in_process < demand_most_workers();
     struct loop *loop = fits ? loop_create(name) : NULL;
     if (loop && loop_spawn(loop))

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "heap.h"
+
 #include "linkd/pool/pool.h"
 
 #include <pthread.h>

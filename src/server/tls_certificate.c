@@ -1,7 +1,6 @@
 /* A certificate, its chain and its key, read from PEM files. */
 #include "tls_internal.h"
 
-#include <errno.h>
 #include <openssl/x509v3.h>
 #include <time.h>
 

@@ -10,7 +10,7 @@
 
 struct certificate {
     X509 *leaf;
-    STACK_OF(X509) * chain;
+    STACK_OF(X509) *chain;
     EVP_PKEY *key;
     int64_t expiry;
 };

@@ -107,8 +107,7 @@ static void on_curl_timer(struct timer *timer)
  * on_ready() catches up in the rare case that this matters. */
 static int on_interest_change(CURL *easy, curl_socket_t fd, int what, void *driver, void *assigned)
 {
-    (void)driver;
-    (void)assigned;
+    (void)driver, (void)assigned;
     struct outbound *connection = outbound_of(easy);
     if (!connection || connection->watch.fd != fd)
         return 0;

@@ -52,10 +52,7 @@ static SSL *tls_of(CURL *easy)
 
 static int on_connected(void *argument, char *ip, char *local_ip, int port, int local_port)
 {
-    (void)ip;
-    (void)local_ip;
-    (void)port;
-    (void)local_port;
+    (void)ip, (void)local_ip, (void)port, (void)local_port;
     struct outbound *connection = argument;
     timer_set(&connection->timer, NEVER);
     if (!connection->is_established)

@@ -17,7 +17,8 @@ struct channel {
     bool is_plain_get;
     bool has_large_buffer, expects_large_answer;
 
-    struct shelf *shelf; /* the rest is the stock's own */
+    /* The rest is the stock's own. */
+    struct shelf *shelf;
     struct link link;
     nanos opened_at, idle_since;
     bool is_counted;

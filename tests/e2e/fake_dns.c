@@ -35,8 +35,7 @@ static struct addrinfo *make_entry(const char *text, struct addrinfo *next)
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
                 struct addrinfo **pai)
 {
-    (void)service;
-    (void)req;
+    (void)service, (void)req;
     char path[512], text[64];
     snprintf(path, sizeof path, "hosts/%s.count", name);
     const int count = open(path, O_WRONLY | O_CREAT | O_APPEND, 0600);

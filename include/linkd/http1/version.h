@@ -1,4 +1,4 @@
+/* llhttp's version, for `linkd -V`. */
 #pragma once
 
-/* llhttp's version, for `linkd -V`. */
 const char *http1_library_version(void);
