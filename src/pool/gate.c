@@ -42,8 +42,7 @@ static uint64_t route_of(const struct job *job)
     return job->route;
 }
 
-/* Jobs that are like `hog` in this trait, as `job` is not, fill the adaptive limit by themselves.
- */
+/* Nearly all that is in flight is like `hog` in this trait, and `job` is not. */
 static bool is_kept_out(const struct gate *gate, const struct job *job, const struct job *hog,
                         job_trait *trait)
 {
@@ -55,19 +54,23 @@ static bool is_kept_out(const struct gate *gate, const struct job *job, const st
         if (others == SLOTS_FOR_OTHERS)
             return false;
     }
-    return gate_in_flight(gate) - others >= limiter_slots(&gate->limiter);
+    const size_t held = gate_in_flight(gate) - others;
+    const struct job *waiting = queue_oldest_unspared(&gate->queue);
+    const bool is_alone = held == 1 && !(waiting && trait(waiting) == trait(hog));
+    return !is_alone && held >= MIN(limiter_slots(&gate->limiter), SLOTS_FOR_OTHERS);
 }
 
-/* Where one tenant or route fills the adaptive limit and waits for more, a few others may exceed
- * it. Else a limit that was cut could be held for good by jobs that are only costly, since it takes
- * a later job's answer to show them up as stragglers. */
+/* Where one tenant or route fills the adaptive limit, a few others may exceed it. Else a limit that
+ * was cut could be held for good by jobs that are only costly, since it takes a later job's answer
+ * to show them up as stragglers. */
 static bool may_exceed_limit(const struct gate *gate, const struct job *job)
 {
-    const struct job *hog = queue_oldest_unspared(&gate->queue);
-    if (!hog || job->priority > hog->priority || !gate->limiter.is_engaged ||
+    if (gate_in_flight(gate) < limiter_slots(&gate->limiter) ||
         gate->counts.active >= gate->limiter.ceiling)
         return false;
-    return is_kept_out(gate, job, hog, tenant_of) || is_kept_out(gate, job, hog, route_of);
+    const struct job *hog = CONTAINER_OF(list_first(&gate->running), struct job, link);
+    return job->priority <= hog->priority &&
+           (is_kept_out(gate, job, hog, tenant_of) || is_kept_out(gate, job, hog, route_of));
 }
 
 void gate_end(struct gate *gate, struct job *job, enum job_end how)
@@ -208,7 +211,8 @@ enum admission gate_submit(struct gate *gate, struct job *job, nanos now)
     }
 
     lookout_arrived(&gate->lookout, job);
-    const bool may_start = gate->queue.length == 0 ? has_slot(gate) : may_exceed_limit(gate, job);
+    const bool may_start =
+        (gate->queue.length == 0 && has_slot(gate)) || may_exceed_limit(gate, job);
     if (may_start && has_worker(gate, now)) {
         start(gate, job, now);
         gate_advance(gate, now);
