@@ -96,6 +96,7 @@ static void look_out(struct gate *gate, nanos now)
 {
     const struct outlook outlook = {
         .in_flight = gate_in_flight(gate),
+        .stragglers = gate->straggler_count,
         .overdue = count_overdue(gate, now),
         .queued = gate->queue.length,
         .unloaded_latency = gate->limiter.unloaded,

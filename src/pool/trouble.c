@@ -149,7 +149,8 @@ static bool backlog_is_late(struct lookout *lookout, const struct outlook *pool,
     const double backlog = (double)(pool->in_flight + pool->queued);
     const double growth = backlog - lookout->backlog + span->overflowed;
     lookout->backlog = backlog;
-    if (is_flooded(lookout, pool, now)) {
+    lookout->is_flooded = is_flooded(lookout, pool, now);
+    if (lookout->is_flooded) {
         lookout->is_slow = true;
         return true;
     }
@@ -173,6 +174,9 @@ static bool backlog_is_late(struct lookout *lookout, const struct outlook *pool,
 static bool alarm_was_false(struct lookout *lookout, const struct outlook *pool, nanos now)
 {
     struct alarm *alarm = &lookout->alarm;
+    if (alarm->is_flood && pool->stragglers > alarm->stragglers)
+        return true; /* they have been overtaken, so they were costly, and not in line */
+    alarm->is_flood &= !pool->is_shedding;
     if (pool->in_flight <= alarm->in_flight / 8 || pool->queued > 2 * alarm->in_flight)
         alarm->in_flight = 0;
     if (alarm->in_flight == 0)
@@ -249,8 +253,11 @@ enum trouble lookout_judge(struct lookout *lookout, const struct outlook *pool, 
     const bool is_overflowing = stays_full(lookout, now);
     const bool was_mistaken = pool->is_limited && alarm_was_false(lookout, pool, now);
     if (!pool->is_limited)
-        lookout->alarm = (struct alarm){
-            .counted_from = now, .rate = rate, .in_flight = is_late ? pool->in_flight : 0};
+        lookout->alarm = (struct alarm){.counted_from = now,
+                                        .rate = rate,
+                                        .in_flight = is_late ? pool->in_flight : 0,
+                                        .is_flood = lookout->is_flooded,
+                                        .stragglers = pool->stragglers + pool->in_flight / 2};
     review_patience(lookout, is_losing || pool->is_shedding, now);
 
     const double seconds = (double)(now - span->began) / SECOND;

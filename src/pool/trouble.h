@@ -32,6 +32,7 @@ struct lookout {
     double rate, latency, wait, backlog;
     bool is_slow;    /* the upstream answered much more slowly than it can, or not at all */
     bool is_failing; /* most of what it sent back were errors */
+    bool is_flooded; /* arrivals leapt, and what was due did not come */
 
     double usual_rate; /* of arrivals, over the last second or so */
     nanos deadline;    /* a running mean, in which the short ones weigh most */
@@ -48,13 +49,15 @@ struct lookout {
         nanos counted_from;
         double rate;
         size_t in_flight;
+        bool is_flood;
+        size_t stragglers; /* more than this would show that it was none */
         unsigned arrived, drained;
     } alarm;
 };
 
 /* What the lookout needs to know of the pool, to judge a span. */
 struct outlook {
-    size_t in_flight, queued;
+    size_t in_flight, stragglers, queued;
     size_t overdue; /* of those in flight, the ones that an unloaded upstream would have answered */
     double unloaded_latency; /* 0 if it is not known */
     bool is_limited, is_shedding;

@@ -261,7 +261,11 @@ START_TEST(a_rush_of_costly_requests_does_not_shut_out_cheap_ones)
                        {"rush", 10, {40, 400}, ROOMY, .service = 0.01}},
         };
         FOR_EACH_PLAY(day)
-        EXPECT(share_good(1, 0), >, 0.9);
+        {
+            EXPECT(share_good(1, 0), >, 0.999);
+            if (costly[i].patience == 0)
+                EXPECT(share_good(1, 1), >, 0.999);
+        }
     }
 }
 END_TEST
