@@ -154,7 +154,8 @@ static bool backlog_is_late(struct lookout *lookout, const struct outlook *pool,
         lookout->is_slow = true;
         return true;
     }
-    if (growth <= 0 || !(lookout->is_slow || pool->queued > 0)) {
+    const bool is_slower = lookout->is_slow && lookout->latency >= SLOW * lookout->excused_latency;
+    if (growth <= 0 || !(is_slower || pool->queued > 0)) {
         lookout->growing_spans = 0;
         lookout->excess = 0;
         return false;
@@ -258,6 +259,10 @@ enum trouble lookout_judge(struct lookout *lookout, const struct outlook *pool, 
                                         .in_flight = is_late ? pool->in_flight : 0,
                                         .is_flood = lookout->is_flooded,
                                         .stragglers = pool->stragglers + pool->in_flight / 2};
+    if (is_losing || pool->is_shedding || !lookout->is_slow)
+        lookout->excused_latency = 0;
+    else if (was_mistaken)
+        lookout->excused_latency = lookout->latency;
     review_patience(lookout, is_losing || pool->is_shedding, now);
 
     const double seconds = (double)(now - span->began) / SECOND;

@@ -34,6 +34,9 @@ struct lookout {
     bool is_failing; /* most of what it sent back were errors */
     bool is_flooded; /* arrivals leapt, and what was due did not come */
 
+    /* It has caught up at this latency, so a chance rise in its backlog is no new alarm; or 0. */
+    double excused_latency;
+
     double usual_rate; /* of arrivals, over the last second or so */
     nanos deadline;    /* a running mean, in which the short ones weigh most */
     nanos patience, patience_expires;

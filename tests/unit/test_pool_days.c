@@ -125,6 +125,22 @@ START_TEST(an_upstream_that_is_slow_but_not_full_is_left_alone)
 }
 END_TEST
 
+START_TEST(an_upstream_that_has_caught_up_is_seldom_doubted_again)
+{
+    struct day day = {
+        .deadline = 2,
+        .phases = {{"fast", 3, {150}, ROOMY, .service = 0.01},
+                   {"far slower", 10, {150}, ROOMY, .service = 0.7}},
+    };
+    unsigned days_shed = 0;
+    for (day.seed = 1; day.seed <= 20; day.seed++) {
+        play_day(&day, seen);
+        days_shed += share_refused(1, 0) > 0.001;
+    }
+    ck_assert_uint_le(days_shed, 2);
+}
+END_TEST
+
 START_TEST(a_leap_in_load_that_the_upstream_has_room_for_is_left_alone)
 {
     static const double services[] = {0.02, 0.1, 0.4}, spreads[] = {0.1, 0.4, 1};
@@ -437,7 +453,8 @@ START_TEST(a_pool_that_is_itself_the_bottleneck_sheds_too)
 }
 END_TEST
 
-UNIT_MAIN(a_bad_day_keeps_its_goodput_and_latency, a_fixed_limit_collapses_on_the_same_day,
+UNIT_MAIN(an_upstream_that_has_caught_up_is_seldom_doubted_again,
+          a_bad_day_keeps_its_goodput_and_latency, a_fixed_limit_collapses_on_the_same_day,
           bursts_that_can_drain_are_not_shed, an_upstream_that_is_slow_but_not_full_is_left_alone,
           a_leap_in_load_that_the_upstream_has_room_for_is_left_alone,
           one_request_a_second_is_never_shed, cheap_and_costly_routes_share_a_pool,
