@@ -89,6 +89,7 @@ void gate_end(struct gate *gate, struct job *job, enum job_end how)
 
 static void start(struct gate *gate, struct job *job, nanos now)
 {
+    job->beside = (unsigned)gate_in_flight(gate);
     gate->counts.active++;
     histogram_record(&gate->counts.queue_wait, MAX(now - job->submitted_at, 0));
     job->state = STATE_IN_SLOT;
@@ -124,7 +125,7 @@ static bool is_hopeless_after_waiting(struct gate *gate, const struct job *job, 
 {
     const bool has_a_chance =
         job->is_probe ||
-        (gate->limiter.is_engaged && (double)(job->deadline - now) > gate->limiter.unloaded);
+        (gate->limiter.is_engaged && (double)(job->deadline - now) > gate->limiter.gauge.unloaded);
     return would_hang(gate, job, now) ||
            (!has_a_chance && forecast_is_doomed(&gate->forecast, job, now));
 }
@@ -132,7 +133,7 @@ static bool is_hopeless_after_waiting(struct gate *gate, const struct job *job, 
 static void lose(struct gate *gate, struct job *job, enum job_result why, nanos now)
 {
     const bool by_client = why == RESULT_ABANDONED || job->deadline_shortened;
-    lookout_lost(&gate->lookout, job, by_client, gate->limiter.unloaded, now);
+    lookout_lost(&gate->lookout, job, by_client, gate->limiter.gauge.unloaded, now);
 }
 
 static void set_aside(struct gate *gate, struct job *job, nanos now)
@@ -257,7 +258,7 @@ bool gate_cancel(struct gate *gate, struct job *job, enum job_result why, nanos 
  * nothing about load, and must not use up a limit that is small. */
 static void find_stragglers(struct gate *gate, const struct job *answered, nanos now)
 {
-    const double latency = MAX(gate->limiter.unloaded, gate->lookout.latency);
+    const double latency = MAX(gate->limiter.gauge.unloaded, gate->lookout.latency);
     const nanos overtaken = answered->started_at - (nanos)(STRAGGLE * latency);
     LIST_FOR_EACH (link, &gate->running) {
         struct job *job = CONTAINER_OF(link, struct job, link);
@@ -277,9 +278,11 @@ static void learn_from_answer(struct gate *gate, struct job *job, enum job_resul
         find_stragglers(gate, job, now);
     }
     if (job->is_straggler)
-        held = MIN(held, (nanos)(2 * STRAGGLE * gate->limiter.unloaded));
-    limiter_observe(&gate->limiter, result, job->started_at, held, MAX(gate_in_flight(gate), 1),
-                    now);
+        held = MIN(held, (nanos)(2 * STRAGGLE * gate->limiter.gauge.unloaded));
+    const bool was_engaged = gate->limiter.is_engaged;
+    limiter_observe(&gate->limiter, job, result, held, MAX(gate_in_flight(gate), 1), now);
+    if (was_engaged && !gate->limiter.is_engaged)
+        lookout_start_over(&gate->lookout, now);
 }
 
 static void learn_from_silence(struct gate *gate, struct job *job, enum job_result why, nanos now)
@@ -290,10 +293,9 @@ static void learn_from_silence(struct gate *gate, struct job *job, enum job_resu
         forecast_timed_out(&gate->forecast, job, now);
 
     const nanos waited = now - job->started_at;
-    const double enough = MAX(2 * gate->limiter.unloaded, 0.8 * gate->lookout.latency);
+    const double enough = MAX(2 * gate->limiter.gauge.unloaded, 0.8 * gate->lookout.latency);
     if (!job->is_blamed && !job->is_straggler && (double)waited > enough)
-        limiter_observe(&gate->limiter, RESULT_TIMED_OUT, job->started_at, waited,
-                        gate_in_flight(gate), now);
+        limiter_observe(&gate->limiter, job, RESULT_TIMED_OUT, waited, gate_in_flight(gate), now);
 }
 
 static enum job_result result_of(const struct job *job)

@@ -1,31 +1,18 @@
 /* Finds how many jobs the upstream can work on at once. docs/overload.md has the reasoning.
  *
- * It watches answers in rounds. Until it is engaged, that only teaches it the unloaded latency.
- * Then each round moves the limit to where latency is a little above that. */
+ * Until it is engaged, answers only teach its gauge the unloaded latency. Then each round of them
+ * moves the limit to where latency is a little above that. */
 #pragma once
 
+#include "gauge.h"
 #include "linkd/pool/pool.h"
 #include "refusals.h"
-
-struct round {
-    nanos counts_from; /* a job that started earlier ran under another limit */
-    unsigned to_skip;  /* the first answers after a change are the fast ones */
-    nanos began;
-    unsigned answered, timed_out;
-    double sum, sum_of_squares, sum_of_logs; /* of latency */
-    double in_flight;                        /* summed over the answers */
-};
-
-/* A number of jobs in flight, and their mean latency. */
-struct point {
-    double in_flight, latency;
-};
+#include "trial.h"
 
 /* Times are in nanoseconds, and throughputs in jobs per nanosecond. */
 struct limiter {
-    /* Its owner keeps these up to date. */
+    /* Its owner keeps these up to date, and the gauge's budget. */
     unsigned ceiling;
-    nanos budget;      /* how long a request has */
     nanos wall_offset; /* added to an instant, gives the time that other machines have too */
     bool is_needed;    /* jobs are waiting on the limit */
 
@@ -33,21 +20,22 @@ struct limiter {
     double limit;
     const char *reason;
 
-    double unloaded;  /* the mean latency when nothing waits at the upstream; 0 if not known */
-    double samples;   /* on which it rests */
-    bool is_guessing; /* it rests on the very first answers, which are the fastest */
-    double spread;    /* its coefficient of variation */
+    struct gauge gauge;
+    nanos counts_from;  /* a job that started earlier ran under another limit */
+    unsigned to_skip;   /* the first answers after a change are the fast ones */
+    unsigned timed_out; /* in this round */
 
-    struct round round;
     struct point last;       /* what the last round showed */
     struct point before_cut; /* zero unless the limit is on its way down */
     double throughput;       /* the best since the limit began to go down */
     double most_in_flight;   /* likewise */
     double step;             /* the most that the next round may add, as a share of the limit */
+    bool has_ghosts;         /* the upstream may still be working on jobs that were given up */
+    struct trial trial;
+
     struct refusals refusals;
-    double before_refusals; /* the limit that they began to cut */
-    nanos holds_until;      /* after such a cut */
-    bool has_ghosts;        /* the upstream may still be working on jobs that were given up */
+    nanos holds_until; /* after they have cut the limit; 0 while latency is what bounds it */
+
     bool is_dipping;
     nanos next_dip;
 };
@@ -67,5 +55,5 @@ void limiter_cut(struct limiter *limiter, size_t in_flight, double rate, bool ha
 void limiter_release(struct limiter *limiter, const char *reason, nanos now);
 
 /* `in_flight` includes the job. Only answers, refusals and timeouts tell it anything. */
-void limiter_observe(struct limiter *limiter, enum job_result result, nanos started_at,
+void limiter_observe(struct limiter *limiter, const struct job *job, enum job_result result,
                      nanos latency, size_t in_flight, nanos now);

@@ -1,29 +1,33 @@
 /* Reads an upstream's 503s. One that refuses what it has no room for shows its capacity: it is
- * what was in flight. If holding well below that doesn't help, the 503s have some other cause. */
+ * what it held then. If keeping well below that doesn't help, the 503s have some other cause. */
 #pragma once
 
-#include "linkd/base/core.h"
+#include "linkd/pool/pool.h"
 
 /* A zeroed one is ready. */
 struct refusals {
     unsigned answered, refused; /* in this batch */
-    double beside_refused;      /* the others in flight, summed over the refused */
+    unsigned least_beside;      /* the fewest others in flight as one of the refused was sent */
+    bool was_high;              /* the last batch had too many */
+    double usual;               /* the share that has nothing to do with load */
 
-    bool was_high; /* the last batch had too many */
-    unsigned clean_run;
-    unsigned cuts;   /* batches in a row that had too many */
-    double share;    /* refused, over those */
-    double usual;    /* the share that has nothing to do with load */
-    double capacity; /* as the last such batch showed it */
-    bool is_outage;  /* that batch was all refused, with nothing else in flight */
+    unsigned cuts; /* in a row, for batches that had too many */
+    nanos cut_at;
+    unsigned held;      /* the jobs from before the last cut that have been answered since */
+    unsigned clean_run; /* answers since the last refusal */
+    double share;       /* refused, in the batch that led to the last cut */
+    bool is_outage;     /* it refuses even one job by itself */
+    double limit_before_cuts;
 };
 
 enum refusal_verdict {
     REFUSALS_SAY_NOTHING,
-    REFUSALS_SHOW_CAPACITY, /* hold to `capacity` */
-    REFUSALS_ARE_USUAL,     /* holding to it has not helped */
-    REFUSALS_HAVE_ENDED,    /* they were an outage, which says nothing of capacity */
+    REFUSALS_SHOW_CAPACITY, /* cut the limit */
+    REFUSALS_SHOW_MORE,     /* it has turned out to hold more than that */
+    REFUSALS_HAVE_ENDED,    /* after an outage: go back to the limit from before */
+    REFUSALS_ARE_USUAL,     /* cutting has not helped */
 };
 
-/* `in_flight` includes the job that was answered or refused. */
-enum refusal_verdict refusals_observe(struct refusals *refusals, bool is_refused, size_t in_flight);
+/* `limit` is the present one, and is changed to what the verdict calls for. */
+enum refusal_verdict refusals_observe(struct refusals *refusals, const struct job *job,
+                                      bool is_refused, double *limit, nanos now);

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#define SHORTEST_SPAN (25 * MILLISECOND)
-#define FEWEST_OUTCOMES 6
+#define SHORTEST_SPAN (25 * MILLISECOND) /* outlasts a hiccup in scheduling */
+#define FEWEST_OUTCOMES 6                /* from which to tell a rate */
 
 /* Shares of the budget. A backlog that will take so long to clear is late. */
 #define LATE 0.6
@@ -15,12 +15,21 @@
 
 #define NORMAL_LOSS 0.1
 #define LOSSES_TO_ACT (150.0 * MILLISECOND) /* as if everything had been lost for so long */
+#define MOST_FROM_ONE_SPAN 0.6 /* of that: however long a span, it takes two to be believed */
 
 /* Few clients are really as hasty as this, so it is believed only of a large majority. */
 #define HASTY (250 * MILLISECOND)
 #define NORMAL_HASTY_LOSS 0.75
 #define PATIENCE_MEMORY (10 * MINUTE)
 
+/* Until clients have left, their patience is taken as a second, or this many latencies. */
+#define LIKELY_PATIENCE 12
+#define NEARLY 0.8 /* a share as good as the whole, given the noise in a span */
+
+/* After an alarm, answers at this share of arrivals, and at twice their old rate, take it back. */
+#define CATCHING_UP 0.45
+
+#define DEADLINES_REMEMBERED 32
 #define OVERFLOW_SHARE 0.1
 
 static double clamp(double value, double most)
@@ -47,7 +56,9 @@ void lookout_arrived(struct lookout *lookout, const struct job *job)
     if (lookout->deadline == NEVER)
         lookout->deadline = allowed;
     else
-        lookout->deadline = (nanos)(32 / (31.0 / lookout->deadline + 1.0 / MAX(allowed, 1)));
+        lookout->deadline =
+            (nanos)(DEADLINES_REMEMBERED /
+                    ((DEADLINES_REMEMBERED - 1.0) / lookout->deadline + 1.0 / MAX(allowed, 1)));
 }
 
 void lookout_overflowed(struct lookout *lookout)
@@ -79,7 +90,7 @@ void lookout_lost(struct lookout *lookout, const struct job *job, bool by_client
     /* A client that allows less than an idle upstream takes, or than others are seen to wait, is
      * no measure of the pool. */
     const double waited = (double)(now - job->submitted_at);
-    if (by_client && waited < MAX(SLOW * unloaded_latency, 0.8 * lookout->wait))
+    if (by_client && waited < MAX(SLOW * unloaded_latency, NEARLY * lookout->wait))
         return;
 
     struct span *span = &lookout->span;
@@ -91,11 +102,18 @@ void lookout_lost(struct lookout *lookout, const struct job *job, bool by_client
     }
 }
 
+void lookout_start_over(struct lookout *lookout, nanos now)
+{
+    lookout->span = (struct span){.began = now};
+    lookout->growing_spans = 0;
+    lookout->excess = 0;
+}
+
 bool lookout_span_is_over(const struct lookout *lookout, nanos now)
 {
     const struct span *span = &lookout->span;
     const nanos length = now - span->began;
-    const bool is_busy = span->arrived > 5 * FEWEST_OUTCOMES;
+    const bool is_busy = span->arrived > FLOOD * FEWEST_OUTCOMES;
     const unsigned fewest = is_busy ? FEWEST_OUTCOMES / 2 : FEWEST_OUTCOMES;
     /* It also lasts a quarter of the mean latency. */
     return length >= SHORTEST_SPAN && span->drained + span->lost >= fewest &&
@@ -109,7 +127,7 @@ nanos lookout_budget(const struct lookout *lookout)
 
 static double likely_patience(const struct outlook *pool)
 {
-    return MAX(SECOND, 12 * pool->unloaded_latency);
+    return MAX(SECOND, LIKELY_PATIENCE * pool->unloaded_latency);
 }
 
 /* The time to clear the backlog as it will be by the next look, over the time that there is. */
@@ -191,7 +209,7 @@ static bool alarm_was_false(struct lookout *lookout, const struct outlook *pool,
     const double keeping_up = (double)alarm->drained / MAX(alarm->arrived, 1);
     alarm->counted_from = now;
     alarm->arrived = alarm->drained = 0;
-    return keeping_up > 0.45 && rate > (keeping_up > 0.8 ? RISING : 2) * alarm->rate;
+    return keeping_up > CATCHING_UP && rate > (keeping_up > NEARLY ? RISING : 2) * alarm->rate;
 }
 
 /* While the upstream answers as fast as ever, what is lost there was not lost to load. */
@@ -204,10 +222,9 @@ static bool losses_have_mounted(struct lookout *lookout, const struct outlook *p
     const double outcomes = MAX(span->lost + span->received + span->failed, 1);
     const double normal = patience < HASTY ? NORMAL_HASTY_LOSS : NORMAL_LOSS;
 
-    /* However long a span, it takes two to be believed. */
     const double enough = MAX(LOSSES_TO_ACT, pool->unloaded_latency);
     const double added = (lost / outcomes - normal) * (double)(now - span->began);
-    lookout->losses = clamp(lookout->losses + MIN(added, 0.6 * enough), 2 * enough);
+    lookout->losses = clamp(lookout->losses + MIN(added, MOST_FROM_ONE_SPAN * enough), 2 * enough);
     lookout->lost = clamp(lookout->lost + lost - 2 * NORMAL_LOSS * outcomes, 2 * FEWEST_OUTCOMES);
     if (lookout->losses < enough || lookout->lost < FEWEST_OUTCOMES)
         return false;
@@ -232,7 +249,7 @@ static void review_patience(struct lookout *lookout, bool is_in_use, nanos now)
 {
     if (is_in_use)
         lookout->patience_expires = now + PATIENCE_MEMORY;
-    if (now > lookout->patience_expires || lookout->wait > 1.25 * (double)lookout->patience)
+    if (now > lookout->patience_expires || NEARLY * lookout->wait > (double)lookout->patience)
         lookout->patience = NEVER;
 }
 
@@ -265,7 +282,7 @@ enum trouble lookout_judge(struct lookout *lookout, const struct outlook *pool, 
         lookout->excused_latency = lookout->latency;
     review_patience(lookout, is_losing || pool->is_shedding, now);
 
-    const double seconds = (double)(now - span->began) / SECOND;
+    const double seconds = in_seconds(now - span->began);
     lookout->usual_rate += (span->arrived / seconds - lookout->usual_rate) * MIN(seconds, 0.5);
     lookout->rate = rate;
     lookout->span = (struct span){.began = now};

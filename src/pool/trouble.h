@@ -79,6 +79,9 @@ void lookout_drained(struct lookout *lookout, const struct job *job, enum job_re
 void lookout_lost(struct lookout *lookout, const struct job *job, bool by_client,
                   double unloaded_latency, nanos now);
 
+/* Forgets the backlog that it has been watching, which the limit itself had caused. */
+void lookout_start_over(struct lookout *lookout, nanos now);
+
 bool lookout_span_is_over(const struct lookout *lookout, nanos now);
 
 /* Ends the span, and begins the next. */

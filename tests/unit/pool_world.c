@@ -163,7 +163,8 @@ static void fill_upstream_slots(void)
             CONTAINER_OF(list_first(&world.waiting), struct request, in_upstream);
         const double crowding = MIN((double)world.waiting_count / phase->slots, 20);
         const double work = phase->service * cost_of(request->crowd) * log_normal(phase->spread) *
-                            (1 + phase->thrash * crowding);
+                                (1 + phase->thrash * crowding) +
+                            phase->delay;
         link_remove(&request->in_upstream);
         world.waiting_count--;
         world.busy++;

@@ -36,6 +36,7 @@ struct phase {
     /* The upstream serves in order of arrival, and finishes work whose caller has gone. */
     unsigned slots;
     double service;
+    double delay;    /* added to every service time, as by a slower network */
     double spread;   /* sigma of the log-normal service time */
     double thrash;   /* service time grows by this share for each slot-full of waiting requests */
     bool refuses;    /* with a 503, when its slots are taken */

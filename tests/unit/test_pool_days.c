@@ -141,6 +141,22 @@ START_TEST(an_upstream_that_has_caught_up_is_seldom_doubted_again)
 }
 END_TEST
 
+START_TEST(an_upstream_that_slows_while_limited_is_soon_sent_more)
+{
+    static const struct phase slower[] = {
+        {"by its work", 3, {300}, ROOMY, .service = 0.15},
+        {"by a delay", 3, {300}, ROOMY, .service = 0.02, .delay = 0.13}};
+    for (size_t i = 0; i < COUNT_OF(slower); i++) {
+        struct day day = {
+            .crowds = {{.patience = 1}},
+            .phases = {CALM, {"surge", 3, {1200}, USUAL}, slower[i], slower[i]},
+        };
+        FOR_EACH_PLAY(day)
+        EXPECT(share_good(3, 0), >, 0.999);
+    }
+}
+END_TEST
+
 START_TEST(a_leap_in_load_that_the_upstream_has_room_for_is_left_alone)
 {
     static const double services[] = {0.02, 0.1, 0.4}, spreads[] = {0.1, 0.4, 1};
@@ -183,7 +199,7 @@ START_TEST(cheap_and_costly_routes_share_a_pool)
             .crowds = {{.patience = 1}, {.patience = 1, .cost = 100, .route = route}},
             .phases = {{"cheap", 3, {500}, ROOMY, .service = 0.004},
                        {"both", 5, {500, 100}, ROOMY, .service = 0.004},
-                       {"costly", 5, {5, 150}, ROOMY, .service = 0.004},
+                       {"costly", 5, {5, 300}, ROOMY, .service = 0.004},
                        {"surge", 15, {1200, 60}, .slots = 10, .service = 0.004, .spread = 0.3}},
         };
         FOR_EACH_PLAY(day)
@@ -333,14 +349,22 @@ END_TEST
 
 START_TEST(an_upstream_that_answers_503_is_sent_what_it_can_take)
 {
-    struct day day = {
-        .crowds = {{.patience = 1}},
-        .phases = {{"calm", 5, {100}, USUAL}, {"surge", 10, {1200}, USUAL, .refuses = true}},
-    };
-    FOR_EACH_PLAY(day)
-    {
-        EXPECT(seen[1].goodput, >, 0.85);
-        EXPECT(seen[1].crowds[0].refused_upstream, <, 0.1 * seen[1].crowds[0].sent);
+    for (unsigned slots = 8; slots <= 32; slots *= 4) {
+        struct day day = {
+            .crowds = {{.patience = 1}},
+            .phases = {{"calm", 5, {100}, .slots = slots, .service = slots / 400.0, .spread = 0.3}},
+        };
+        day.phases[1] = day.phases[2] = day.phases[0];
+        day.phases[1].refuses = day.phases[2].refuses = true;
+        day.phases[1].seconds = 10;
+        day.phases[1].rates[0] = 1200;
+        day.phases[2].rates[0] = 280;
+        FOR_EACH_PLAY(day)
+        {
+            EXPECT(seen[1].goodput, >, 0.95);
+            EXPECT(seen[1].crowds[0].refused_upstream, <, 0.03 * seen[1].crowds[0].sent);
+            EXPECT(seen[2].goodput, >, 0.94);
+        }
     }
 }
 END_TEST
@@ -349,7 +373,7 @@ START_TEST(refusals_that_are_not_from_load_throttle_nobody)
 {
     struct day day = {
         .crowds = {{.patience = 1}},
-        .phases = {CALM, {"some fail", 20, {300}, ROOMY, .service = 0.02, .refusals = 0.3}},
+        .phases = {CALM, {"some fail", 20, {300}, ROOMY, .service = 0.1, .refusals = 0.3}},
     };
     FOR_EACH_PLAY(day)
     EXPECT(share_refused(1, 0), <, 0.001);
@@ -453,7 +477,8 @@ START_TEST(a_pool_that_is_itself_the_bottleneck_sheds_too)
 }
 END_TEST
 
-UNIT_MAIN(an_upstream_that_has_caught_up_is_seldom_doubted_again,
+UNIT_MAIN(an_upstream_that_slows_while_limited_is_soon_sent_more,
+          an_upstream_that_has_caught_up_is_seldom_doubted_again,
           a_bad_day_keeps_its_goodput_and_latency, a_fixed_limit_collapses_on_the_same_day,
           bursts_that_can_drain_are_not_shed, an_upstream_that_is_slow_but_not_full_is_left_alone,
           a_leap_in_load_that_the_upstream_has_room_for_is_left_alone,

@@ -74,6 +74,7 @@ struct job {
     enum job_state state;
     enum job_end end;
     bool is_probe, is_blamed, is_straggler, is_given_up, was_signalled, is_leaked;
+    unsigned beside; /* the others in flight when it started */
     nanos cancelled_at;
     enum job_result cancelled_for;
     enum job_result result;
