@@ -18,6 +18,7 @@ struct kind {
     unsigned most_replicas;
     bool has_heavy_tails, thrashes;
     double median, worst;
+    unsigned days_shed; /* the most on which it may shed though there is room */
 };
 
 static double between(uint64_t *random, double least, double most)
@@ -98,37 +99,39 @@ static void play_days(const struct kind *kind)
     fflush(stdout);
     ck_assert_double_ge(days[DAYS / 2], kind->median);
     ck_assert_double_ge(days[0], kind->worst);
-    ck_assert_uint_le(needlessly_shedding, 1 + DAYS / 16);
+    ck_assert_uint_le(needlessly_shedding, kind->days_shed);
 }
 
 START_TEST(one_replica)
 {
-    play_days(&(struct kind){"one replica", 1, .median = 0.95, .worst = 0.85});
+    play_days(&(struct kind){"one replica", 1, .median = 0.98, .worst = 0.93});
 }
 END_TEST
 
 START_TEST(heavy_tails)
 {
     play_days(
-        &(struct kind){"heavy tails", 1, .has_heavy_tails = true, .median = 0.9, .worst = 0.75});
+        &(struct kind){"heavy tails", 1, .has_heavy_tails = true, .median = 0.96, .worst = 0.8});
 }
 END_TEST
 
 START_TEST(thrashing)
 {
-    play_days(&(struct kind){"thrashing", 1, .thrashes = true, .median = 0.85, .worst = 0.75});
+    play_days(&(struct kind){"thrashing", 1, .thrashes = true, .median = 0.93, .worst = 0.8});
 }
 END_TEST
 
 START_TEST(many_replicas)
 {
-    play_days(&(struct kind){"2 to 20 replicas", 20, .median = 0.92, .worst = 0.6});
+    play_days(
+        &(struct kind){"2 to 20 replicas", 20, .median = 0.98, .worst = 0.82, .days_shed = 1});
 }
 END_TEST
 
 START_TEST(everything_at_once)
 {
-    play_days(&(struct kind){"all three", 20, true, true, .median = 0.65, .worst = 0.2});
+    play_days(
+        &(struct kind){"all three", 20, true, true, .median = 0.75, .worst = 0.35, .days_shed = 4});
 }
 END_TEST
 
