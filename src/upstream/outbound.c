@@ -121,7 +121,9 @@ static void set_destination(struct outbound *connection, const struct destinatio
     CURL *easy = connection->easy;
     curl_url_set(connection->url, CURLUPART_URL, destination->url, 0);
     curl_easy_setopt(easy, CURLOPT_CURLU, connection->url);
-    curl_easy_setopt(easy, CURLOPT_PROXY, ""); /* whatever the environment says */
+    /* Or libcurl would consult the environment, for each request. */
+    curl_easy_setopt(easy, CURLOPT_PROXY, "");
+    curl_easy_setopt(easy, CURLOPT_NOPROXY, "");
     trust_apply(destination->trust, easy);
 
     const struct sockaddr_storage *storage = &destination->address.storage;

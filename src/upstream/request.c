@@ -5,33 +5,61 @@
 #define SMALL_BUFFER (16L * 1024)
 #define LARGE_BUFFER (128L * 1024)
 
+#define TIMEOUT_NAME SLICE("X-Request-Timeout-Ms: ")
+
 /* A header list for libcurl, which only reads it. */
 struct lines {
     struct curl_slist *first, **end;
     struct arena *arena;
 };
 
-static void add_line(struct lines *lines, const char *text)
+/* To libcurl, `Name:` means "leave out your own". */
+static struct curl_slist *add_line(struct lines *lines, const char *text)
 {
     struct curl_slist *line = ARENA_NEW(lines->arena, struct curl_slist);
     line->data = (char *)text;
     *lines->end = line;
     lines->end = &line->next;
+    return line;
 }
 
-/* To libcurl `Name;` is an empty field, and `Name:` means "leave out your own". */
 static void add_field(struct lines *lines, struct slice name, struct slice value)
 {
-    add_line(lines, ARENA_JOIN(lines->arena, name, value.len ? SLICE(": ") : SLICE(";"), value).at);
+    add_line(lines, ARENA_JOIN(lines->arena, name, SLICE(": "), value).at);
 }
 
-void timeout_line_set(struct timeout_line *line, nanos time_left)
+static char *put(char *to, struct slice text)
 {
-    const struct slice name = SLICE("X-Request-Timeout-Ms: ");
+    return text.len ? mempcpy(to, text.at, text.len) : to;
+}
+
+/* libcurl searches its list by name many times for each request, and sends each entry as it is. So
+ * the request's own fields are one entry, in which it can neither lose time nor act on any of them.
+ * X-Request-Timeout-Ms will be the first, and room is left for it. */
+static void add_fields(struct lines *lines, const struct headers *headers,
+                       struct timeout_line *timeout)
+{
+    size_t len = TIMEOUT_NAME.len + sizeof(struct digits) + 1;
+    HEADERS_FOR_EACH (header, headers)
+        len += header->name.len + header->value.len + strlen("\r\n: ");
+
+    char *end = arena_text(lines->arena, len) + TIMEOUT_NAME.len + sizeof(struct digits);
+    *timeout = (struct timeout_line){.entry = add_line(lines, NULL), .end = end};
+    HEADERS_FOR_EACH (header, headers) {
+        end = put(put(end, SLICE("\r\n")), header->name);
+        end = put(put(end, header->value.len ? SLICE(": ") : SLICE(":")), header->value);
+    }
+    *end = '\0';
+    timeout_line_set(timeout, 0);
+}
+
+void timeout_line_set(const struct timeout_line *line, nanos time_left)
+{
     struct digits digits;
     const struct slice value =
         slice_from_u64(&digits, (uint64_t)MAX(time_left / MILLISECOND, 1), 10);
-    *(char *)mempcpy(mempcpy(line->text, name.at, name.len), value.at, value.len) = '\0';
+    line->entry->data = line->end - value.len - TIMEOUT_NAME.len;
+    put(put(line->entry->data, TIMEOUT_NAME), value);
 }
 
 static void add_framing(struct lines *lines, const struct upload *upload)
@@ -97,10 +125,7 @@ void request_apply(struct channel *channel, const struct call_request *request,
     struct lines lines = {.end = &lines.first, .arena = arena};
     add_field(&lines, SLICE("Host"),
               request->host.len ? request->host : channel->endpoint->authority);
-    HEADERS_FOR_EACH (header, &request->headers)
-        add_field(&lines, header->name, header->value);
-    timeout_line_set(timeout, 0);
-    add_line(&lines, timeout->text);
+    add_fields(&lines, &request->headers, timeout);
     add_line(&lines, "Accept:");
     set_method(channel, request->method, upload, &lines);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, lines.first);

@@ -6,10 +6,11 @@
 
 /* The one header that is written only as the request goes out. */
 struct timeout_line {
-    char text[sizeof "X-Request-Timeout-Ms: " + sizeof(struct digits)];
+    struct curl_slist *entry; /* which starts with it */
+    char *end;
 };
 
-void timeout_line_set(struct timeout_line *line, nanos time_left);
+void timeout_line_set(const struct timeout_line *line, nanos time_left);
 
 /* Replaces all that the channel's last request had set. libcurl goes on reading `timeout` and what
  * this puts in `arena` until the transfer ends. */
