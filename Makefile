@@ -81,7 +81,7 @@ endif
 
 ALL_CPPFLAGS := -Iinclude -D_GNU_SOURCE -DLINKD_VERSION=\"$(VERSION)\" $(FEATURES) $(FORTIFY) \
     $(PACKAGE_CFLAGS) $(CPPFLAGS)
-ALL_CFLAGS := -std=c11 -pthread -fPIE $(SAFETY) $(CFLAGS) $(LATE_CFLAGS)
+ALL_CFLAGS := -std=c11 -pthread -fPIE -fno-plt $(SAFETY) $(CFLAGS) $(LATE_CFLAGS)
 ALL_LDFLAGS := -pie -Wl,-z,relro,-z,now,-z,noexecstack -Wl,--as-needed $(RUNPATH) $(LDFLAGS)
 
 COMPILE = $(CC) $(ALL_CPPFLAGS) $(WARNINGS) $(ALL_CFLAGS)
