@@ -245,7 +245,8 @@ def test_a_forged_record_ends_only_its_own_connection(gateway, upstream):
 def test_established_connections_go_before_a_flood_of_handshakes(gateway, listening, tmp_path):
     slow_key = self_signed(tmp_path, "rsa", "rsa:2048")
     gw = gateway(config={"listen": listening(slow_key), "upstreams": {"app": {
-        "servers": "http://127.0.0.1:1"}}, "routes": [{"path": "/", "respond": {"body": "ok"}}]})
+        "servers": "http://127.0.0.1:1"}}, "routes": [{"path": "/", "respond": {"body": "ok"}}]},
+        limits={"handshake_timeout": "5m"})  # on a busy machine, some would run out of time first
     established = gw.raw(REQUEST, gw.tls_address, tls=trusting_anyone())
     established.response()
     flood = [gw.raw(address=gw.tls_address) for _ in range(300)]
