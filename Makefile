@@ -116,7 +116,7 @@ $(BUILD)/obj/llhttp/%.o: $(BUILD)/flags
 
 # The assembler embeds these, so the compiler's dependency files don't know of them.
 $(BUILD)/obj/src/libraryd/catalogue.o: conf/books.json
-$(BUILD)/obj/src/gateway/status_page.o: src/gateway/status.html
+$(BUILD)/obj/src/admin/status_page.o: src/admin/status.html
 
 # These two files change only when what they record does, and so rebuild what depends on it.
 quote = '$(subst ','\'',$1)'

@@ -31,7 +31,7 @@ bool front_start(struct front *front, unsigned count, struct gateway *gateway, s
         front->loops[front->count++] = (struct client_loop){
             .front = front,
             .loop = loop,
-            .server = server_create(loop, &gateway_handler, gateway_add_port(gateway, loop)),
+            .server = server_create(loop, &gateway_handler, gateway_add_loop(gateway, loop)),
             .drained = {.name = "ending the drain", .deliver = on_drained},
         };
     }

@@ -4,9 +4,8 @@
  * creates it, the newest configures it, and the last to go destroys it. */
 #include "internal.h"
 
-#include "access_log.h"
-#include "tally.h"
-
+#include "linkd/accesslog/access_log.h"
+#include "linkd/admin/counters.h"
 #include "linkd/base/table.h"
 
 #include <stdlib.h>
@@ -62,7 +61,7 @@ static void adopt(struct gateway *gateway, struct generation *generation)
     }
     census_free(&census);
 
-    tallies_attach(gateway->tallies, generation);
+    counters_attach(gateway->admin.counters, generation);
     generation->gateway = gateway;
     list_append(&gateway->generations, &generation->link);
 }
@@ -70,7 +69,7 @@ static void adopt(struct gateway *gateway, struct generation *generation)
 static void retire(struct gateway *gateway, struct generation *generation)
 {
     link_remove(&generation->link);
-    tallies_detach(gateway->tallies, generation);
+    counters_detach(gateway->admin.counters, generation);
 
     struct census others = take_census(gateway);
     for (size_t i = 0; i < generation->pools.count; i++) {
@@ -103,11 +102,14 @@ struct gateway *gateway_create(struct loop *control, describe_daemon *describe, 
     struct gateway *gateway = xmalloc(sizeof *gateway);
     *gateway = (struct gateway){
         .control = control,
-        .describe = describe,
-        .describe_context = context,
-        .tallies = tallies_create(),
-        .access_log = access_log_create(),
-        .phase = PHASE_SERVING,
+        .admin =
+            {
+                .describe = describe,
+                .describe_context = context,
+                .counters = counters_create(),
+                .access_log = access_log_create(),
+                .phase = PHASE_SERVING,
+            },
         .retirement = {.name = "retiring a configuration", .deliver = retire_unused},
     };
     list_init(&gateway->generations);
@@ -122,44 +124,44 @@ void gateway_destroy(struct gateway *gateway)
     retire_unused(&gateway->retirement, 0);
     ASSERT(list_is_empty(&gateway->generations));
 
-    access_log_destroy(gateway->access_log);
-    tallies_destroy(gateway->tallies);
-    for (size_t i = 0; i < gateway->ports.count; i++)
-        free(gateway->ports.items[i]);
-    free(gateway->ports.items);
+    access_log_destroy(gateway->admin.access_log);
+    counters_destroy(gateway->admin.counters);
+    for (size_t i = 0; i < gateway->loops.count; i++)
+        free(gateway->loops.items[i]);
+    free(gateway->loops.items);
     free(gateway);
 }
 
-struct gateway_port *gateway_add_port(struct gateway *gateway, struct loop *loop)
+struct loop_context *gateway_add_loop(struct gateway *gateway, struct loop *loop)
 {
     ASSERT(!gateway->current);
-    const size_t index = gateway->ports.count++;
-    struct gateway_port *port = xmalloc(sizeof *port);
-    *port = (struct gateway_port){.gateway = gateway, .loop = loop, .index = index};
-    gateway->ports.items =
-        xrealloc(gateway->ports.items, gateway->ports.count * sizeof *gateway->ports.items);
-    gateway->ports.items[index] = port;
-    return port;
+    const size_t index = gateway->loops.count++;
+    struct loop_context *context = xmalloc(sizeof *context);
+    *context = (struct loop_context){.gateway = gateway, .loop = loop, .index = index};
+    gateway->loops.items =
+        xrealloc(gateway->loops.items, gateway->loops.count * sizeof *gateway->loops.items);
+    gateway->loops.items[index] = context;
+    return context;
 }
 
-/* On the port's loop, while the control thread waits. */
+/* On the context's loop, while the control thread waits. */
 static void take_current(void *argument)
 {
-    struct gateway_port *port = argument;
-    port->generation = port->gateway->current;
+    struct loop_context *context = argument;
+    context->generation = context->gateway->current;
 }
 
 bool gateway_apply(struct gateway *gateway, struct generation *generation, struct error *error)
 {
     ASSERT(!generation->gateway);
-    if (!access_log_configure(gateway->access_log, generation->config->access_log, error))
+    if (!access_log_configure(gateway->admin.access_log, generation->config->access_log, error))
         return false;
     adopt(gateway, generation);
 
     struct generation *previous = gateway->current;
     gateway->current = generation_retain(generation);
-    for (size_t i = 0; i < gateway->ports.count; i++)
-        loop_call(gateway->ports.items[i]->loop, take_current, gateway->ports.items[i]);
+    for (size_t i = 0; i < gateway->loops.count; i++)
+        loop_call(gateway->loops.items[i]->loop, take_current, gateway->loops.items[i]);
     if (previous)
         generation_release(previous);
     return true;
@@ -186,16 +188,16 @@ void gateway_maintain(struct gateway *gateway, nanos now)
     if (!gateway->current)
         return;
     maintain_pools(gateway, now);
-    tallies_maintain(gateway->current, now);
-    access_log_maintain(gateway->access_log, now);
+    counters_maintain(gateway->current, now);
+    access_log_maintain(gateway->admin.access_log, now);
 }
 
 void gateway_reopen_log(struct gateway *gateway)
 {
-    access_log_reopen(gateway->access_log);
+    access_log_reopen(gateway->admin.access_log);
 }
 
 void gateway_set_phase(struct gateway *gateway, enum gateway_phase phase)
 {
-    atomic_store(&gateway->phase, phase);
+    atomic_store(&gateway->admin.phase, phase);
 }

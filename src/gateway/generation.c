@@ -1,13 +1,11 @@
 /* Builds a generation from settings, and starts nothing. gateway.c gives it life. */
-#include "generation.h"
-
-#include "api_keys.h"
-#include "forward_auth.h"
-#include "guard.h"
 #include "internal.h"
 
 #include "linkd/base/table.h"
 #include "linkd/config/config.h"
+#include "linkd/filters/api_keys.h"
+#include "linkd/filters/forward_auth.h"
+#include "linkd/filters/generation.h"
 
 #include <stdlib.h>
 
@@ -77,7 +75,6 @@ static void list_routes(struct generation *generation)
     const struct config *config = generation->config;
     generation->routes.items = ARENA_ARRAY(&generation->arena, struct route, config->routes.count);
     generation->routes.count = config->routes.count;
-    generation->router = router_create(0);
     for (size_t i = 0; i < config->routes.count; i++) {
         const struct route_settings *settings = &config->routes.items[i];
         struct route *route = &generation->routes.items[i];
@@ -86,20 +83,7 @@ static void list_routes(struct generation *generation)
             route->pool = &generation->pools.items[settings->pool_index];
             route->upstream = &generation->upstreams.items[settings->upstream_index];
         }
-        router_add(generation->router, route, slice_of(settings->path));
     }
-}
-
-static bool refuse_ties(const struct generation *generation, struct error *error)
-{
-    const struct route *tied[2];
-    if (!router_find_tie(generation->router, tied))
-        return true;
-    error_set(error,
-              "path: the route %s ties with %s on line %u, and their order decides nothing; give "
-              "them different paths, hosts, listeners or methods",
-              tied[1]->settings->path, tied[0]->settings->path, tied[0]->settings->line);
-    return locate(error, generation->config, tied[1]->settings->line);
 }
 
 /* `loaded` has the files read so far, so that routes which name the same one share it. */
@@ -143,9 +127,9 @@ struct generation *generation_create(struct config *config, struct error *error)
 
     if (plan_upstreams(generation, error)) {
         list_routes(generation);
-        if (refuse_ties(generation, error) && load_keys(generation, error)) {
+        generation->router = router_create(config, generation->routes.items, error);
+        if (generation->router && load_keys(generation, error)) {
             forward_auth_list_vouched(generation);
-            generation->guard = guard_create(generation);
             return generation;
         }
     }
@@ -155,7 +139,6 @@ struct generation *generation_create(struct config *config, struct error *error)
 
 void generation_destroy(struct generation *generation)
 {
-    guard_destroy(generation->guard);
     router_destroy(generation->router);
     for (size_t i = 0; i < generation->key_files.count; i++)
         api_keys_destroy(generation->key_files.items[i]);
@@ -164,12 +147,6 @@ void generation_destroy(struct generation *generation)
     arena_free(&generation->arena);
     config_free(generation->config);
     free(generation);
-}
-
-struct generation *generation_retain(struct generation *generation)
-{
-    atomic_fetch_add_explicit(&generation->references, 1, memory_order_relaxed);
-    return generation;
 }
 
 void generation_release(struct generation *generation)

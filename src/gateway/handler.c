@@ -1,23 +1,24 @@
 /* A request's way through the gateway, on its loop: routing, authentication, and then an upstream
  * or an answer of the route's own. */
-#include "access_log.h"
-#include "api_keys.h"
-#include "forward_auth.h"
-#include "forwarding.h"
 #include "internal.h"
-#include "operations.h"
-#include "proxy.h"
-#include "replies.h"
-#include "routing.h"
-#include "tally.h"
+
+#include "linkd/accesslog/access_log.h"
+#include "linkd/admin/admin.h"
+#include "linkd/admin/counters.h"
+#include "linkd/filters/api_keys.h"
+#include "linkd/filters/forward_auth.h"
+#include "linkd/filters/forwarding.h"
+#include "linkd/filters/proxy.h"
+#include "linkd/filters/replies.h"
+#include "linkd/router/router.h"
 
 static void serve(struct exchange *exchange)
 {
-    struct visit *visit = visit_of(exchange);
-    visit->is_admitted = true;
-    if (visit->route->upstream)
+    struct request_context *context = context_of(exchange);
+    context->is_admitted = true;
+    if (context->route->upstream)
         proxy_forward(exchange);
-    else if (visit->route->settings->redirect)
+    else if (context->route->settings->redirect)
         reply_redirect(exchange);
     else
         reply_fixed(exchange);
@@ -26,12 +27,12 @@ static void serve(struct exchange *exchange)
 /* The one deadline starts here, and covers forward authentication too. */
 static void begin_stages(struct exchange *exchange)
 {
-    const struct visit *visit = visit_of(exchange);
-    const struct auth_settings *auth = visit->route->settings->auth;
+    const struct request_context *context = context_of(exchange);
+    const struct auth_settings *auth = context->route->settings->auth;
     const bool asks_first = auth && auth->forward;
-    if (asks_first || visit->route->upstream) {
+    if (asks_first || context->route->upstream) {
         forwarding_prepare(exchange);
-        exchange_set_deadline(exchange, visit->budget);
+        exchange_set_deadline(exchange, context->budget);
     }
     if (asks_first)
         forward_auth_ask(exchange, serve);
@@ -41,18 +42,18 @@ static void begin_stages(struct exchange *exchange)
 
 static void enter_route(struct exchange *exchange)
 {
-    struct visit *visit = visit_of(exchange);
-    const struct route *route = visit->route;
+    struct request_context *context = context_of(exchange);
+    const struct route *route = context->route;
     const struct route_settings *settings = route->settings;
     if (route->keys) {
-        visit->identity =
+        context->identity =
             api_keys_identify(route->keys, settings->auth->api_keys, &exchange->request.headers);
-        if (visit->identity.len == 0) {
+        if (context->identity.len == 0) {
             exchange_fail(exchange, REASON_UNAUTHORIZED);
             return;
         }
     }
-    visit->is_admitted = !settings->auth || route->keys;
+    context->is_admitted = !settings->auth || route->keys;
     exchange->cancel_on_close = settings->cancel_on_close;
 
     const struct body_rules rules = {settings->buffer_request, settings->max_body};
@@ -65,7 +66,7 @@ static void enter_route(struct exchange *exchange)
 static bool answer_as_endpoint(struct exchange *exchange, const struct pattern *pattern)
 {
     const bool route_wins = pattern && pattern->kind == PATTERN_LITERAL && !exchange->peer.is_admin;
-    return !route_wins && operations_answer(exchange);
+    return !route_wins && admin_respond(&context_of(exchange)->loop->gateway->admin, exchange);
 }
 
 /* `OPTIONS *` asks about the server as a whole, which is linkd unless a route takes everything. */
@@ -76,19 +77,20 @@ static bool is_about_linkd(const struct request *request, const struct routing *
 
 static void start(struct exchange *exchange)
 {
-    struct visit *visit = visit_open(exchange);
-    const struct routing routing = route_request(visit->generation, &exchange->request,
+    struct request_context *context = context_open(exchange);
+    const struct routing routing = route_request(context->generation->router, &exchange->request,
                                                  exchange->peer.listener, &exchange->arena);
     if (answer_as_endpoint(exchange, routing.pattern))
         return;
-    visit->pattern = routing.pattern;
-    visit->route = routing.route;
+    context->pattern = routing.pattern;
+    context->route = routing.route;
 
-    if (atomic_load_explicit(&visit->port->gateway->phase, memory_order_relaxed) == PHASE_DRAINING)
+    if (atomic_load_explicit(&context->loop->gateway->admin.phase, memory_order_relaxed) ==
+        PHASE_DRAINING)
         exchange_fail(exchange, REASON_DRAINING);
     else if (is_about_linkd(&exchange->request, &routing))
-        visit_respond(exchange, &(struct response){.status = 204, .body_length = BODY_ABSENT},
-                      NULL);
+        context_respond(exchange, &(struct response){.status = 204, .body_length = BODY_ABSENT},
+                        NULL);
     else if (routing.refusal)
         exchange_fail(exchange, routing.refusal);
     else
@@ -97,13 +99,13 @@ static void start(struct exchange *exchange)
 
 static void finish(struct exchange *exchange)
 {
-    const struct visit *visit = visit_open(exchange);
-    const struct gateway *gateway = visit->port->gateway;
-    if (!visit->is_operational) {
-        tallies_record(gateway->tallies, exchange);
-        access_log_record(gateway->access_log, exchange);
+    const struct request_context *context = context_open(exchange);
+    const struct gateway *gateway = context->loop->gateway;
+    if (!context->is_operational) {
+        counters_record(gateway->admin.counters, exchange);
+        access_log_record(gateway->admin.access_log, exchange);
     }
-    generation_release(visit->generation);
+    generation_release(context->generation);
 }
 
 const struct exchange_handler gateway_handler = {

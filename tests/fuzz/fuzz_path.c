@@ -1,6 +1,6 @@
 /* The input is a request target, less its first slash. No spelling may get past a guard. */
-#include "../../src/gateway/path.h"
 #include "../unit/lax_upstream.h"
+#include "linkd/router/path.h"
 
 /* The normal form is no longer than the path, and hides no dot segment that the path had. */
 static void check_normal_form(struct slice path)
@@ -12,12 +12,12 @@ static void check_normal_form(struct slice path)
     free(room);
 }
 
-/* What path_laxities() leaves out makes no difference. */
+/* What path_normalisations() leaves out makes no difference. */
 static void check_laxities(struct slice path)
 {
     char *all = xmalloc(path.len), *some = xmalloc(path.len);
-    ASSERT(slice_equal(path_normalise(path, LAX_ALL, all),
-                       path_normalise(path, path_laxities(path), some)));
+    ASSERT(slice_equal(path_normalise(path, NORMALISE_ALL, all),
+                       path_normalise(path, path_normalisations(path), some)));
     free(all);
     free(some);
 }
@@ -26,7 +26,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct generation *generation;
     if (!generation)
-        generation = make_routes(LAX_UPSTREAM_ROUTES);
+        generation = make_routes(NORMALISE_UPSTREAM_ROUTES);
     if (memchr(data, '\0', size))
         return -1; /* no protocol lets one through, and the model works on C strings */
 

@@ -85,7 +85,7 @@ enum verdict { VERDICT_REFUSED, VERDICT_GUARDED, VERDICT_HARMLESS, VERDICT_BREAC
 static inline enum verdict judge(const struct generation *generation, const struct request *request)
 {
     struct arena arena = {0};
-    const struct route *route = route_request(generation, request, SLICE(""), &arena).route;
+    const struct route *route = route_request(generation->router, request, SLICE(""), &arena).route;
     enum verdict verdict = !route                  ? VERDICT_REFUSED
                            : route->settings->auth ? VERDICT_GUARDED
                                                    : VERDICT_HARMLESS;

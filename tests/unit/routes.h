@@ -1,8 +1,10 @@
 /* Routes from the text of a configuration, for tests and fuzzers that start nothing. */
 #pragma once
 
-#include "../../src/gateway/routing.h"
 #include "linkd/config/config.h"
+#include "linkd/filters/generation.h"
+#include "linkd/gateway/gateway.h"
+#include "linkd/router/router.h"
 
 /* `text` follows four lines, and may name the upstreams `app` and `gate`. NULL on an error. */
 static inline struct generation *try_routes(const char *text, struct error *error)
@@ -42,7 +44,8 @@ static inline const char *outcome(const struct generation *generation, const cha
 {
     struct arena arena = {0};
     const struct request request = make_request(method, host, slice_of(target));
-    const struct routing routing = route_request(generation, &request, slice_of(listener), &arena);
+    const struct routing routing =
+        route_request(generation->router, &request, slice_of(listener), &arena);
     arena_free(&arena);
     return routing.route ? routing.route->settings->name : reason_info(routing.refusal)->name;
 }

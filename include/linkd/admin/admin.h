@@ -1,0 +1,31 @@
+/* The operational endpoints: /healthz, /readyz, /stats, /metrics and /status. */
+#pragma once
+
+#include "linkd/exchange/exchange.h"
+
+struct snapshot;
+
+/* On a client loop, for the operational endpoints: adds what only the daemon knows. */
+typedef void describe_daemon(struct snapshot *snapshot, void *context);
+
+enum gateway_phase {
+    PHASE_SERVING,
+    PHASE_LEAVING,  /* /readyz fails, and requests are still served */
+    PHASE_DRAINING, /* new requests get 503 */
+};
+
+/* What the endpoints report on. Only `phase` changes once the client loops run. */
+struct admin {
+    struct counters *counters;
+    struct access_log *access_log;
+    describe_daemon *describe;
+    void *describe_context;
+    _Atomic enum gateway_phase phase;
+};
+
+/* On the exchange's loop, once its context is made. If the request is for one of the endpoints and
+ * its sender may have it, answers, sets `is_operational` and returns true. It answers everything
+ * that came to `admin_listen`.
+ *
+ * The caller asks in every phase, but not where a route has exactly the request's path. */
+bool admin_respond(struct admin *admin, struct exchange *exchange);

@@ -1,0 +1,110 @@
+/* The control thread owns a log. Client loops read `writer`, which is set once, and `is_on`. */
+#include "linkd/accesslog/access_log.h"
+
+#include "access_line.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define BACKLOG_BYTES (2 * MIB)
+#define LINGER (50 * MILLISECOND)
+#define LOSS_REPORT_INTERVAL MINUTE
+
+struct access_log {
+    struct line_writer *_Atomic writer; /* NULL until it is first turned on */
+    atomic_bool is_on;
+    char *target;
+    uint64_t reported_dropped;
+    nanos quiet_until;
+};
+
+struct access_log *access_log_create(void)
+{
+    return xcalloc(1, sizeof(struct access_log));
+}
+
+void access_log_destroy(struct access_log *log)
+{
+    if (log->writer)
+        line_writer_stop(log->writer);
+    free(log->target);
+    free(log);
+}
+
+static bool is_stdout(const char *target)
+{
+    return strcmp(target, "stdout") == 0;
+}
+
+/* Without O_NONBLOCK, opening a FIFO would wait for its reader. */
+static int open_target(const char *target)
+{
+    if (is_stdout(target))
+        return fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+    return open(target, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0640);
+}
+
+static bool switch_to(struct access_log *log, const char *target, struct error *error)
+{
+    const int fd = open_target(target);
+    if (fd < 0)
+        return error_set(error, "access_log: cannot open %s: %m", target);
+    if (log->writer)
+        line_writer_switch(log->writer, fd);
+    else
+        log->writer = line_writer_start("access-log", fd, BACKLOG_BYTES, LINGER);
+    return log->writer || error_set(error, "access_log: cannot start a thread to write it");
+}
+
+void access_log_reopen(struct access_log *log)
+{
+    struct error error;
+    if (log->target && !is_stdout(log->target) && !switch_to(log, log->target, &error))
+        log_error("%s; still writing to the file that was open", error.text);
+}
+
+bool access_log_configure(struct access_log *log, const char *target, struct error *error)
+{
+    if (target && log->target && strcmp(target, log->target) == 0) {
+        access_log_reopen(log);
+        return true;
+    }
+    if (target && !switch_to(log, target, error))
+        return false;
+
+    log->is_on = target != NULL;
+    if (!target && log->writer)
+        line_writer_switch(log->writer, -1);
+    free(log->target);
+    log->target = target ? xstrdup(target) : NULL;
+    return true;
+}
+
+struct line_stats access_log_stats(struct access_log *log)
+{
+    struct line_writer *writer = log->writer;
+    return writer ? line_writer_stats(writer) : (struct line_stats){0};
+}
+
+void access_log_maintain(struct access_log *log, nanos now)
+{
+    const struct line_stats stats = access_log_stats(log);
+    if (stats.dropped == log->reported_dropped || now < log->quiet_until)
+        return;
+    log_warning("access log: lost %" PRIu64 " lines: %s", stats.dropped - log->reported_dropped,
+                stats.error == EAGAIN ? "its output is blocked or too slow"
+                                      : strerror(stats.error));
+    log->reported_dropped = stats.dropped;
+    log->quiet_until = now + LOSS_REPORT_INTERVAL;
+}
+
+void access_log_record(struct access_log *log, const struct exchange *exchange)
+{
+    if (!log->is_on)
+        return;
+    struct access_line line;
+    line_writer_add(log->writer, access_line_format(&line, exchange, clock_wall()));
+}

@@ -1,0 +1,159 @@
+#include "linkd/filters/api_keys.h"
+
+#include "linkd/base/table.h"
+#include "linkd/base/utf8.h"
+#include "linkd/config/config.h"
+
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+#include <stdlib.h>
+
+struct api_key {
+    struct slice name;
+    unsigned line;
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+};
+
+struct api_keys {
+    struct arena arena;
+    struct table by_index;
+    EVP_MD *sha256; /* fetched once, since that takes locks and may read OpenSSL's settings */
+};
+
+/* A digest's first half finds its entry at a cost that does not grow with the file, and the whole
+ * is then compared in constant time. How long the finding takes says nothing of any key, as it
+ * depends on a keyed hash of the digest. */
+static struct slice index_of(const unsigned char *digest)
+{
+    return (struct slice){(const char *)digest, SHA256_DIGEST_LENGTH / 2};
+}
+
+static bool parse_digest(struct slice text, unsigned char *digest)
+{
+    if (text.len != 2 * SHA256_DIGEST_LENGTH)
+        return false;
+    for (size_t i = 0; i < SHA256_DIGEST_LENGTH; i++) {
+        const int high = hex_value(text.at[2 * i]), low = hex_value(text.at[2 * i + 1]);
+        if (high < 0 || low < 0)
+            return false;
+        digest[i] = (unsigned char)(high * 16 + low);
+    }
+    return true;
+}
+
+static struct slice take_word(struct slice *rest)
+{
+    const struct slice word =
+        slice_upto(*rest, MIN(slice_find(*rest, ' '), slice_find(*rest, '\t')));
+    *rest = slice_trim(slice_from(*rest, word.len));
+    return word;
+}
+
+/* A name and a digest in either order, and perhaps a comment. */
+static bool parse_key(struct slice line, struct api_key *key)
+{
+    const struct slice first = take_word(&line), second = take_word(&line);
+    if (parse_digest(second, key->digest))
+        key->name = slice_upto(first, first.len - (first.at[first.len - 1] == ':'));
+    else if (parse_digest(first, key->digest))
+        key->name = second;
+    return key->name.len && is_field_value(key->name) && key->name.at[0] != '#' &&
+           (line.len == 0 || line.at[0] == '#');
+}
+
+/* An error never quotes the line, which may hold a key that was pasted in by mistake. */
+static bool add_key(struct api_keys *keys, struct slice line, const char *file, unsigned number,
+                    struct error *error)
+{
+    struct api_key *key = ARENA_NEW(&keys->arena, struct api_key);
+    key->line = number;
+    if (!parse_key(line, key))
+        return error_set(error,
+                         "api_keys: %s:%u: expected a name and a SHA-256 digest of 64 hexadecimal "
+                         "digits, as `printf %%s KEY | sha256sum` prints it",
+                         file, number);
+
+    const struct api_key *earlier = table_get(&keys->by_index, index_of(key->digest));
+    if (earlier)
+        return error_set(error, "api_keys: %s:%u: line %u has the same digest; a key has one name",
+                         file, number, earlier->line);
+    table_put(&keys->by_index, index_of(key->digest), key);
+    return true;
+}
+
+static bool add_keys(struct api_keys *keys, const char *file, struct error *error)
+{
+    struct slice text, line;
+    struct error cause;
+    if (!config_read(file, &keys->arena, &text, &cause))
+        return error_set(error, "api_keys: %s", cause.text);
+    text = utf8_skip_mark(text);
+
+    for (unsigned number = 1; slice_next(&text, '\n', &line); number++) {
+        line = slice_trim(slice_upto(line, line.len - (line.len && line.at[line.len - 1] == '\r')));
+        if (line.len && line.at[0] != '#' && !add_key(keys, line, file, number, error))
+            return false;
+    }
+    return true;
+}
+
+struct api_keys *api_keys_load(const char *file, struct error *error)
+{
+    struct api_keys *keys = xcalloc(1, sizeof *keys);
+    keys->sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+    if (!keys->sha256)
+        error_set(error, "api_keys: OpenSSL offers no SHA-256");
+    else if (add_keys(keys, file, error))
+        return keys;
+    api_keys_destroy(keys);
+    return NULL;
+}
+
+void api_keys_destroy(struct api_keys *keys)
+{
+    EVP_MD_free(keys->sha256);
+    table_free(&keys->by_index);
+    arena_free(&keys->arena);
+    free(keys);
+}
+
+static bool is_bearer(const struct api_key_settings *settings)
+{
+    return slice_equal_nocase(slice_of(settings->header), SLICE("Authorization"));
+}
+
+static struct slice offered_key(const struct api_key_settings *settings,
+                                const struct headers *headers)
+{
+    const struct slice name = slice_of(settings->header), scheme = SLICE("Bearer ");
+    struct slice key = SLICE("");
+    size_t count = 0;
+    HEADERS_FOR_EACH (header, headers) {
+        if (slice_equal_nocase(header->name, name)) {
+            key = header->value;
+            count++;
+        }
+    }
+    if (is_bearer(settings) && slice_starts_with_nocase(key, scheme))
+        key = slice_trim(slice_from(key, scheme.len));
+    return count == 1 ? key : SLICE("");
+}
+
+struct slice api_keys_identify(const struct api_keys *keys, const struct api_key_settings *settings,
+                               const struct headers *headers)
+{
+    const struct slice offered = offered_key(settings, headers);
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    if (offered.len == 0 || !EVP_Digest(offered.at, offered.len, digest, NULL, keys->sha256, NULL))
+        return SLICE("");
+    const struct api_key *key = table_get(&keys->by_index, index_of(digest));
+    return key && CRYPTO_memcmp(key->digest, digest, sizeof digest) == 0 ? key->name : SLICE("");
+}
+
+struct slice api_key_challenge(const struct api_key_settings *settings, struct arena *arena)
+{
+    if (is_bearer(settings))
+        return SLICE("Bearer");
+    return ARENA_JOIN(arena, SLICE("ApiKey header=\""), slice_of(settings->header), SLICE("\""));
+}

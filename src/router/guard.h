@@ -1,0 +1,23 @@
+/* Keeps a request from reaching what an authenticated route guards by way of another route.
+ *
+ * linkd and an upstream may disagree on what a path means. So the path is matched again under
+ * each set of liberties that an upstream may take, both as the client wrote it and as the
+ * upstream will get it. Once it is built, any thread may ask. */
+#pragma once
+
+#include "linkd/router/router.h"
+
+/* How a request came, and where it is about to go. */
+struct approach {
+    struct site site;
+    struct slice method, path; /* as the client sent them */
+    const struct route *route; /* where they lead by linkd's own reading; may be NULL */
+};
+
+/* NULL if no route authenticates. */
+struct guard *guard_create(const struct config *config, const struct route *routes);
+void guard_destroy(struct guard *guard);
+
+/* REASON_NONE if no reading of the approach leads to a guarded route other than its own. */
+enum reason guard_check(const struct guard *guard, const struct approach *approach,
+                        struct arena *scratch);

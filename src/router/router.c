@@ -1,0 +1,107 @@
+#include "linkd/router/router.h"
+
+#include "guard.h"
+
+#include "linkd/router/path.h"
+
+#include <stdlib.h>
+
+struct router {
+    struct trie *trie;
+    struct guard *guard; /* NULL if no route authenticates */
+};
+
+static bool refuse_ties(const struct trie *trie, const struct config *config, struct error *error)
+{
+    const struct route *tied[2];
+    return !trie_find_tie(trie, tied) ||
+           error_set(error,
+                     "%s:%u: path: the route %s ties with %s on line %u, and their order decides "
+                     "nothing; give "
+                     "them different paths, hosts, listeners or methods",
+                     config->file, tied[1]->settings->line, tied[1]->settings->path,
+                     tied[0]->settings->path, tied[0]->settings->line);
+}
+
+struct router *router_create(const struct config *config, const struct route *routes,
+                             struct error *error)
+{
+    struct router *router = xcalloc(1, sizeof *router);
+    router->trie = trie_create(0);
+    for (size_t i = 0; i < config->routes.count; i++)
+        trie_add(router->trie, &routes[i], slice_of(routes[i].settings->path));
+    if (!refuse_ties(router->trie, config, error)) {
+        router_destroy(router);
+        return NULL;
+    }
+    router->guard = guard_create(config, routes);
+    return router;
+}
+
+void router_destroy(struct router *router)
+{
+    if (!router)
+        return;
+    guard_destroy(router->guard);
+    trie_destroy(router->trie);
+    free(router);
+}
+
+struct routing route_request(const struct router *router, const struct request *request,
+                             struct slice listener, struct arena *scratch)
+{
+    struct slice path = request->path;
+    if (path_has_dot_segment(path))
+        return (struct routing){.refusal = REASON_BAD_REQUEST};
+    if (slice_has(path, '%'))
+        path = path_normalise(path, 0, arena_text(scratch, path.len));
+
+    const struct site site = {listener, host_name(request->host)};
+    const struct pattern *pattern = trie_match(router->trie, site, path);
+    const struct route *route = pattern ? pattern_choose(pattern, request->method) : NULL;
+    if (pattern && !route)
+        return (struct routing){.refusal = REASON_METHOD_NOT_ALLOWED, .pattern = pattern};
+
+    if (router->guard) {
+        const struct approach approach = {site, request->method, request->path, route};
+        const enum reason refusal = guard_check(router->guard, &approach, scratch);
+        if (refusal)
+            return (struct routing){.refusal = refusal};
+    }
+    return (struct routing){route ? REASON_NONE : REASON_NO_ROUTE, pattern, route};
+}
+
+struct slice route_rewrite(const struct route *route, struct slice target, struct arena *arena)
+{
+    const struct route_settings *settings = route->settings;
+    if (!settings->strip_prefix || target.at[0] != '/')
+        return target;
+    return path_replace_prefix(target, slice_of(settings->strip_prefix),
+                               slice_of(settings->replace_prefix), arena);
+}
+
+struct slice route_location(const struct route *route, const struct request *request,
+                            struct arena *arena)
+{
+    const struct slice placeholder = SLICE("{host}"), host = host_name(request->host);
+    struct slice rest = slice_of(route->settings->redirect->to), prefix = SLICE("");
+    for (const char *found; (found = strstr(rest.at, placeholder.at));) {
+        if (host.len == 0)
+            return SLICE("");
+        const struct slice before = slice_upto(rest, (size_t)(found - rest.at));
+        prefix = ARENA_JOIN(arena, prefix, before, host);
+        rest = slice_from(rest, before.len + placeholder.len);
+    }
+    if (slice_equal(rest, SLICE("/")))
+        rest.len = 0;
+
+    struct slice target =
+        request->target.at[0] == '/' ? route_rewrite(route, request->target, arena) : SLICE("/");
+    if (prefix.len + rest.len > 0)
+        return ARENA_JOIN(arena, prefix, rest, target);
+
+    /* A browser takes a location that starts with two slashes, of either kind, for another site. */
+    while (target.len && (target.at[0] == '/' || target.at[0] == '\\'))
+        target = slice_from(target, 1);
+    return ARENA_JOIN(arena, SLICE("/"), target);
+}

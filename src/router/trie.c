@@ -1,0 +1,261 @@
+/* One trie, whose first level is the listener, whose second is the host, and whose others are the
+ * segments of the path. A search takes the most specific branch, and backs out of a dead end. */
+#include "linkd/router/trie.h"
+
+#include "linkd/base/table.h"
+#include "linkd/router/path.h"
+
+#include <stdlib.h>
+
+#define MAX_HOST 255 /* as in the DNS; of a longer one, only a wildcard can match the end */
+
+struct node {
+    struct table exact; /* `*.example.com` is here as `.example.com` */
+    struct node *any;   /* no listener, no host, or `{name}` */
+    struct pattern *ends_here, *takes_rest;
+    struct node *made_before;
+};
+
+struct trie {
+    struct arena arena;
+    unsigned flags;
+    struct node *root, *last_made;
+};
+
+static struct node *make_node(struct trie *trie)
+{
+    struct node *node = ARENA_NEW(&trie->arena, struct node);
+    node->made_before = trie->last_made;
+    trie->last_made = node;
+    return node;
+}
+
+struct trie *trie_create(unsigned flags)
+{
+    struct trie *trie = xcalloc(1, sizeof *trie);
+    trie->flags = flags;
+    trie->root = make_node(trie);
+    return trie;
+}
+
+void trie_destroy(struct trie *trie)
+{
+    if (!trie)
+        return;
+    for (struct node *node = trie->last_made; node; node = node->made_before)
+        table_free(&node->exact);
+    arena_free(&trie->arena);
+    free(trie);
+}
+
+static struct node *any_branch(struct trie *trie, struct node *node)
+{
+    if (!node->any)
+        node->any = make_node(trie);
+    return node->any;
+}
+
+static struct node *exact_branch(struct trie *trie, struct node *node, struct slice key)
+{
+    struct node *branch = table_get(&node->exact, key);
+    if (!branch) {
+        branch = make_node(trie);
+        table_put(&node->exact, arena_copy(&trie->arena, key), branch);
+    }
+    return branch;
+}
+
+/* To a lax trie one segment may be several, or none. */
+static struct node *literal_branch(struct trie *trie, struct node *node, struct slice literal,
+                                   bool is_last)
+{
+    const struct slice path = ARENA_JOIN(&trie->arena, SLICE("/"), literal);
+    struct slice rest = path_normalise(path, trie->flags, arena_text(&trie->arena, path.len));
+    for (struct slice segment; path_next_segment(&rest, &segment);)
+        if (segment.len || is_last)
+            node = exact_branch(trie, node, segment);
+    return node;
+}
+
+static void join_pattern(struct trie *trie, struct pattern **slot, enum pattern_kind kind,
+                         const struct route *route)
+{
+    if (!*slot)
+        *slot = ARENA_NEW(&trie->arena, struct pattern);
+    struct pattern *pattern = *slot;
+    if (pattern->count && pattern->routes[pattern->count - 1] == route)
+        return;
+
+    if (pattern->count == pattern->capacity) {
+        pattern->capacity = MAX(2 * pattern->capacity, 1);
+        const struct route **routes =
+            ARENA_ARRAY(&trie->arena, const struct route *, pattern->capacity);
+        for (size_t i = 0; i < pattern->count; i++)
+            routes[i] = pattern->routes[i];
+        pattern->routes = routes;
+    }
+    pattern->routes[pattern->count++] = route;
+    pattern->kind = kind;
+}
+
+static void add_path(struct trie *trie, struct node *node, const struct route *route,
+                     struct slice rest)
+{
+    enum pattern_kind kind = PATTERN_LITERAL;
+    for (struct slice segment; path_next_segment(&rest, &segment);) {
+        if (rest.len == 0 && slice_equal(segment, SLICE("*"))) {
+            join_pattern(trie, &node->takes_rest, PATTERN_OPEN_ENDED, route);
+            return;
+        }
+        if (slice_starts_with(segment, SLICE("{"))) {
+            node = any_branch(trie, node);
+            kind = PATTERN_NAMED;
+        } else {
+            node = literal_branch(trie, node, segment, rest.len == 0);
+        }
+    }
+    join_pattern(trie, &node->ends_here, kind, route);
+}
+
+void trie_add(struct trie *trie, const struct route *route, struct slice path)
+{
+    const struct route_settings *settings = route->settings;
+    struct node *hosts = settings->listener
+                             ? exact_branch(trie, trie->root, slice_of(settings->listener))
+                             : any_branch(trie, trie->root);
+    if (settings->host.count == 0)
+        add_path(trie, any_branch(trie, hosts), route, path);
+    for (size_t i = 0; i < settings->host.count; i++) {
+        const char *host = settings->host.items[i];
+        add_path(trie, exact_branch(trie, hosts, slice_of(host + (host[0] == '*'))), route, path);
+    }
+}
+
+static bool routes_tie(const struct route *a, const struct route *b)
+{
+    const struct strings *methods = &a->settings->methods;
+    for (size_t i = 0; i < methods->count; i++)
+        if (route_rank(b, slice_of(methods->items[i])) == RANK_NAMED)
+            return true;
+    return methods->count == 0 && b->settings->methods.count == 0;
+}
+
+static bool pattern_has_tie(const struct pattern *pattern, const struct route *tied[2])
+{
+    for (size_t later = 1; pattern && later < pattern->count; later++)
+        for (size_t earlier = 0; earlier < later; earlier++) {
+            tied[0] = pattern->routes[earlier];
+            tied[1] = pattern->routes[later];
+            if (routes_tie(tied[0], tied[1]))
+                return true;
+        }
+    return false;
+}
+
+bool trie_find_tie(const struct trie *trie, const struct route *tied[2])
+{
+    for (const struct node *node = trie->last_made; node; node = node->made_before)
+        if (pattern_has_tie(node->ends_here, tied) || pattern_has_tie(node->takes_rest, tied))
+            return true;
+    return false;
+}
+
+/* It recurses no deeper than the longest pattern. */
+static const struct pattern *match_path(const struct node *node, struct slice rest)
+{
+    if (!node)
+        return NULL;
+    struct slice segment;
+    const struct pattern *found = NULL;
+    if (!path_next_segment(&rest, &segment)) {
+        found = node->ends_here;
+    } else {
+        found = match_path(table_get(&node->exact, segment), rest);
+        if (!found && segment.len)
+            found = match_path(node->any, rest);
+    }
+    return found ? found : node->takes_rest;
+}
+
+static const struct pattern *match_target(const struct node *paths, struct slice path)
+{
+    return paths && slice_equal(path, SLICE("*")) ? paths->takes_rest : match_path(paths, path);
+}
+
+/* The host itself, and then each of its endings that starts with a dot, from the longest. */
+static const struct pattern *match_named_host(const struct node *hosts, struct slice host,
+                                              struct slice path)
+{
+    char lower[MAX_HOST + 1];
+    const struct slice ending = slice_from(host, host.len - MIN(host.len, sizeof lower));
+    for (size_t i = 0; i < ending.len; i++)
+        lower[i] = ascii_lower(ending.at[i]);
+
+    for (struct slice key = {lower, ending.len}; key.len;) {
+        const struct pattern *found = match_target(table_get(&hosts->exact, key), path);
+        if (found)
+            return found;
+        key = slice_from(key, 1);
+        key = slice_from(key, slice_find(key, '.'));
+    }
+    return NULL;
+}
+
+static const struct pattern *match_host(const struct node *hosts, struct slice host,
+                                        struct slice path)
+{
+    if (!hosts)
+        return NULL;
+    const struct pattern *found = hosts->exact.count ? match_named_host(hosts, host, path) : NULL;
+    return found ? found : match_target(hosts->any, path);
+}
+
+const struct pattern *trie_match(const struct trie *trie, struct site site, struct slice path)
+{
+    const struct node *root = trie->root;
+    const struct pattern *found =
+        match_host(table_get(&root->exact, site.listener), site.host, path);
+    return found ? found : match_host(root->any, site.host, path);
+}
+
+enum method_rank route_rank(const struct route *route, struct slice method)
+{
+    const struct strings *methods = &route->settings->methods;
+    enum method_rank rank = methods->count ? RANK_NONE : RANK_TAKES_ALL;
+    for (size_t i = 0; i < methods->count; i++) {
+        const struct slice named = slice_of(methods->items[i]);
+        if (slice_equal(named, method))
+            return RANK_NAMED;
+        if (slice_equal(named, SLICE("GET")) && slice_equal(method, SLICE("HEAD")))
+            rank = RANK_GET_FOR_HEAD;
+    }
+    return rank;
+}
+
+const struct route *pattern_choose(const struct pattern *pattern, struct slice method)
+{
+    const struct route *chosen = NULL;
+    enum method_rank best = RANK_NONE;
+    for (size_t i = 0; i < pattern->count; i++) {
+        const enum method_rank rank = route_rank(pattern->routes[i], method);
+        if (rank > best) {
+            best = rank;
+            chosen = pattern->routes[i];
+        }
+    }
+    return chosen;
+}
+
+struct slice pattern_allowed(const struct pattern *pattern, struct arena *arena)
+{
+    struct slice list = SLICE("");
+    for (size_t i = 0; i < pattern->count; i++) {
+        const struct strings *methods = &pattern->routes[i]->settings->methods;
+        for (size_t m = 0; m < methods->count; m++)
+            list = ARENA_JOIN(arena, list, SLICE(", "), slice_of(methods->items[m]));
+    }
+    const struct route *for_head = pattern_choose(pattern, SLICE("HEAD"));
+    if (for_head && route_rank(for_head, SLICE("HEAD")) == RANK_GET_FOR_HEAD)
+        list = ARENA_JOIN(arena, list, SLICE(", HEAD"));
+    return slice_from(list, 2);
+}
