@@ -7,7 +7,7 @@
 bool finish_certificate(struct reader *reader, const struct origin *origin, void *section)
 {
     (void)reader;
-    ((struct certificate_settings *)section)->line = origin->line;
+    ((struct certificate_settings *)section)->position = origin_position(origin);
     return true;
 }
 
@@ -52,7 +52,8 @@ static const struct address *listener_at(const struct config *config, size_t ind
                                         : config->admin_listen;
 }
 
-static const char *describe_listener(struct reader *reader, const struct address *address)
+static const char *describe_listener(struct reader *reader, const struct address *address,
+                                     const struct origin *from)
 {
     const struct origin *origin = ORIGIN(reader, *address);
     if (!origin) {
@@ -61,8 +62,11 @@ static const char *describe_listener(struct reader *reader, const struct address
         return ARENA_JOIN(&reader->scratch, spelled, SLICE(", the default for `listen`")).at;
     }
     const char *written = written_at(reader, origin);
-    return origin->line ? arena_printf(&reader->scratch, "%s on line %u", written, origin->line).at
-                        : written;
+    if (!origin->line)
+        return written;
+    struct position_text line;
+    position_describe(origin_position(origin), origin_position(from), &line);
+    return arena_printf(&reader->scratch, "%s on %s", written, line.text).at;
 }
 
 static bool refuse_overlap(struct reader *reader, const struct address *a, const struct address *b)
@@ -70,7 +74,8 @@ static bool refuse_overlap(struct reader *reader, const struct address *a, const
     const bool blames_a = ORIGIN(reader, *a) != NULL;
     const struct origin *origin = ORIGIN(reader, *(blames_a ? a : b));
     return refuse_at(reader, origin, "%s overlaps %s; each listener needs an address of its own",
-                     written_at(reader, origin), describe_listener(reader, blames_a ? b : a));
+                     written_at(reader, origin),
+                     describe_listener(reader, blames_a ? b : a, origin));
 }
 
 static bool bind_listeners(struct bound *bound)
@@ -165,7 +170,8 @@ static bool check_servers_are_elsewhere(const struct bound *bound)
                 return refuse_at(reader, origin,
                                  "%s is linkd's own listener (%s), so requests would loop; move "
                                  "one of the two to another address",
-                                 written_at(reader, origin), describe_listener(reader, own));
+                                 written_at(reader, origin),
+                                 describe_listener(reader, own, origin));
         }
     }
     return true;

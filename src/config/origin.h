@@ -25,6 +25,11 @@ struct origin {
 struct origin *origin_add(struct config *config, struct origin origin);
 const struct origin *origin_find(const struct config *config, const void *at, size_t size);
 
+static inline struct position origin_position(const struct origin *origin)
+{
+    return (struct position){origin->source->name, origin->line};
+}
+
 /* `routes[2].deadline` */
 const char *origin_path(const struct origin *origin, struct arena *arena);
 

@@ -92,10 +92,12 @@ static bool take_given_names(struct reader *reader, struct table *taken)
             continue;
         const struct route_settings *other = table_get(taken, slice_of(route->name));
         const struct origin *origin = ORIGIN(reader, route->name);
+        struct position_text line;
         if (other)
             return refuse_at(reader, origin,
-                             "%s already names the route on line %u; each needs a name of its own",
-                             written_at(reader, origin), other->line);
+                             "%s already names the route on %s; each needs a name of its own",
+                             written_at(reader, origin),
+                             position_describe(other->position, route->position, &line));
         table_put(taken, slice_of(route->name), route);
     }
     return true;

@@ -134,7 +134,7 @@ static bool check_host_edit(struct reader *reader, const struct name_values *set
 bool finish_route(struct reader *reader, const struct origin *origin, void *section)
 {
     struct route_settings *route = section;
-    route->line = origin->line;
+    route->position = origin_position(origin);
     const int actions =
         (route->upstream != NULL) + (route->redirect != NULL) + (route->respond != NULL);
     if (actions != 1)

@@ -15,7 +15,7 @@ bool finish_server(struct reader *reader, const struct origin *origin, void *sec
 bool finish_upstream(struct reader *reader, const struct origin *origin, void *section)
 {
     struct upstream_settings *upstream = section;
-    upstream->line = origin->line;
+    upstream->position = origin_position(origin);
 
     struct table seen = {0};
     const struct origin *repeated = NULL;

@@ -9,13 +9,6 @@
 
 #include <stdlib.h>
 
-/* Puts `FILE:LINE:` before an error's text. */
-static bool locate(struct error *error, const struct config *config, unsigned line)
-{
-    const struct error cause = *error;
-    return error_set(error, "%s:%u: %s", config->file, line, cause.text);
-}
-
 static const struct pool_settings *compression_pool_settings(struct generation *generation)
 {
     const struct compression_settings *compression = &generation->config->compression;
@@ -63,7 +56,7 @@ static bool plan_upstreams(struct generation *generation, struct error *error)
         const struct upstream_settings *settings = &config->upstreams.items[i];
         struct upstream_plan *plan = upstream_plan_create(settings, error);
         if (!plan)
-            return locate(error, config, settings->line);
+            return error_locate(error, settings->position);
         generation->upstreams.items[generation->upstreams.count++] =
             (struct live_upstream){.settings = settings, .plan = plan};
     }
@@ -98,7 +91,7 @@ static bool load_keys_of(struct generation *generation, struct route *route, str
     if (!keys) {
         keys = api_keys_load(file.at, error);
         if (!keys)
-            return locate(error, generation->config, route->settings->line);
+            return error_locate(error, route->settings->position);
         table_put(loaded, file, keys);
         generation->key_files.items[generation->key_files.count++] = keys;
     }

@@ -11,16 +11,19 @@ struct router {
     struct guard *guard; /* NULL if no route authenticates */
 };
 
-static bool refuse_ties(const struct trie *trie, const struct config *config, struct error *error)
+static bool refuse_ties(const struct trie *trie, struct error *error)
 {
     const struct route *tied[2];
-    return !trie_find_tie(trie, tied) ||
-           error_set(error,
-                     "%s:%u: path: the route %s ties with %s on line %u, and their order decides "
-                     "nothing; give "
-                     "them different paths, hosts, listeners or methods",
-                     config->file, tied[1]->settings->line, tied[1]->settings->path,
-                     tied[0]->settings->path, tied[0]->settings->line);
+    if (!trie_find_tie(trie, tied))
+        return true;
+    const struct route_settings *first = tied[0]->settings, *second = tied[1]->settings;
+    struct position_text line;
+    error_set(error,
+              "path: the route %s ties with %s on %s, and their order decides nothing; give "
+              "them different paths, hosts, listeners or methods",
+              second->path, first->path,
+              position_describe(first->position, second->position, &line));
+    return error_locate(error, second->position);
 }
 
 struct router *router_create(const struct config *config, const struct route *routes,
@@ -30,7 +33,7 @@ struct router *router_create(const struct config *config, const struct route *ro
     router->trie = trie_create(0);
     for (size_t i = 0; i < config->routes.count; i++)
         trie_add(router->trie, &routes[i], slice_of(routes[i].settings->path));
-    if (!refuse_ties(router->trie, config, error)) {
+    if (!refuse_ties(router->trie, error)) {
         router_destroy(router);
         return NULL;
     }

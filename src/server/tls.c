@@ -90,25 +90,23 @@ static void make_offers(struct tls_context *context)
         context->default_offer = add_to_offer(NULL, &context->certificates[0], arena);
 }
 
-static bool load_certificates(struct tls_context *context, const char *config_file,
+static bool load_certificates(struct tls_context *context,
                               const struct listener_settings *listener, struct error *error)
 {
     context->certificates = ARENA_ARRAY(&context->arena, struct certificate, listener->tls.count);
     context->certificate_count = listener->tls.count;
     for (size_t i = 0; i < listener->tls.count; i++) {
         const struct certificate_settings *files = &listener->tls.items[i];
-        struct error cause;
-        if (!certificate_load(&context->certificates[i], files, context->ssl, &cause))
-            return error_set(error, "%s:%u: %s", config_file, files->line, cause.text);
+        if (!certificate_load(&context->certificates[i], files, context->ssl, error))
+            return error_locate(error, files->position);
         if (context->certificates[i].expiry < clock_wall() / SECOND)
-            log_warning("%s:%u: cert: %s has expired", config_file, files->line, files->cert);
+            log_warning("%s:%u: cert: %s has expired", POSITION_ARG(files->position), files->cert);
     }
     make_offers(context);
     return true;
 }
 
-struct tls_context *tls_context_create(const char *config_file,
-                                       const struct listener_settings *listener,
+struct tls_context *tls_context_create(const struct listener_settings *listener,
                                        struct error *error)
 {
     ASSERT(listener->tls.count > 0);
@@ -118,10 +116,10 @@ struct tls_context *tls_context_create(const char *config_file,
 
     bool is_ready = context->ssl && set_policy(context);
     if (is_ready)
-        is_ready = load_certificates(context, config_file, listener, error);
+        is_ready = load_certificates(context, listener, error);
     else
-        error_set(error, "%s:%u: tls: OpenSSL is not set up to serve TLS 1.2 and 1.3", config_file,
-                  listener->tls.items[0].line);
+        error_set(error, "%s:%u: tls: OpenSSL is not set up to serve TLS 1.2 and 1.3",
+                  POSITION_ARG(listener->tls.items[0].position));
     ERR_clear_error();
     if (is_ready)
         return context;

@@ -15,7 +15,7 @@ START_TEST(a_minimal_file_gets_the_defaults)
     ck_assert_uint_eq(config->compression.threads, machine_cpus());
     ck_assert_int_eq(route->deadline, 60 * SECOND);
     ck_assert_uint_eq(route->max_body, UNLIMITED);
-    ck_assert_uint_eq(route->line, 3);
+    ck_assert_uint_eq(route->position.line, 3);
     ck_assert_int_eq(route->priority, PRIORITY_NORMAL);
     ck_assert_str_eq(pool->name, "app");
     ck_assert_uint_eq(pool->threads, MIN(machine_cpus(), 4));

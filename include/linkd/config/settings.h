@@ -9,6 +9,7 @@
 #include "linkd/base/clock.h"
 #include "linkd/base/log.h"
 #include "linkd/base/table.h"
+#include "linkd/config/position.h"
 
 /* A size that is `off`. A duration that is `off` is NEVER. */
 #define UNLIMITED (UINT64_MAX / 4)
@@ -29,7 +30,7 @@ struct name_values {
 
 struct certificate_settings {
     const char *cert, *key;
-    unsigned line;
+    struct position position;
 };
 
 struct listener_settings {
@@ -66,7 +67,7 @@ enum host_header { HOST_HEADER_CLIENT, HOST_HEADER_UPSTREAM };
 
 struct upstream_settings {
     const char *name;
-    unsigned line;
+    struct position position;
     ARRAY_OF(struct server_settings) servers;
     nanos connect_timeout;
     enum host_header host_header;
@@ -130,7 +131,7 @@ enum priority { PRIORITY_CRITICAL, PRIORITY_NORMAL, PRIORITY_LOW };
 
 struct route_settings {
     const char *name; /* for logs and metrics; by default its host and path */
-    unsigned line;
+    struct position position;
     const char *path;
     struct strings host; /* in lower case, without a final dot */
     const char *listener;

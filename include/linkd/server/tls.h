@@ -6,8 +6,7 @@
 struct tls_context;
 
 /* Reads the files, so never on a loop. An error starts `FILE:LINE:` and names the file at fault. */
-struct tls_context *tls_context_create(const char *config_file,
-                                       const struct listener_settings *listener,
+struct tls_context *tls_context_create(const struct listener_settings *listener,
                                        struct error *error);
 
 /* It is counted, since handshakes under way outlive a reload. Any thread may call these. */
