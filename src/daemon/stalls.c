@@ -60,33 +60,33 @@ static struct group *group_of(struct stalls *stalls, const char *name)
     return find_group(stalls, "pool", pool, computes ? WORK_PATIENCE : IO_PATIENCE);
 }
 
-static void warn(const struct loop_pulse *pulse, bool is_under_way)
+static void warn(const struct loop_lag *lag, bool is_under_way)
 {
     if (is_under_way)
-        log_warning("%s has been stuck for %" PRId64 " ms, in: %s", pulse->name,
-                    pulse->busy_for / MILLISECOND, pulse->activity);
+        log_warning("%s has been stuck for %" PRId64 " ms, in: %s", lag->name,
+                    lag->busy_for / MILLISECOND, lag->activity);
     else
-        log_warning("%s was stuck for %" PRId64 " ms, in: %s", pulse->name,
-                    pulse->longest_turn / MILLISECOND, pulse->longest_activity);
+        log_warning("%s was stuck for %" PRId64 " ms, in: %s", lag->name,
+                    lag->longest_turn / MILLISECOND, lag->longest_activity);
 }
 
-static void examine(const struct loop_pulse *pulse, void *context)
+static void examine(const struct loop_lag *lag, void *context)
 {
     struct stalls *stalls = context;
-    struct group *group = group_of(stalls, pulse->name);
-    const nanos longest = MAX(pulse->busy_for, pulse->longest_turn);
+    struct group *group = group_of(stalls, lag->name);
+    const nanos longest = MAX(lag->busy_for, lag->longest_turn);
     group->is_present = true;
     group->lag = MAX(group->lag, longest);
     if (longest <= group->patience)
         return;
 
-    const bool is_under_way = pulse->busy_for > group->patience;
+    const bool is_under_way = lag->busy_for > group->patience;
     group->is_stalled |= is_under_way;
     group->stalls += !group->was_stalled;
-    stalls->is_stuck |= is_under_way && pulse->busy_for > STUCK_AFTER;
+    stalls->is_stuck |= is_under_way && lag->busy_for > STUCK_AFTER;
     if (stalls->now >= group->quiet_until) {
         group->quiet_until = stalls->now + WARNING_INTERVAL;
-        warn(pulse, is_under_way);
+        warn(lag, is_under_way);
     }
 }
 
@@ -103,7 +103,7 @@ void stalls_check(struct stalls *stalls, nanos now)
         stalls->period_began = now;
     stalls->now = now;
     stalls->is_stuck = false;
-    loops_take_pulse(examine, stalls);
+    loops_measure_lag(examine, stalls);
 
     LIST_FOR_EACH (link, &stalls->groups) {
         struct group *group = CONTAINER_OF(link, struct group, link);

@@ -157,7 +157,8 @@ void exchange_submit(struct exchange *exchange, struct stage *stage, struct pool
     ASSERT(!exchange->stage_is_out && !is_decided(exchange));
     stage->exchange = exchange;
     stage->previous = exchange->stage;
-    stage->job.submitted_at = clock_now();
+    stage->job.home = exchange->home->loop;
+    stage->job.submitted_at = loop_now();
     stage->job.deadline = atomic_load(&exchange->deadline);
     exchange->stage = stage;
 

@@ -231,7 +231,7 @@ enum relay_write relay_write(struct relay *relay, struct slice bytes)
     return RELAY_TAKEN;
 }
 
-static void on_start(struct job *job, struct loop *loop, void *thread)
+static void on_start(struct job *job, struct loop *loop)
 {
     struct relay *relay = CONTAINER_OF(job, struct relay, stage.job);
     timer_init(&relay->timer, loop, "timing a stream", on_timer);
@@ -240,7 +240,7 @@ static void on_start(struct job *job, struct loop *loop, void *thread)
         finish(relay, RESULT_UNKNOWN);
         return;
     }
-    relay->transport->start(relay, loop, thread);
+    relay->transport->start(relay, loop);
 }
 
 static void on_signal(struct job *job, unsigned bits)

@@ -50,9 +50,9 @@ static void gzip(const struct chain *plain, int level, struct chain *out)
     deflateEnd(&stream);
 }
 
-static void run_job(struct job *job, struct loop *loop, void *thread)
+static void run_job(struct job *job, struct loop *loop)
 {
-    (void)loop, (void)thread;
+    (void)loop;
     struct compression *compression = CONTAINER_OF(job, struct compression, stage.job);
     gzip(&compression->held->bytes, compression->level, &compression->packed);
     job_finish(job, RESULT_SERVED);

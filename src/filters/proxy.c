@@ -41,7 +41,10 @@ void proxy_submit(struct exchange *exchange, struct stage *stage, const struct l
     job->label = context->request_id;
     job->deadline_shortened = context->budget < route->settings->deadline;
     job->priority = route->settings->priority;
-    job->tenant = slice_hash(context->tenant);
+    job->tenant = context->tenant;
+    job->tenant_hash = slice_hash(job->tenant);
+    job->method = exchange->request.method;
+    job->path = exchange->request.path;
     job->route = context->is_admitted ? route->hash : random_mix(route->hash);
     job->resource = job->route ^ slice_hash(exchange->request.path);
     stage->then = then;

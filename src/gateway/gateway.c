@@ -51,13 +51,11 @@ static void adopt(struct gateway *gateway, struct generation *generation)
     }
     for (size_t i = 0; i < generation->pools.count; i++) {
         struct live_pool *live = &generation->pools.items[i];
-        const struct pool_hooks none = {0};
         live->pool = table_get(&census.pools, slice_of(live->settings->name));
         if (live->pool)
             pool_configure(live->pool, live->settings);
         else
-            live->pool = pool_create(live->settings,
-                                     live == generation->compression ? none : upstream_pool_hooks);
+            live->pool = pool_create(live->settings);
     }
     census_free(&census);
 

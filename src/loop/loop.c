@@ -69,7 +69,8 @@ struct loop *loop_create(const char *name)
     loop->references = 1;
     loop->stop = (struct mail){.name = "stopping", .deliver = on_stop};
     mailbox_init(loop);
-    pulse_register(loop);
+    timers_init(loop);
+    watchdog_register(loop);
     return loop;
 }
 
@@ -78,23 +79,55 @@ void loop_release(struct loop *loop)
     if (atomic_fetch_sub(&loop->references, 1) > 1)
         return;
     mailbox_destroy(loop);
+    timers_destroy(loop);
     event_base_free(loop->base);
     free(loop);
 }
 
+static unsigned slot_of(struct loop_local *local)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static unsigned slots_given;
+    if (!local->slot) {
+        pthread_mutex_lock(&lock);
+        if (!local->slot)
+            local->slot = ++slots_given;
+        ASSERT(slots_given <= MAX_LOCALS);
+        pthread_mutex_unlock(&lock);
+    }
+    return local->slot;
+}
+
+void *loop_local(struct loop *loop, struct loop_local *local)
+{
+    struct locals *locals = &loop->locals;
+    void **state = &locals->states[slot_of(local)];
+    if (!*state) {
+        *state = local->create(loop);
+        locals->made[locals->count++] = local;
+    }
+    return *state;
+}
+
 void loop_destroy(struct loop *loop)
 {
-    pulse_unregister(loop);
+    while (loop->locals.count > 0) {
+        const struct loop_local *local = loop->locals.made[--loop->locals.count];
+        local->destroy(loop->locals.states[local->slot]);
+    }
+    watchdog_unregister(loop);
     loop_release(loop);
 }
 
 void loop_run(struct loop *loop)
 {
     running_loop = loop;
-    while (!loop->is_stopped) {
-        const int failed = event_base_loop(loop->base, EVLOOP_ONCE | EVLOOP_NO_EXIT_ON_EMPTY);
-        ASSERT(!failed);
-        pulse_end_turn(loop);
+    for (bool has_mail = true; has_mail || !loop->is_stopped;) {
+        const int flags = EVLOOP_ONCE | (has_mail ? EVLOOP_NONBLOCK : EVLOOP_NO_EXIT_ON_EMPTY);
+        const int outcome = event_base_loop(loop->base, flags);
+        ASSERT(outcome >= 0);
+        has_mail = mailbox_deliver_own(loop);
+        loop_end_turn(loop);
         mailbox_ring_owed(loop);
     }
     loop->is_stopped = false;

@@ -35,12 +35,24 @@ static void ring_soon(struct loop *receiver)
         ring(receiver);
 }
 
+static void post_to_self(struct mailbox *box, struct mail *mail, unsigned bits)
+{
+    mail->own_bits |= bits;
+    if (!link_is_listed(&mail->own_link))
+        list_append(mail->delivered_in_turn == box->turn ? &box->own_next_turn : &box->own,
+                    &mail->own_link);
+}
+
 void mail_post(struct loop *loop, struct mail *mail, unsigned bits)
 {
+    ASSERT(bits);
     struct mailbox *box = &loop->mailbox;
+    if (loop == running_loop) {
+        post_to_self(box, mail, bits);
+        return;
+    }
     pthread_mutex_lock(&box->lock);
-    mail->bits |= bits;
-    if (!link_is_listed(&mail->link)) {
+    if (!atomic_fetch_or(&mail->bits, bits)) {
         list_append(&box->waiting, &mail->link);
         box->count++;
     }
@@ -53,20 +65,52 @@ void mail_post(struct loop *loop, struct mail *mail, unsigned bits)
         ring_soon(loop);
 }
 
-static unsigned unlist(struct mailbox *box, struct mail *mail)
+/* Under the lock. */
+static unsigned take_others_bits(struct mailbox *box, struct mail *mail)
 {
-    const unsigned bits = mail->bits;
     box->count -= link_is_listed(&mail->link);
     link_remove(&mail->link);
-    mail->bits = 0;
+    return atomic_exchange(&mail->bits, 0);
+}
+
+static unsigned take_own_bits(struct mail *mail)
+{
+    const unsigned bits = mail->own_bits;
+    mail->own_bits = 0;
+    link_remove(&mail->own_link);
+    return bits;
+}
+
+/* Both kinds of post are delivered together, so that neither overtakes the other. */
+static unsigned take_all_bits(struct mailbox *box, struct mail *mail)
+{
+    unsigned bits = take_own_bits(mail);
+    if (atomic_load(&mail->bits)) {
+        pthread_mutex_lock(&box->lock);
+        bits |= take_others_bits(box, mail);
+        pthread_mutex_unlock(&box->lock);
+    }
     return bits;
 }
 
 void mail_withdraw(struct loop *loop, struct mail *mail)
 {
-    pthread_mutex_lock(&loop->mailbox.lock);
-    unlist(&loop->mailbox, mail);
-    pthread_mutex_unlock(&loop->mailbox.lock);
+    take_all_bits(&loop->mailbox, mail);
+}
+
+bool mailbox_deliver_own(struct loop *loop)
+{
+    struct mailbox *box = &loop->mailbox;
+    for (struct link *link; (link = list_first(&box->own));) {
+        struct mail *mail = CONTAINER_OF(link, struct mail, own_link);
+        const unsigned bits = take_all_bits(box, mail);
+        mail->delivered_in_turn = box->turn;
+        loop_enter(loop, mail->name);
+        mail->deliver(mail, bits);
+    }
+    box->turn++;
+    list_take_all(&box->own, &box->own_next_turn);
+    return !list_is_empty(&box->own);
 }
 
 /* Mail is taken one at a time, since delivering one may withdraw another. What arrives meanwhile
@@ -81,9 +125,9 @@ static void on_doorbell(evutil_socket_t fd, short events, void *argument)
     box->is_rung = false;
     for (size_t left = box->count; left > 0 && box->count > 0; left--) {
         struct mail *mail = CONTAINER_OF(list_first(&box->waiting), struct mail, link);
-        const unsigned bits = unlist(box, mail);
+        const unsigned bits = take_others_bits(box, mail) | take_own_bits(mail);
         pthread_mutex_unlock(&box->lock);
-        pulse_enter(loop, mail->name);
+        loop_enter(loop, mail->name);
         mail->deliver(mail, bits);
         pthread_mutex_lock(&box->lock);
     }
@@ -94,6 +138,9 @@ void mailbox_init(struct loop *loop)
 {
     pthread_mutex_init(&loop->mailbox.lock, NULL);
     list_init(&loop->mailbox.waiting);
+    list_init(&loop->mailbox.own);
+    list_init(&loop->mailbox.own_next_turn);
+    loop->mailbox.turn = 1;
     event_assign(&loop->mailbox.doorbell, loop->base, -1, 0, on_doorbell, loop);
 }
 

@@ -15,7 +15,7 @@
 #define RETRY_AFTER_FAILURE (SECOND / 2)
 #define SHORTEST_IDLE_CHECK (20 * MILLISECOND)
 
-enum { ORDER_START = 1, ORDER_CHECK_IDLE = 2, ORDER_TICK = 4, ORDER_STOP = 8 };
+enum { ORDER_CHECK_IDLE = 2, ORDER_TICK = 4, ORDER_STOP = 8 };
 
 static atomic_uint workers_in_process; /* of every pool, until they are joined */
 
@@ -101,10 +101,6 @@ void crew_keep_ticking(struct crew *crew)
 static void obey(struct mail *mail, unsigned orders)
 {
     struct worker *worker = CONTAINER_OF(mail, struct worker, orders);
-    const struct pool_hooks *hooks = &worker->crew->hooks;
-
-    if ((orders & ORDER_START) && hooks->thread_start)
-        worker->state = hooks->thread_start(worker->loop);
     if (orders & ORDER_CHECK_IDLE)
         check_idle(&worker->idle_timer);
     if (orders & ORDER_TICK)
@@ -112,8 +108,6 @@ static void obey(struct mail *mail, unsigned orders)
     if (orders & ORDER_STOP) {
         timer_cancel(&worker->tick_timer);
         timer_cancel(&worker->idle_timer);
-        if (hooks->thread_stop)
-            hooks->thread_stop(worker->state);
         loop_stop(worker->loop);
     }
 }
@@ -156,7 +150,7 @@ static struct worker *hire(struct crew *crew, nanos now)
     timer_init(&worker->tick_timer, loop, "shedding", on_tick);
     crew->numbered[number] = worker;
     workers_in_process++;
-    mail_post(loop, &worker->orders, ORDER_START | ORDER_CHECK_IDLE);
+    mail_post(loop, &worker->orders, ORDER_CHECK_IDLE);
     return worker;
 }
 
@@ -238,12 +232,11 @@ void crew_join_departed(struct crew *crew)
 }
 
 void crew_init(struct crew *crew, pthread_mutex_t *lock, const struct pool_settings *settings,
-               struct pool_hooks hooks, nanos tick_interval, void (*tick)(struct crew *))
+               nanos tick_interval, void (*tick)(struct crew *))
 {
     *crew = (struct crew){
         .lock = lock,
         .settings = settings,
-        .hooks = hooks,
         .tick_interval = tick_interval,
         .tick = tick,
     };

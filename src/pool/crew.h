@@ -4,7 +4,7 @@
  * otherwise. A worker's `state` and timers belong to its own thread. */
 #pragma once
 
-#include "heap.h"
+#include "linkd/base/heap.h"
 
 #include "linkd/pool/pool.h"
 
@@ -23,14 +23,12 @@ struct worker {
     struct link link; /* among the retiring, or the departed */
     struct mail orders;
 
-    void *state; /* from the hooks */
     struct timer idle_timer, tick_timer;
 };
 
 struct crew {
     pthread_mutex_t *lock;
     const struct pool_settings *settings;
-    struct pool_hooks hooks;
 
     struct worker *numbered[MAX_WORKERS + 1]; /* all but the departed */
     unsigned count;                           /* without the retiring */
@@ -44,7 +42,7 @@ struct crew {
 };
 
 void crew_init(struct crew *crew, pthread_mutex_t *lock, const struct pool_settings *settings,
-               struct pool_hooks hooks, nanos tick_interval, void (*tick)(struct crew *));
+               nanos tick_interval, void (*tick)(struct crew *));
 
 /* Without the lock, once every job is done. It waits for the threads to end. */
 void crew_destroy(struct crew *crew);

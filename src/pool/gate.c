@@ -34,7 +34,7 @@ typedef uint64_t job_trait(const struct job *job);
 
 static uint64_t tenant_of(const struct job *job)
 {
-    return job->tenant;
+    return job->tenant_hash;
 }
 
 static uint64_t route_of(const struct job *job)

@@ -155,7 +155,7 @@ static void deliver(struct mail *mail, unsigned bits)
     } else {
         if (signals) /* starting may end the job, so they wait for a delivery of their own */
             mail_post(job->worker->loop, mail, signals);
-        job->ops->start(job, job->worker->loop, job->worker->state);
+        job->ops->start(job, job->worker->loop);
     }
 }
 
@@ -221,6 +221,16 @@ void job_report(struct job *job, enum job_result result)
     atomic_store_explicit(&job->reported_at, clock_now(), memory_order_release);
 }
 
+void job_await_client(struct job *job)
+{
+    job_report(job, RESULT_UNKNOWN);
+}
+
+void job_sent(struct job *job)
+{
+    job->sent_at = loop_now();
+}
+
 void job_become_stream(struct job *job)
 {
     struct pool *pool = job->pool;
@@ -261,7 +271,7 @@ void pool_configure(struct pool *pool, const struct pool_settings *settings)
     start_threads(pool);
 }
 
-struct pool *pool_create(const struct pool_settings *settings, struct pool_hooks hooks)
+struct pool *pool_create(const struct pool_settings *settings)
 {
     static const struct gate_ops ops = {.has_worker = has_worker, .start = give_to_worker};
     struct pool *pool = xcalloc(1, sizeof *pool);
@@ -269,7 +279,7 @@ struct pool *pool_create(const struct pool_settings *settings, struct pool_hooks
     pool->name = xstrdup(settings->name);
     list_init(&pool->awaiting_streams);
     gate_init(&pool->gate, &ops, &pool->settings, clock_now());
-    crew_init(&pool->crew, &pool->lock, &pool->settings, hooks, GATE_TICK, tick);
+    crew_init(&pool->crew, &pool->lock, &pool->settings, GATE_TICK, tick);
     pool_configure(pool, settings);
     return pool;
 }

@@ -33,8 +33,8 @@ static struct job *newest_of(const struct lane *lane)
 /* Where the job's lane is linked, or would be. */
 static struct lane **place_of(struct queue *queue, const struct job *job)
 {
-    struct lane **place = &queue->buckets[random_mix(job->tenant) % LANE_BUCKETS];
-    while (*place && ((*place)->tenant != job->tenant || (*place)->priority != job->priority))
+    struct lane **place = &queue->buckets[random_mix(job->tenant_hash) % LANE_BUCKETS];
+    while (*place && ((*place)->tenant != job->tenant_hash || (*place)->priority != job->priority))
         place = &(*place)->next;
     return place;
 }
@@ -43,7 +43,7 @@ static struct lane *open_lane(struct queue *queue, const struct job *job, enum q
 {
     struct lane *lane = queue->unused ? queue->unused : xcalloc(1, sizeof *lane);
     queue->unused = lane->next;
-    *lane = (struct lane){.tenant = job->tenant, .priority = job->priority};
+    *lane = (struct lane){.tenant = job->tenant_hash, .priority = job->priority};
     list_init(&lane->jobs);
 
     /* Where every request has a tenant of its own, this is what serves the newest first. */

@@ -2,7 +2,7 @@
  * turns. Memory grows with the number of jobs, never with the number of tenants seen. */
 #pragma once
 
-#include "heap.h"
+#include "linkd/base/heap.h"
 #include "linkd/pool/pool.h"
 
 #define PRIORITIES (PRIORITY_LOW + 1)

@@ -1,6 +1,7 @@
 /* A connection's life: what it waits for, when it has waited too long, and how it ends. */
 #include "internal.h"
-#include "tls_session.h"
+
+#include "linkd/net/tls_session.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>

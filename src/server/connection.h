@@ -65,7 +65,7 @@ struct connection {
     /* The rest is the connection's own. */
     const struct session_ops *ops;
     void *session;
-    struct tls_context *tls_context; /* until its first byte shows whether it speaks TLS */
+    struct tls_context *tls_context; /* until the handshake is done */
     struct tls_session *tls;
     struct chain records;
     struct watch watch;

@@ -90,8 +90,8 @@ static void make_offers(struct tls_context *context)
         context->default_offer = add_to_offer(NULL, &context->certificates[0], arena);
 }
 
-static bool load_certificates(struct tls_context *context,
-                              const struct listener_settings *listener, struct error *error)
+static bool load_certificates(struct tls_context *context, const struct listener_settings *listener,
+                              struct error *error)
 {
     context->certificates = ARENA_ARRAY(&context->arena, struct certificate, listener->tls.count);
     context->certificate_count = listener->tls.count;
@@ -143,6 +143,14 @@ void tls_context_release(struct tls_context *context)
     table_free(&context->offers);
     arena_free(&context->arena);
     free(context);
+}
+
+SSL *tls_context_accept(struct tls_context *context)
+{
+    SSL *ssl = SSL_new(context->ssl);
+    ASSERT(ssl);
+    SSL_set_accept_state(ssl);
+    return ssl;
 }
 
 int64_t tls_context_expiry(const struct tls_context *context, size_t index)

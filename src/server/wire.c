@@ -1,7 +1,9 @@
 /* A connection's bytes, to and from its socket and through TLS. The first of them choose the
  * protocol. A failure here only marks the connection as ending. */
 #include "internal.h"
-#include "tls_session.h"
+
+#include "linkd/base/log.h"
+#include "linkd/net/tls_session.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -46,6 +48,12 @@ static void deliver(struct connection *connection, struct slice text)
         connection->ops->receive(connection->session, text);
 }
 
+static void end_handshake(struct connection *connection)
+{
+    tls_context_release(connection->tls_context);
+    connection->tls_context = NULL;
+}
+
 static void open_records(struct connection *connection, struct slice records)
 {
     struct server *server = connection->server;
@@ -63,12 +71,15 @@ static void open_records(struct connection *connection, struct slice records)
     if (status == TLS_CLOSED)
         note_end_of_input(connection);
     if (status == TLS_FAILED) {
+        log_limited(LEVEL_DEBUG, "TLS with a client failed: %s",
+                    tls_session_failure(connection->tls));
         server->counters.tls_failures++;
         chain_clear(&connection->output); /* only the alert is left to send */
         connection->has_said_goodbye = true;
         connection_end(connection, ENDING_CLOSE, REASON_CLIENT_CLOSED);
     } else if (!was_established && tls_session_is_established(connection->tls)) {
         server->counters.tls_handshakes++;
+        end_handshake(connection);
         if (!connection->session && !connection->is_draining)
             connection->due = clock_now() + connection->limits->head_timeout;
     }
@@ -76,12 +87,13 @@ static void open_records(struct connection *connection, struct slice records)
 
 static void choose_tls(struct connection *connection, char first_byte)
 {
-    if (first_byte == TLS_HANDSHAKE_RECORD)
-        connection->tls = tls_session_create(connection->tls_context, &connection->records);
-    connection->peer.is_tls = connection->tls != NULL;
-    connection->lacks_tls = connection->tls == NULL;
-    tls_context_release(connection->tls_context);
-    connection->tls_context = NULL;
+    connection->peer.is_tls = first_byte == TLS_HANDSHAKE_RECORD;
+    connection->lacks_tls = !connection->peer.is_tls;
+    if (connection->peer.is_tls)
+        connection->tls =
+            tls_session_create(tls_context_accept(connection->tls_context), &connection->records);
+    else
+        end_handshake(connection);
 }
 
 /* One read, into a buffer that the next read reuses. */
@@ -103,7 +115,7 @@ void wire_receive(struct connection *connection)
     const struct slice bytes = read_socket(connection, most);
     if (bytes.len == 0)
         return;
-    if (connection->tls_context)
+    if (connection->tls_context && !connection->tls)
         choose_tls(connection, bytes.at[0]);
     if (connection->tls)
         open_records(connection, bytes);
@@ -188,6 +200,5 @@ bool wire_has_unread(const struct connection *connection)
 
 bool wire_is_shaking_hands(const struct connection *connection)
 {
-    return connection->tls_context || (connection->tls && !connection->session &&
-                                       !tls_session_is_established(connection->tls));
+    return connection->tls_context != NULL;
 }

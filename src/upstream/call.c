@@ -311,14 +311,14 @@ static void begin(struct transfer *transfer)
         conclude(transfer, REASON_UPSTREAM_UNRESOLVED);
 }
 
-static void call_start(struct relay *relay, struct loop *loop, void *thread)
+static void call_start(struct relay *relay, struct loop *loop)
 {
     struct call *call = CONTAINER_OF(relay, struct call, relay);
     struct transfer *transfer = ARENA_NEW(&relay->arena, struct transfer);
     call->transfer = transfer;
     transfer->call = call;
     transfer->loop = loop;
-    transfer->stock = thread;
+    transfer->stock = loop_local(loop, &stock_local);
     upload_init(&transfer->upload, relay, call->request.method);
     begin(transfer);
 }

@@ -1,7 +1,5 @@
 #include "stock.h"
 
-#include "recycler.h"
-
 #include "linkd/base/random.h"
 
 #include <stdlib.h>
@@ -13,9 +11,6 @@
 /* Some servers do send the body after HEAD, 204 or 304, and it must not be taken for the next
  * request's answer. This outlasts the delay that Nagle's algorithm can give it. */
 #define STRAY_BODY_WAIT (100 * MILLISECOND)
-
-/* A worker recycles libcurl's memory while it has any channel, and so gives it up once idle. */
-static _Thread_local size_t channels_on_thread;
 
 /* What a stock has of one upstream. It lasts as long as it has any channel, idle or not. */
 struct shelf {
@@ -69,8 +64,6 @@ static void set_keepalive(CURL *easy, nanos interval)
 static struct channel *channel_open(struct stock *stock, struct endpoint *endpoint,
                                     const struct upstream_settings *settings, nanos now)
 {
-    if (channels_on_thread++ == 0)
-        recycler_start();
     struct channel *channel = xmalloc(sizeof *channel);
     *channel = (struct channel){
         .connection =
@@ -175,8 +168,6 @@ void channel_close(struct channel *channel)
     outbound_close(channel->connection);
     endpoint_release(channel->endpoint);
     free(channel);
-    if (--channels_on_thread == 0)
-        recycler_stop();
 }
 
 static void *stock_create(struct loop *loop)
@@ -203,4 +194,4 @@ static void stock_destroy(void *thread)
     free(stock);
 }
 
-const struct pool_hooks upstream_pool_hooks = {stock_create, stock_destroy};
+struct loop_local stock_local = {.create = stock_create, .destroy = stock_destroy};

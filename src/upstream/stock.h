@@ -5,6 +5,7 @@
 #include "internal.h"
 
 struct stock;
+extern struct loop_local stock_local;
 
 /* A connection from the stock, in use or idle. */
 struct channel {

@@ -1,14 +1,11 @@
 /* An upstream's life, its plans and its figures. internal.h says who may touch what. */
 #include "internal.h"
-#include "recycler.h"
 
 #include <stdlib.h>
 
 void upstream_library_start(void)
 {
-    const CURLcode failed =
-        curl_global_init_mem(CURL_GLOBAL_DEFAULT, recycler_malloc, recycler_free, recycler_realloc,
-                             recycler_strdup, recycler_calloc);
+    const CURLcode failed = curl_global_init(CURL_GLOBAL_DEFAULT);
     ASSERT(!failed);
 }
 

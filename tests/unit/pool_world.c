@@ -242,7 +242,7 @@ static void ask(size_t crowd_index, bool asks_again)
         .job.deadline = world.now + from_seconds(allowed),
         .job.deadline_shortened = crowd->timeout > 0,
         .job.priority = crowd->priority,
-        .job.tenant = crowd->is_many_tenants ? random_next(&world.random) : crowd->tenant,
+        .job.tenant_hash = crowd->is_many_tenants ? random_next(&world.random) : crowd->tenant,
         .job.route = random_mix(crowd->route + 1),
         .job.resource = crowd->shares_url ? crowd_index + 1 : random_next(&world.random),
         .gate = gate,

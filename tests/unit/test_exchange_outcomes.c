@@ -70,9 +70,8 @@ static void on_upstream_due(struct timer *timer)
     write_pieces(&call->relay);
 }
 
-static void start_call(struct relay *relay, struct loop *loop, void *thread)
+static void start_call(struct relay *relay, struct loop *loop)
 {
-    (void)thread;
     struct scripted_call *call = call_of(relay);
     timer_init(&call->timer, loop, "upstream", on_upstream_due);
     if (call->story->upstream_act != HANGS)
@@ -225,7 +224,7 @@ START_TEST(every_request_has_one_outcome_and_nothing_leaks)
         .store = block_store_create(),
         .handler = &handler,
     };
-    world.pool = pool_create(&settings, (struct pool_hooks){0});
+    world.pool = pool_create(&settings);
     world.begin_more.deliver = begin_stories;
     mail_post(world.home.loop, &world.begin_more, 1);
     loop_run(world.home.loop);

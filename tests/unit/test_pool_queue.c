@@ -11,7 +11,7 @@ static void fill(const char *tenants, enum queue_order order)
 {
     queue_init(&queue);
     for (size_t i = 0; tenants[i]; i++) {
-        jobs[i].tenant = (uint64_t)ascii_lower(tenants[i]);
+        jobs[i].tenant_hash = (uint64_t)ascii_lower(tenants[i]);
         jobs[i].priority = tenants[i] < 'a' ? PRIORITY_CRITICAL : PRIORITY_NORMAL;
         queue_add(&queue, &jobs[i], order);
     }

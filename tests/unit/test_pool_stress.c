@@ -29,19 +29,7 @@ struct submitter {
     uint64_t completed, rejected;
 };
 
-static atomic_int live_threads, live_submitters;
-
-static void *thread_start(struct loop *loop)
-{
-    live_threads++;
-    return loop;
-}
-
-static void thread_stop(void *thread)
-{
-    ASSERT(thread);
-    live_threads--;
-}
+static atomic_int live_submitters;
 
 static void finish(struct timer *timer)
 {
@@ -51,10 +39,10 @@ static void finish(struct timer *timer)
     job_finish(&task->job, RESULT_SERVED);
 }
 
-static void start(struct job *job, struct loop *loop, void *thread)
+static void start(struct job *job, struct loop *loop)
 {
     struct task *task = CONTAINER_OF(job, struct task, job);
-    ASSERT(thread == loop && job->started_at < job->deadline);
+    ASSERT(job->started_at < job->deadline);
     task->starts++;
     task->is_running = true;
     timer_init(&task->timer, loop, "a task", finish);
@@ -103,7 +91,7 @@ static struct task *submit(struct submitter *self)
     task->job.deadline =
         now + (below(&self->random, 5) ? MINUTE : below(&self->random, 300) * MICROSECOND);
     task->job.priority = below(&self->random, 3);
-    task->job.tenant = below(&self->random, 5);
+    task->job.tenant_hash = below(&self->random, 5);
     task->job.route = below(&self->random, 3);
     task->job.resource = random_next(&self->random);
     if (pool_submit(self->pool, &task->job) == ADMIT_ACCEPTED)
@@ -183,7 +171,7 @@ static struct pool_stats balanced_stats(struct pool *pool)
 static void play(uint64_t random)
 {
     struct pool_settings settings = any_settings(&random);
-    struct pool *pool = pool_create(&settings, (struct pool_hooks){thread_start, thread_stop});
+    struct pool *pool = pool_create(&settings);
     struct submitter submitters[SUBMITTERS];
     live_submitters = SUBMITTERS;
     for (int i = 0; i < SUBMITTERS; i++) {
@@ -211,7 +199,6 @@ static void play(uint64_t random)
     ck_assert_uint_eq(stats.rejected, rejected);
     ck_assert_uint_eq(stats.streams, 0);
     pool_destroy(pool);
-    ck_assert_int_eq(live_threads, 0);
 }
 
 START_TEST(every_job_ends_once_and_is_counted)

@@ -36,9 +36,8 @@ static struct pool_stats stats(void)
     return now;
 }
 
-static void start(struct job *job, struct loop *loop, void *thread)
+static void start(struct job *job, struct loop *loop)
 {
-    (void)thread;
     struct task *task = CONTAINER_OF(job, struct task, job);
     task->loop = loop;
     sem_post(&task->progress);
@@ -89,7 +88,7 @@ static void tell(struct task *task, unsigned bits)
 
 static void create(void)
 {
-    pool = pool_create(&settings, (struct pool_hooks){0});
+    pool = pool_create(&settings);
 }
 
 START_TEST(a_slot_is_free_before_its_job_is_done)

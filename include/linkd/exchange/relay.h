@@ -10,8 +10,8 @@
 struct relay;
 
 struct transport_ops {
-    /* Begins, with time left on the deadline. `thread` is what the pool's hooks made. */
-    void (*start)(struct relay *relay, struct loop *loop, void *thread);
+    /* Begins, with time left on the deadline. */
+    void (*start)(struct relay *relay, struct loop *loop);
 
     /* A relay_read() or relay_write() that had to wait may work now. */
     void (*resume)(struct relay *relay);

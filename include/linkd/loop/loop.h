@@ -6,17 +6,19 @@
 #pragma once
 
 #include "linkd/base/clock.h"
+#include "linkd/base/heap.h"
 #include "linkd/base/list.h"
 
 #include <event2/event.h>
 #include <event2/event_struct.h>
+#include <stdatomic.h>
 
 struct loop;
 
 /* Any thread. NULL if the process is out of descriptors. */
 struct loop *loop_create(const char *name);
 
-/* Once it has stopped, and its timers and watches are cancelled. */
+/* Once it has stopped, and its timers and watches are cancelled, but for those of its locals. */
 void loop_destroy(struct loop *loop);
 
 /* Runs it on the calling thread, until loop_stop(). */
@@ -34,29 +36,46 @@ void loop_call(struct loop *loop, void (*function)(void *), void *argument);
 
 const char *loop_name(const struct loop *loop);
 
+/* The time, read at most once in each callback. Off a loop it is clock_now(). */
+nanos loop_now(void);
+
+/* What a module keeps for each loop. Declare one statically, and leave `slot` zero. */
+struct loop_local {
+    void *(*create)(struct loop *loop); /* on the loop's thread, at first use */
+    void (*destroy)(void *state);       /* by loop_destroy(), the last one made first */
+    atomic_uint slot;
+};
+
+void *loop_local(struct loop *loop, struct loop_local *local);
+
 /* How well a loop is keeping up. */
-struct loop_pulse {
+struct loop_lag {
     const char *name;
     const char *activity; /* the callback that it is in, or was last in */
     nanos busy_for;       /* since it last looked for events; 0 if it is waiting for some */
-    nanos longest_turn;   /* of those that ended since the last call of loops_take_pulse() */
+    nanos longest_turn;   /* of those that ended since the last call of loops_measure_lag() */
     const char *longest_activity; /* the callback in which that turn ended */
 };
 
 /* Visits every loop in the process. `visit` must not create or destroy one. */
-void loops_take_pulse(void (*visit)(const struct loop_pulse *, void *), void *context);
+void loops_measure_lag(void (*visit)(const struct loop_lag *, void *), void *context);
 
 /* Mail: a set of event bits on its way to a loop. It is embedded in what it is about, so posting
  * cannot fail, and posting it again before it is delivered only adds bits. */
 struct mail {
-    struct link link;
-    unsigned bits;
     const char *name;
     void (*deliver)(struct mail *mail, unsigned bits); /* may free the mail */
+
+    /* The mailbox's own: one place for posts from other threads, and one for the receiver's. */
+    struct link link, own_link;
+    atomic_uint bits;
+    unsigned own_bits, delivered_in_turn;
 };
 
 /* Any thread. A mail goes to one loop at a time. When the sender is itself a loop, the receiver is
- * woken at the end of the sender's turn, so that a batch of mail costs one wake-up. */
+ * woken at the end of the sender's turn, so that a batch of mail costs one wake-up. Mail to the
+ * sender's own loop takes no lock, and is delivered at the end of the turn, at most once in each.
+ */
 void mail_post(struct loop *loop, struct mail *mail, unsigned bits);
 
 /* On the receiver's thread: takes the mail back, if it is still waiting there. */
@@ -64,9 +83,9 @@ void mail_withdraw(struct loop *loop, struct mail *mail);
 
 /* A timer that never fires early. Moving it later costs nothing. */
 struct timer {
-    struct event event;
+    struct heap_node node;
     struct loop *loop;
-    nanos due, armed_for;
+    nanos due;
     const char *name;
     void (*fire)(struct timer *timer); /* may free the timer */
 };

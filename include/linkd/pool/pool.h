@@ -38,8 +38,8 @@ enum job_result {
 #define JOB_SIGNAL(n) (1u << (8 + (n)))
 
 struct job_ops {
-    /* On the worker, first and exactly once. `thread` is what the hooks made for this worker. */
-    void (*start)(struct job *job, struct loop *loop, void *thread);
+    /* On the worker, first and exactly once. */
+    void (*start)(struct job *job, struct loop *loop);
 
     /* On the worker, between `start` and job_finish(). NULL for a job that ends inside `start`. */
     void (*signal)(struct job *job, unsigned bits);
@@ -54,11 +54,14 @@ enum job_state { STATE_OUTSIDE, STATE_QUEUED, STATE_IN_SLOT, STATE_AWAITING_STRE
 struct job {
     /* The submitter sets these. */
     const struct job_ops *ops;
-    struct slice label; /* the request id, for reports */
+    struct loop *home;                 /* the submitter's */
+    struct slice method, path, tenant; /* these last until `done` */
+    struct slice label;                /* the request id, for reports */
     nanos submitted_at, deadline;
     bool deadline_shortened; /* by the client, so its expiry may say nothing of the upstream */
     enum priority priority;
-    uint64_t tenant, route, resource; /* hashes of who asks, of what kind of work, and of its URL */
+    uint64_t tenant_hash, route,
+        resource; /* hashes of who asks, of what kind of work, and of its URL */
 
     /* The pool sets this; read it from `start` or after `done`. It is 0 if the job never had a
      * slot. */
@@ -75,20 +78,14 @@ struct job {
     enum job_end end;
     bool is_probe, is_blamed, is_straggler, is_given_up, was_signalled, is_leaked;
     unsigned beside; /* the others in flight when it started */
-    nanos cancelled_at;
+    nanos sent_at, cancelled_at;
     enum job_result cancelled_for;
     enum job_result result;
     _Atomic nanos reported_at; /* written by the worker without the lock, after `result` */
 };
 
-/* State for each worker, made and destroyed on its own thread. Either hook may be NULL. */
-struct pool_hooks {
-    void *(*thread_start)(struct loop *loop);
-    void (*thread_stop)(void *thread);
-};
-
 /* These three are for the control thread. The settings are copied, and `threads` start at once. */
-struct pool *pool_create(const struct pool_settings *settings, struct pool_hooks hooks);
+struct pool *pool_create(const struct pool_settings *settings);
 void pool_configure(struct pool *pool, const struct pool_settings *settings);
 /* Once every job is done. It waits for the threads to end. */
 void pool_destroy(struct pool *pool);
@@ -123,7 +120,14 @@ void pool_signal(struct job *job, unsigned bits);
  * does so by itself, not even for JOB_EXPIRED. */
 void pool_count_expired(struct pool *pool);
 
-/* The last three are for the job, on its worker. */
+/* The rest are for the job, on its worker. */
+
+/* Its request is going out at a client's pace, so the time until job_sent() is not the upstream's.
+ */
+void job_await_client(struct job *job);
+
+/* The upstream has its whole request. It is called again for each retry. */
+void job_sent(struct job *job);
 
 /* It has its answer, though it may run on for long. The first result that a job gives counts. */
 void job_report(struct job *job, enum job_result result);

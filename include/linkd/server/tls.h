@@ -13,5 +13,8 @@ struct tls_context *tls_context_create(const struct listener_settings *listener,
 struct tls_context *tls_context_retain(struct tls_context *context);
 void tls_context_release(struct tls_context *context);
 
+/* The server's side of a new connection. The context must outlast its handshake. */
+struct ssl_st *tls_context_accept(struct tls_context *context);
+
 /* When the certificate at `index` of the listener's `tls` expires, in seconds since the epoch. */
 int64_t tls_context_expiry(const struct tls_context *context, size_t index);

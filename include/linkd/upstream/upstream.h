@@ -30,9 +30,6 @@ void upstream_destroy(struct upstream *upstream);
 /* Any thread. The endpoints go in `arena`. */
 void upstream_stats(struct upstream *upstream, struct upstream_stats *stats, struct arena *arena);
 
-/* For every pool that runs calls. */
-extern const struct pool_hooks upstream_pool_hooks;
-
 /* What to ask. All that it points to lasts as long as the exchange. */
 struct call_request {
     struct upstream *upstream;

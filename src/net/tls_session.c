@@ -1,10 +1,10 @@
 /* OpenSSL reads and writes through a BIO that is only a view of the connection's own buffers.
  *
  * Its queue of errors is emptied after each failure, which spares doing so before each call. */
-#include "tls_session.h"
+#include "linkd/net/tls_session.h"
 
-#include "tls_internal.h"
-
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -15,7 +15,8 @@
 
 struct tls_session {
     SSL *ssl;
-    struct tls_context *context; /* until the handshake is done */
+    bool is_established;
+    const char *failure;
     struct chain *wire;
     struct slice unread; /* during tls_session_open() */
 };
@@ -59,48 +60,56 @@ static void make_view_method(void)
     BIO_meth_set_ctrl(view_method, view_control);
 }
 
-struct tls_session *tls_session_create(struct tls_context *context, struct chain *wire)
+struct tls_session *tls_session_create(SSL *ssl, struct chain *wire)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_view_method);
 
     struct tls_session *session = xmalloc(sizeof *session);
-    *session = (struct tls_session){
-        .ssl = SSL_new(context->ssl),
-        .context = tls_context_retain(context),
-        .wire = wire,
-    };
+    *session = (struct tls_session){.ssl = ssl, .wire = wire};
     BIO *view = BIO_new(view_method);
     ASSERT(session->ssl && view);
     BIO_set_data(view, session);
     BIO_set_init(view, 1);
     SSL_set_bio(session->ssl, view, view);
-    SSL_set_accept_state(session->ssl);
     return session;
 }
 
 void tls_session_destroy(struct tls_session *session)
 {
     SSL_free(session->ssl);
-    if (session->context)
-        tls_context_release(session->context);
     free(session);
 }
 
 bool tls_session_is_established(const struct tls_session *session)
 {
-    return session->context == NULL;
+    return session->is_established;
 }
 
-static enum tls_status status_after_no_text(const struct tls_session *session)
+SSL *tls_session_ssl(const struct tls_session *session)
+{
+    return session->ssl;
+}
+
+const char *tls_session_failure(const struct tls_session *session)
+{
+    return session->failure ? session->failure : "no reason given";
+}
+
+void tls_session_greet(struct tls_session *session)
+{
+    SSL_do_handshake(session->ssl);
+    ERR_clear_error();
+}
+
+static enum tls_status status_after_no_text(struct tls_session *session)
 {
     const int error = SSL_get_error(session->ssl, 0);
     if (error == SSL_ERROR_WANT_READ)
         return TLS_OPEN;
     if (error == SSL_ERROR_ZERO_RETURN)
         return TLS_CLOSED;
-    const char *reason = ERR_reason_error_string(ERR_peek_error());
-    log_limited(LEVEL_DEBUG, "TLS with a client failed: %s", reason ? reason : "no reason given");
+    session->failure = ERR_reason_error_string(ERR_peek_error());
     ERR_clear_error();
     return TLS_FAILED;
 }
@@ -118,10 +127,7 @@ enum tls_status tls_session_open(struct tls_session *session, struct slice *reco
     *records = session->unread;
     session->unread = SLICE("");
 
-    if (session->context && SSL_is_init_finished(session->ssl)) {
-        tls_context_release(session->context);
-        session->context = NULL;
-    }
+    session->is_established = session->is_established || SSL_is_init_finished(session->ssl);
     return status;
 }
 

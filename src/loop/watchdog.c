@@ -8,7 +8,9 @@
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list registry = {{&registry.ends, &registry.ends}};
 
-void pulse_register(struct loop *loop)
+static _Thread_local nanos callback_time; /* 0 until this callback asks */
+
+void watchdog_register(struct loop *loop)
 {
     loop->activity = loop->longest_activity = "starting";
     pthread_mutex_lock(&registry_lock);
@@ -16,21 +18,29 @@ void pulse_register(struct loop *loop)
     pthread_mutex_unlock(&registry_lock);
 }
 
-void pulse_unregister(struct loop *loop)
+void watchdog_unregister(struct loop *loop)
 {
     pthread_mutex_lock(&registry_lock);
     link_remove(&loop->in_registry);
     pthread_mutex_unlock(&registry_lock);
 }
 
-void pulse_enter(struct loop *loop, const char *activity)
+nanos loop_now(void)
 {
-    STORE(loop->activity, activity);
-    if (LOAD(loop->turn_began) == 0)
-        STORE(loop->turn_began, clock_now());
+    if (!callback_time || !running_loop)
+        callback_time = clock_now();
+    return callback_time;
 }
 
-void pulse_end_turn(struct loop *loop)
+void loop_enter(struct loop *loop, const char *activity)
+{
+    callback_time = 0;
+    STORE(loop->activity, activity);
+    if (LOAD(loop->turn_began) == 0)
+        STORE(loop->turn_began, loop_now());
+}
+
+void loop_end_turn(struct loop *loop)
 {
     const nanos began = LOAD(loop->turn_began);
     if (began == 0)
@@ -43,21 +53,21 @@ void pulse_end_turn(struct loop *loop)
     }
 }
 
-void loops_take_pulse(void (*visit)(const struct loop_pulse *, void *), void *context)
+void loops_measure_lag(void (*visit)(const struct loop_lag *, void *), void *context)
 {
     pthread_mutex_lock(&registry_lock);
     const nanos now = clock_now();
     LIST_FOR_EACH (link, &registry) {
         struct loop *loop = CONTAINER_OF(link, struct loop, in_registry);
         const nanos began = LOAD(loop->turn_began);
-        const struct loop_pulse pulse = {
+        const struct loop_lag lag = {
             .name = loop->name,
             .activity = LOAD(loop->activity),
             .busy_for = began ? MAX(now - began, 0) : 0,
             .longest_turn = atomic_exchange(&loop->longest_turn, 0),
             .longest_activity = LOAD(loop->longest_activity),
         };
-        visit(&pulse, context);
+        visit(&lag, context);
     }
     pthread_mutex_unlock(&registry_lock);
 }

@@ -1,4 +1,4 @@
-#include "heap.h"
+#include "linkd/base/heap.h"
 
 #include <stdlib.h>
 
