@@ -151,9 +151,7 @@ static const struct operation *find_operation(struct slice path)
 
 static bool names_loopback(struct slice host)
 {
-    const struct slice name = slice_starts_with(host, SLICE("["))
-                                  ? slice_from(slice_upto(host, slice_find(host, ']')), 1)
-                                  : slice_upto(host, slice_find(host, ':'));
+    const struct slice name = host_without_brackets(authority_split(host).host);
     struct ip ip;
     return slice_equal_nocase(name, SLICE("localhost")) ||
            slice_equal_nocase(name, SLICE("localhost.")) ||

@@ -121,6 +121,20 @@ static bool parse_unix(struct slice path, struct address *address)
     return true;
 }
 
+struct authority authority_split(struct slice text)
+{
+    const size_t bracketed = slice_starts_with(text, SLICE("[")) ? slice_find(text, ']') : 0;
+    const size_t colon = bracketed + slice_find(slice_from(text, bracketed), ':');
+    return (struct authority){slice_upto(text, colon), slice_from(text, colon + 1),
+                              colon < text.len};
+}
+
+struct slice host_without_brackets(struct slice host)
+{
+    const bool has_brackets = host.len >= 2 && host.at[0] == '[' && host.at[host.len - 1] == ']';
+    return has_brackets ? (struct slice){host.at + 1, host.len - 2} : host;
+}
+
 static bool parse_host(struct slice host, struct ip *ip)
 {
     if (host.len == 0 || slice_equal(host, SLICE("*")))
@@ -128,10 +142,8 @@ static bool parse_host(struct slice host, struct ip *ip)
     if (slice_equal_nocase(host, SLICE("localhost")))
         return ip_parse(SLICE("127.0.0.1"), ip);
 
-    const bool has_colon = slice_has(host, ':');
-    if (host.at[0] == '[' && host.at[host.len - 1] == ']')
-        return has_colon && ip_parse((struct slice){host.at + 1, host.len - 2}, ip);
-    return !has_colon && ip_parse(host, ip);
+    const struct slice bare = host_without_brackets(host);
+    return slice_has(bare, ':') == (bare.len < host.len) && ip_parse(bare, ip);
 }
 
 void address_from_ip(const struct ip *ip, uint16_t port, struct address *address)
@@ -152,14 +164,10 @@ bool address_parse(struct slice text, struct address *address)
     if (slice_starts_with_nocase(text, SLICE("unix:")))
         return parse_unix(slice_from(text, strlen("unix:")), address);
 
-    const char *colon = text.len ? memrchr(text.at, ':', text.len) : NULL;
-    if (!colon)
-        return false;
-    const struct slice host = slice_upto(text, (size_t)(colon - text.at));
+    const struct authority parts = authority_split(text);
     struct ip ip;
     uint64_t port;
-    if (!parse_host(host, &ip) || !slice_to_u64(slice_from(text, host.len + 1), &port) ||
-        port > UINT16_MAX)
+    if (!parse_host(parts.host, &ip) || !slice_to_u64(parts.port, &port) || port > UINT16_MAX)
         return false;
     address_from_ip(&ip, (uint16_t)port, address);
     return true;

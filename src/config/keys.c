@@ -63,7 +63,7 @@ static const struct key limit_keys[] = {
         RANGE(KIB, MIB)),
     KEY(response_head, size, "64KiB", "The largest head from an upstream. More gets 502.",
         RANGE(KIB, 96 * KIB)),
-    KEY(header_fields, count, "100", "The most header fields in a head.", RANGE(1, 10000)),
+    KEY(header_fields, count, "1000", "The most header fields in a head.", RANGE(1, 10000)),
     KEY(head_timeout, duration, "10s", "How long a client may take to send a head.", ANY_TIME),
     KEY(handshake_timeout, duration, "10s", "How long a TLS handshake may take.", ANY_TIME),
     KEY(keepalive_timeout, duration, "75s",

@@ -102,15 +102,13 @@ static fault tidy_host_pattern(struct scalar *in)
 static fault parse_authority(struct slice text, struct slice *host, uint16_t *port,
                              struct arena *scratch)
 {
-    const bool has_brackets = slice_starts_with(text, SLICE("["));
-    *host = slice_upto(text, has_brackets ? slice_find(text, ']') + 1 : slice_find(text, ':'));
-    if (host->len < text.len) {
-        const struct slice digits = slice_from(text, host->len + 1);
+    const struct authority parts = authority_split(text);
+    *host = parts.host;
+    if (parts.has_port) {
         uint64_t number;
-        if (has_any(digits, ":"))
+        if (has_any(parts.port, ":"))
             return "has an IPv6 address without brackets";
-        if (text.at[host->len] != ':' || !slice_to_u64(digits, &number) || number == 0 ||
-            number > UINT16_MAX)
+        if (!slice_to_u64(parts.port, &number) || number == 0 || number > UINT16_MAX)
             return "has a port that is not from 1 to 65535";
         *port = (uint16_t)number;
     }
@@ -286,9 +284,7 @@ fault server_url_parse(const struct scalar *in, struct server_settings *server)
     const char *scheme = server->tls ? "https" : "http";
     server->url =
         arena_printf(in->scratch, "%s://%.*s:%u", scheme, SLICE_ARG(host), server->port).at;
-    if (host.at[0] == '[')
-        host = (struct slice){host.at + 1, host.len - 2};
-    server->host = arena_copy(in->scratch, host).at;
+    server->host = arena_copy(in->scratch, host_without_brackets(host)).at;
     return NULL;
 }
 

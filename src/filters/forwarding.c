@@ -35,9 +35,7 @@ static bool is_trusted(const struct config *config, const struct ip *ip)
 /* An address, which some proxies give with brackets or a port. */
 static bool parse_hop(struct slice text, struct ip *ip)
 {
-    if (slice_starts_with(text, SLICE("[")))
-        return ip_parse(slice_from(slice_upto(text, slice_find(text, ']')), 1), ip);
-    return ip_parse(text, ip) || ip_parse(slice_upto(text, slice_find(text, ':')), ip);
+    return ip_parse(text, ip) || ip_parse(host_without_brackets(authority_split(text).host), ip);
 }
 
 static struct slice take_last_item(struct slice *list)

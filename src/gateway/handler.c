@@ -85,10 +85,7 @@ static void start(struct exchange *exchange)
     context->pattern = routing.pattern;
     context->route = routing.route;
 
-    if (atomic_load_explicit(&context->loop->gateway->admin.phase, memory_order_relaxed) ==
-        PHASE_DRAINING)
-        exchange_fail(exchange, REASON_DRAINING);
-    else if (is_about_linkd(&exchange->request, &routing))
+    if (is_about_linkd(&exchange->request, &routing))
         context_respond(exchange, &(struct response){.status = 204, .body_length = BODY_ABSENT},
                         NULL);
     else if (routing.refusal)

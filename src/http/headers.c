@@ -1,5 +1,8 @@
 #include "linkd/http/headers.h"
 
+#include <stdlib.h>
+#include <strings.h>
+
 enum { FIRST_CAPACITY = 16 };
 
 static const struct slice names[HEADER_COUNT] = {
@@ -140,27 +143,56 @@ void headers_remove_named(struct headers *headers, struct slice name)
     headers->count = kept;
 }
 
-/* Gives each field that `options` names an empty name, which no valid field has. */
-static void blank_out(struct headers *headers, struct slice options)
+/* The names of the fields that `Connection` lists. Sorted, so that many of them cost little. */
+struct options {
+    struct slice *items;
+    size_t count, capacity;
+};
+
+static int compare_names(const void *left, const void *right)
 {
-    for (struct slice option; slice_next(&options, ',', &option);) {
+    const struct slice *a = left, *b = right;
+    if (a->len != b->len)
+        return a->len < b->len ? -1 : 1;
+    return strncasecmp(a->at, b->at, a->len);
+}
+
+/* Leaves out the usual ones, which remove nothing more, so that most heads allocate nothing. */
+static void add_options(struct options *options, struct slice list)
+{
+    for (struct slice option; slice_next(&list, ',', &option);) {
         option = slice_trim(option);
-        for (size_t i = 0; i < headers->count; i++)
-            if (slice_equal_nocase(headers->items[i].name, option))
-                headers->items[i].name.len = 0;
+        if (!option.len || slice_equal_nocase(option, SLICE("close")) ||
+            header_is_hop_by_hop(header_identify(option)))
+            continue;
+        if (options->count == options->capacity) {
+            options->capacity = MAX(FIRST_CAPACITY, 2 * options->count);
+            options->items = xrealloc(options->items, options->capacity * sizeof option);
+        }
+        options->items[options->count++] = option;
     }
+}
+
+static bool is_option(const struct options *options, struct slice name)
+{
+    return options->count &&
+           bsearch(&name, options->items, options->count, sizeof name, compare_names);
 }
 
 void headers_keep_end_to_end(struct headers *headers)
 {
+    struct options options = {0};
     HEADERS_FOR_EACH (header, headers)
         if (header->id == HEADER_CONNECTION)
-            blank_out(headers, header->value);
+            add_options(&options, header->value);
+    if (options.count)
+        qsort(options.items, options.count, sizeof *options.items, compare_names);
 
     size_t kept = 0;
     HEADERS_FOR_EACH (header, headers)
-        if (header->name.len && !header_is_hop_by_hop(header->id) &&
-            header->id != HEADER_CONTENT_LENGTH)
+        if (!header_is_hop_by_hop(header->id) && header->id != HEADER_CONTENT_LENGTH &&
+            !is_option(&options, header->name))
             headers->items[kept++] = *header;
     headers->count = kept;
+    free(options.items);
 }

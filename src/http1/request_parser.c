@@ -1,5 +1,5 @@
 /* llhttp reads a request's fields and frames its body. This file adds what llhttp leaves out, or
- * does differently from one version to the next: limits, and strict line endings.
+ * does differently from one version to the next: limits, line endings and chunk extensions.
  *
  * A head is gathered in the arena and shown to llhttp whole, so no name or value is ever in pieces
  * or copied twice. A body is shown one run of data, or one line of framing, at a time. */
@@ -17,6 +17,12 @@ enum { CHUNK_ALLOWANCE = 32 };
 
 enum phase { IN_HEAD, IN_DATA, IN_CHUNK_SIZE, IN_CHUNK_END, IN_TRAILERS, AT_END };
 
+/* The first line of a head decides how all of its lines end. A body's framing is always CRLF. */
+enum line_end { ENDS_UNKNOWN, ENDS_CRLF, ENDS_LF };
+
+/* Where a chunk's size line has got to. */
+enum size_line { AT_DIGITS, AT_SPACE, AT_EXTENSION, AT_QUOTED, AT_ESCAPED, AT_FAULT };
+
 struct request_parser {
     llhttp_t llhttp;
     struct request *request;
@@ -27,6 +33,8 @@ struct request_parser {
     size_t budget;   /* how many more bytes may come that are not data */
     size_t line_len; /* of the line so far */
     bool after_cr;
+    enum line_end line_end;
+    enum size_line size_line;
 
     char *head;
     size_t head_len, head_capacity;
@@ -122,8 +130,8 @@ static struct parse_result just(enum parse_event event)
 
 enum line { LINE_PARTIAL, LINE_WHOLE, LINE_EMPTY, LINE_INVALID, LINE_OVER_BUDGET };
 
-/* Takes the rest of a line off `input`, or as much as there is. Only CRLF may end a line, and none
- * may be folded onto the one before. */
+/* Takes the rest of a line off `input`, or as much as there is. It must end as the others do, and
+ * may not be folded onto the one before. */
 static enum line take_line(struct request_parser *parser, struct slice *input)
 {
     const struct slice allowed = slice_upto(*input, parser->budget);
@@ -138,7 +146,8 @@ static enum line take_line(struct request_parser *parser, struct slice *input)
             return LINE_INVALID;
         parser->after_cr = text.at[text.len - 1] == '\r';
     }
-    if (ends && !parser->after_cr)
+    const enum line_end end = parser->after_cr ? ENDS_CRLF : ENDS_LF;
+    if (ends && parser->line_end != ENDS_UNKNOWN && parser->line_end != end)
         return LINE_INVALID;
 
     const size_t taken = text.len + ends;
@@ -148,7 +157,8 @@ static enum line take_line(struct request_parser *parser, struct slice *input)
     if (!ends)
         return LINE_PARTIAL;
 
-    const bool is_empty = parser->line_len == strlen("\r\n");
+    const bool is_empty = parser->line_len == strlen("\n") + parser->after_cr;
+    parser->line_end = end;
     parser->line_len = 0;
     parser->after_cr = false;
     return is_empty ? LINE_EMPTY : LINE_WHOLE;
@@ -207,13 +217,14 @@ static void gather(struct request_parser *parser, struct slice bytes)
 }
 
 /* llhttp knows a fixed list of methods and only ASCII targets, and a gateway must pass others. So
- * the line is split here, request_settle() checks the pieces, and llhttp sees a stand-in. */
+ * the line is split here, request_validate() checks the pieces, and llhttp sees a stand-in. */
 static bool read_request_line(struct request_parser *parser)
 {
     struct request *request = parser->request;
     const struct slice head = {parser->head, parser->head_len};
-    struct slice line = slice_upto(head, slice_find(head, '\r'));
-    parser->fields_start = line.len + strlen("\r\n");
+    const size_t lf = slice_find(head, '\n');
+    struct slice line = slice_upto(head, lf - (parser->line_end == ENDS_CRLF));
+    parser->fields_start = lf + 1;
 
     if (!slice_next(&line, ' ', &request->method) || !slice_next(&line, ' ', &request->target))
         return false;
@@ -226,7 +237,7 @@ static bool read_request_line(struct request_parser *parser)
     return execute(parser, SLICE("PUT / HTTP/1.1\r\n"));
 }
 
-/* Goes on to the body only if llhttp will frame it as the settled request says. */
+/* Goes on to the body only if llhttp will frame it as the validated request says. */
 static bool begin_body(struct request_parser *parser)
 {
     const int64_t length = parser->request->body_length;
@@ -234,6 +245,7 @@ static bool begin_body(struct request_parser *parser)
         return !request_has_body(parser->request);
 
     parser->budget = parser->limits.bytes;
+    parser->line_end = ENDS_CRLF;
     if (parser->llhttp.flags & F_CHUNKED) {
         parser->phase = IN_CHUNK_SIZE;
         return length == BODY_UNSIZED;
@@ -243,12 +255,26 @@ static bool begin_body(struct request_parser *parser)
     return length > 0 && parser->data_left == (uint64_t)length;
 }
 
+/* The fields and the empty line after them, with the CRLFs that llhttp needs. */
+static struct slice fields_with_crlf(const struct request_parser *parser)
+{
+    struct slice fields =
+        slice_from((struct slice){parser->head, parser->head_len}, parser->fields_start);
+    if (parser->line_end == ENDS_CRLF)
+        return fields;
+    const size_t len = fields.len + parser->head_lines;
+    char *const text = arena_text(parser->arena, len);
+    char *at = text;
+    for (struct slice line; slice_next(&fields, '\n', &line);)
+        at = mempcpy(mempcpy(at, line.at, line.len), "\r\n", 2);
+    return (struct slice){text, len};
+}
+
 static struct parse_result finish_head(struct request_parser *parser)
 {
-    const struct slice head = {parser->head, parser->head_len};
-    if (!execute(parser, slice_from(head, parser->fields_start)))
+    if (!execute(parser, fields_with_crlf(parser)))
         return failure(REASON_BAD_REQUEST);
-    const enum reason reason = request_settle(parser->request, parser->arena);
+    const enum reason reason = request_validate(parser->request, parser->arena);
     if (reason)
         return failure(reason);
     return begin_body(parser) ? just(PARSE_HEAD) : failure(REASON_BAD_REQUEST);
@@ -284,7 +310,50 @@ static struct parse_result feed_data(struct request_parser *parser, struct slice
     return (struct parse_result){.event = PARSE_BODY, .body = data};
 }
 
-/* Each line must end where llhttp thinks it does: it would take CRLF inside a quoted extension. */
+static enum size_line size_line_after(enum size_line at, char c)
+{
+    if (at == AT_DIGITS && hex_value(c) >= 0)
+        return AT_DIGITS;
+    if (c == '\r' || c == '\n') /* which take_line() allows only at the end */
+        return at == AT_QUOTED || at == AT_ESCAPED ? AT_FAULT : MAX(at, AT_SPACE);
+    if (!is_field_value((struct slice){&c, 1}))
+        return AT_FAULT;
+    switch (at) {
+    case AT_DIGITS:
+    case AT_SPACE:
+        if (c == ';')
+            return AT_EXTENSION;
+        return c == ' ' || c == '\t' ? AT_SPACE : AT_FAULT;
+    case AT_EXTENSION:
+        return c == '"' ? AT_QUOTED : AT_EXTENSION;
+    case AT_QUOTED:
+        if (c == '"')
+            return AT_EXTENSION;
+        return c == '\\' ? AT_ESCAPED : AT_QUOTED;
+    case AT_ESCAPED:
+        return AT_QUOTED;
+    default:
+        return AT_FAULT;
+    }
+}
+
+/* Extensions are checked here and dropped, since versions of llhttp disagree about them. */
+static bool execute_size_line(struct request_parser *parser, struct slice piece, bool ends)
+{
+    size_t digits = 0;
+    for (size_t i = 0; i < piece.len; i++) {
+        parser->size_line = size_line_after(parser->size_line, piece.at[i]);
+        digits += parser->size_line == AT_DIGITS;
+    }
+    if (parser->size_line == AT_FAULT || !execute(parser, slice_upto(piece, digits)))
+        return false;
+    if (!ends)
+        return true;
+    parser->size_line = AT_DIGITS;
+    return execute(parser, SLICE("\r\n"));
+}
+
+/* Each line must end where llhttp thinks it does. */
 static enum reason feed_framing(struct request_parser *parser, struct slice *input)
 {
     const enum phase phase = parser->phase;
@@ -292,8 +361,11 @@ static enum reason feed_framing(struct request_parser *parser, struct slice *inp
     const enum line line = take_line(parser, input);
     if (line == LINE_OVER_BUDGET && phase == IN_TRAILERS)
         return REASON_HEAD_TOO_LARGE;
-    if (line == LINE_OVER_BUDGET || line == LINE_INVALID ||
-        !execute(parser, slice_upto(before, before.len - input->len)))
+    if (line == LINE_OVER_BUDGET || line == LINE_INVALID)
+        return REASON_BAD_REQUEST;
+    const struct slice piece = slice_upto(before, before.len - input->len);
+    if (phase == IN_CHUNK_SIZE ? !execute_size_line(parser, piece, line != LINE_PARTIAL)
+                               : !execute(parser, piece))
         return REASON_BAD_REQUEST;
 
     bool agrees;

@@ -18,9 +18,15 @@ static struct slice connection_line(const struct request *request, const struct 
         return SLICE("Connection: Upgrade\r\n");
     if (response->status < 200)
         return SLICE("");
+
+    /* A 426 keeps its Upgrade, which Connection must then name. */
+    const bool offers = response->status == 426 && headers_find(&response->headers, HEADER_UPGRADE);
     if (!keep_alive || framing == FRAMING_CLOSE)
-        return SLICE("Connection: close\r\n");
-    return request->version == HTTP_1_0 ? SLICE("Connection: keep-alive\r\n") : SLICE("");
+        return offers ? SLICE("Connection: Upgrade, close\r\n") : SLICE("Connection: close\r\n");
+    if (request->version == HTTP_1_0)
+        return offers ? SLICE("Connection: Upgrade, keep-alive\r\n")
+                      : SLICE("Connection: keep-alive\r\n");
+    return offers ? SLICE("Connection: Upgrade\r\n") : SLICE("");
 }
 
 static size_t total_len(const struct slice *pieces, size_t count)

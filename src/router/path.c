@@ -1,5 +1,7 @@
 #include "linkd/router/path.h"
 
+#include "linkd/base/address.h"
+
 /* One character of a path. */
 struct glyph {
     char value;
@@ -127,9 +129,7 @@ struct slice path_replace_prefix(struct slice target, struct slice prefix, struc
 
 struct slice host_name(struct slice host)
 {
-    const bool is_ipv6 = slice_starts_with(host, SLICE("["));
-    struct slice name =
-        slice_upto(host, is_ipv6 ? slice_find(host, ']') + 1 : slice_find(host, ':'));
+    struct slice name = authority_split(host).host;
     while (name.len && name.at[name.len - 1] == '.')
         name.len--;
     return name;

@@ -27,8 +27,8 @@
 #define LINGER_QUIET (2 * SECOND)
 #define LINGER_LIMIT (30 * SECOND)
 
-/* A drain gives a connection this long from its accept to send a first request, and get a 503. */
-#define DRAIN_GRACE (250 * MILLISECOND)
+/* In a drain, a connection stays open this long for a request that may be on its way. */
+#define DRAIN_GRACE SECOND
 
 void connection_end(struct connection *connection, enum ending ending, enum reason reason)
 {
@@ -62,6 +62,13 @@ bool connection_has_room(const struct connection *connection)
 {
     const size_t bound = block_store_is_tight(connection->home->store) ? BLOCK_SMALL : OUTPUT_BOUND;
     return wire_unsent(connection) < bound;
+}
+
+nanos connection_idle_due(const struct connection *connection, nanos since, nanos timeout)
+{
+    if (!connection->is_draining)
+        return since + timeout;
+    return MIN(since + timeout, MAX(since, connection->server->drain_began) + DRAIN_GRACE);
 }
 
 static void unlist_as_expendable(struct connection *connection)
@@ -300,9 +307,7 @@ void connection_drain(struct connection *connection)
 {
     connection->is_draining = true;
     if (!connection->session && !connection->ending)
-        connection->due = MIN(connection->due, connection->expendable_since + DRAIN_GRACE);
-    if (is_reading(connection))
-        take_input(connection); /* a request that has already arrived deserves an answer */
+        connection->due = MIN(connection->due, clock_now() + DRAIN_GRACE);
     connection_run(connection);
 }
 
@@ -344,6 +349,6 @@ void connection_open(const struct acceptor *acceptor, int fd, const struct peer 
     timer_init(&connection->timer, server->home.loop, "a client's timeout", on_timer);
     list_append(&server->all, &connection->in_all);
     await_events(connection);
-    if (server->is_draining)
+    if (server->drain_began)
         connection_drain(connection);
 }

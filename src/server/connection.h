@@ -90,6 +90,9 @@ void connection_reset_on_exit(struct connection *connection);
 /* For streams that share it: whatever the kernel holds of one, the others must wait behind. */
 void connection_keep_backlog_short(struct connection *connection);
 
+/* When to give up waiting for a request: after `timeout`, or sooner in a drain. */
+nanos connection_idle_due(const struct connection *connection, nanos since, nanos timeout);
+
 bool connection_has_room(const struct connection *connection);
 
 /* From outside the session's own callbacks, such as an exchange's `notify`: advances the session

@@ -91,7 +91,8 @@ static void take_end(struct session *session)
         await_request(session);
         return;
     }
-    session->reading = READING_DONE;
+    const bool has_switched = session->has_sent_head && session->framing == FRAMING_TUNNEL;
+    session->reading = has_switched ? READING_TUNNEL : READING_DONE;
     exchange_end_body(session->exchange);
 }
 
@@ -183,7 +184,7 @@ static bool can_keep_alive(const struct session *session)
     if (!request->keep_alive || session->framing == FRAMING_CLOSE ||
         session->framing == FRAMING_TUNNEL)
         return false;
-    /* In a drain, requests that have already come are still owed their 503. */
+    /* In a drain, requests that have already come are still owed their answers. */
     if (session->connection->is_draining && session->input.len == 0)
         return false;
     if (session->reading == READING_BODY)
@@ -207,7 +208,8 @@ static void send_head(struct session *session)
         http1_write_head(output, request, &answer->head, false);
     }
     chain_move(output, &answer->bytes);
-    if (session->framing == FRAMING_TUNNEL)
+    /* After an early 101, the tunnel starts where the request's body ends. */
+    if (session->framing == FRAMING_TUNNEL && session->reading == READING_DONE)
         session->reading = READING_TUNNEL;
     else if (session->framing == FRAMING_CLOSE)
         connection_reset_on_exit(session->connection);
@@ -300,10 +302,9 @@ static void state_needs(struct session *session)
         is_idle || session->reading == READING_HEAD ? session->reading_since : NEVER;
     connection->stalled_since = connection->due = NEVER;
 
-    if (is_idle && connection->is_draining) {
-        connection_end(connection, ENDING_CLOSE, REASON_NONE);
-    } else if (is_idle) {
-        connection->due = session->reading_since + limits->keepalive_timeout;
+    if (is_idle) {
+        connection->due =
+            connection_idle_due(connection, session->reading_since, limits->keepalive_timeout);
     } else if (session->reading == READING_HEAD) {
         connection->stalled_since = session->reading_since;
         connection->due = connection->stalled_since + limits->head_timeout;

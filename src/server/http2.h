@@ -16,12 +16,25 @@ enum h2_phase {
     H2_FINAL,    /* what can be sent at once is all that will be */
 };
 
+#define H2_FRAME_HEADER_SIZE 9
+
+/* Where the client's frames begin, and what is known of the streams that nghttp2 has forgotten. */
+struct h2_frames {
+    size_t to_skip; /* before the next frame's header */
+    uint8_t header[H2_FRAME_HEADER_SIZE];
+    uint8_t header_len;
+    int32_t last_opened;
+    int32_t gap_after, gap_before; /* the latest ids that the client skipped lie between these */
+    int32_t highest_reset;         /* by linkd: up to here, frames may have crossed a reset */
+};
+
 struct h2_session {
     struct connection *connection;
     nghttp2_session *framer;
     struct list streams;
     struct list changed; /* the streams that need another look */
     struct list leftovers;
+    struct h2_frames frames;
     enum h2_phase phase;
     uint32_t error_code; /* for the last GOAWAY */
     nanos idle_since;
@@ -66,6 +79,15 @@ static inline struct h2_stream *h2_find_stream(const struct h2_session *session,
 /* Too many streams that come to nothing close the session. Each answer makes up for one. */
 void h2_count_reset(struct h2_session *session);
 void h2_count_answer(struct h2_session *session);
+
+void h2_goaway_sent(struct h2_session *session);
+void h2_ping_answered(struct h2_session *session);
+
+/* http2_frames.c */
+
+/* Hands the bytes to nghttp2, and returns its error if it has one. */
+ssize_t h2_frames_receive(struct h2_session *session, struct slice bytes);
+void h2_frames_note_reset(struct h2_session *session, int32_t id);
 
 /* http2_stream.c */
 void h2_stream_open(struct h2_session *session, int32_t id);

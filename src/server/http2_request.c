@@ -127,6 +127,7 @@ static int on_invalid_frame(nghttp2_session *framer, const nghttp2_frame *frame,
                             void *session)
 {
     (void)framer, (void)error;
+    h2_frames_note_reset(session, frame->hd.stream_id);
     struct h2_stream *stream = h2_find_stream(session, frame->hd.stream_id);
     if (stream)
         stream->refusal = REASON_BAD_REQUEST;
@@ -149,7 +150,7 @@ static void end_head(struct h2_stream *stream, bool data_follows)
         add_cookie(stream);
     exchange->request.body_length = data_follows ? BODY_UNSIZED : BODY_ABSENT;
     if (!stream->refusal)
-        stream->refusal = request_settle(&exchange->request, &exchange->arena);
+        stream->refusal = request_validate(&exchange->request, &exchange->arena);
     if (stream->refusal) {
         h2_stream_fail(stream, stream->refusal);
         return;
@@ -164,6 +165,8 @@ static int on_frame(nghttp2_session *framer, const nghttp2_frame *frame, void *s
     struct h2_session *session = state;
     if (session->phase == H2_GREETING)
         session->phase = H2_OPEN;
+    if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK))
+        h2_ping_answered(session);
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)
         return 0;
     struct h2_stream *stream = h2_find_stream(session, frame->hd.stream_id);

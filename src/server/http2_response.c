@@ -4,8 +4,6 @@
  * and the connection has room. So a client that does not read fills the pipe, and no more. */
 #include "http2.h"
 
-#define FRAME_HEADER_SIZE 9
-
 /* nghttp2 copies the field, and puts its name in lower case. */
 static nghttp2_nv field(struct slice name, struct slice value, uint8_t flags)
 {
@@ -21,10 +19,12 @@ static void submit_head(struct h2_stream *stream, const struct response *head,
     size_t count = 0;
     fields[count++] = field(SLICE(":status"), slice_from_u64(&status, head->status, 10), 0);
 
-    /* An id never comes again, and would only push other fields out of HPACK's table. */
-    HEADERS_FOR_EACH (header, &head->headers)
-        fields[count++] = field(header->name, header->value,
-                                header->id == HEADER_X_REQUEST_ID ? NGHTTP2_NV_FLAG_NO_INDEX : 0);
+    HEADERS_FOR_EACH (header, &head->headers) {
+        /* An id never comes again, and would only push other fields out of HPACK's table. */
+        const uint8_t flags = header->id == HEADER_X_REQUEST_ID ? NGHTTP2_NV_FLAG_NO_INDEX : 0;
+        if (header->id != HEADER_UPGRADE) /* which a 426 has, and HTTP/2 forbids */
+            fields[count++] = field(header->name, header->value, flags);
+    }
 
     const int64_t length = response_content_length(head, exchange->request.method);
     if (length >= 0)
@@ -76,7 +76,7 @@ static int write_data(nghttp2_session *framer, nghttp2_frame *frame, const uint8
     struct h2_session *session = state;
     struct connection *connection = session->connection;
     struct h2_stream *stream = h2_find_stream(session, frame->hd.stream_id);
-    chain_append(&connection->output, (struct slice){(const char *)header, FRAME_HEADER_SIZE});
+    chain_append(&connection->output, (struct slice){(const char *)header, H2_FRAME_HEADER_SIZE});
     for (size_t left = len; left > 0;) {
         const struct slice run = slice_upto(chain_peek(&stream->body), left);
         chain_append(&connection->output, run);
@@ -94,6 +94,11 @@ static int write_data(nghttp2_session *framer, nghttp2_frame *frame, const uint8
 static int on_frame_sent(nghttp2_session *framer, const nghttp2_frame *frame, void *session)
 {
     const int32_t id = frame->hd.stream_id;
+    if (frame->hd.type == NGHTTP2_GOAWAY)
+        h2_goaway_sent(session);
+    else if (frame->hd.type == NGHTTP2_RST_STREAM)
+        h2_frames_note_reset(session, id);
+
     const bool is_message = frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
     struct h2_stream *stream = NULL;
     if (is_message && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM))

@@ -11,8 +11,7 @@
 /* A client is not read while this many frames, beyond one for each stream, wait for it to read. */
 #define SPARE_FRAMES 256
 
-/* In a drain, a connection that was busy this recently may have a request on its way. */
-#define DRAIN_QUIET (100 * MILLISECOND)
+#define PREFACE_SIZE NGHTTP2_CLIENT_MAGIC_LEN
 
 /* What HTTP/2 adds for each field, when it measures a head. */
 #define FIELD_OVERHEAD 32
@@ -44,6 +43,7 @@ static void *create(struct connection *connection)
     struct h2_session *session = xcalloc(1, sizeof *session);
     session->connection = connection;
     session->idle_since = clock_now();
+    session->frames.to_skip = PREFACE_SIZE;
     list_init(&session->streams);
     list_init(&session->changed);
     list_init(&session->leftovers);
@@ -78,7 +78,7 @@ static void stop_taking_streams(struct h2_session *session, uint32_t error_code)
         return;
     session->phase = H2_CLOSING;
     session->error_code = error_code;
-    session->must_linger = true;
+    session->must_linger |= error_code || !list_is_empty(&session->streams);
     nghttp2_submit_goaway(session->framer, NGHTTP2_FLAG_NONE,
                           nghttp2_session_get_last_proc_stream_id(session->framer), error_code,
                           NULL, 0);
@@ -103,8 +103,7 @@ static void receive(void *state, struct slice bytes)
     struct h2_session *session = state;
     if (session->phase == H2_FINAL)
         return;
-    const ssize_t result =
-        nghttp2_session_mem_recv(session->framer, (const uint8_t *)bytes.at, bytes.len);
+    const ssize_t result = h2_frames_receive(session, bytes);
     if (result >= 0)
         return;
 
@@ -141,7 +140,8 @@ static void heed_end_of_input(struct h2_session *session)
     }
 }
 
-/* Requests that are already on their way are still taken, and get a 503. */
+/* GOAWAY comes in two steps (RFC 9113, section 6.8). This one names no last stream, so those that
+ * are on their way are still served. The second waits for a round trip, which a PING measures. */
 static void heed_drain(struct h2_session *session)
 {
     if (session->phase >= H2_DRAINING)
@@ -149,6 +149,19 @@ static void heed_drain(struct h2_session *session)
     session->phase = H2_DRAINING;
     session->must_linger |= !list_is_empty(&session->streams);
     nghttp2_submit_shutdown_notice(session->framer);
+}
+
+/* Not sooner, since nghttp2 would send a PING ahead of the GOAWAY. */
+void h2_goaway_sent(struct h2_session *session)
+{
+    if (session->phase == H2_DRAINING)
+        nghttp2_submit_ping(session->framer, NGHTTP2_FLAG_NONE, NULL);
+}
+
+void h2_ping_answered(struct h2_session *session)
+{
+    if (session->phase == H2_DRAINING)
+        stop_taking_streams(session, NGHTTP2_NO_ERROR);
 }
 
 static void advance_streams(struct h2_session *session)
@@ -247,10 +260,9 @@ static nanos idle_due(const struct h2_session *session)
     const struct limit_settings *limits = session->connection->limits;
     if (!list_is_empty(&session->streams))
         return NEVER;
-    if (session->phase == H2_DRAINING)
-        return session->idle_since + DRAIN_QUIET;
-    return session->idle_since +
-           (session->phase == H2_GREETING ? limits->head_timeout : limits->keepalive_timeout);
+    return connection_idle_due(session->connection, session->idle_since,
+                               session->phase == H2_GREETING ? limits->head_timeout
+                                                             : limits->keepalive_timeout);
 }
 
 static void state_needs(struct h2_session *session)

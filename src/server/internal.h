@@ -41,7 +41,7 @@ struct server {
     } counters;
 
     /* Draining. */
-    bool is_draining;
+    nanos drain_began; /* 0 until then */
     struct loop *control;
     struct mail *drained;
 

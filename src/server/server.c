@@ -114,7 +114,7 @@ static void on_last_exchange(struct exchange_home *home)
 
 void server_drain(struct server *server, struct loop *control, struct mail *drained)
 {
-    server->is_draining = true;
+    server->drain_began = clock_now();
     server->control = control;
     server->drained = drained;
     server->home.on_empty = on_last_exchange;

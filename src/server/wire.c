@@ -80,8 +80,9 @@ static void open_records(struct connection *connection, struct slice records)
     } else if (!was_established && tls_session_is_established(connection->tls)) {
         server->counters.tls_handshakes++;
         end_handshake(connection);
-        if (!connection->session && !connection->is_draining)
-            connection->due = clock_now() + connection->limits->head_timeout;
+        if (!connection->session)
+            connection->due =
+                connection_idle_due(connection, clock_now(), connection->limits->head_timeout);
     }
 }
 

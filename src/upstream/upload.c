@@ -11,7 +11,8 @@ static enum upload_kind kind_of(const struct relay *relay, struct slice method)
     const struct exchange *exchange = relay->stage.exchange;
     if (relay->rules.is_side_call || slice_equal(method, SLICE("HEAD")))
         return UPLOAD_NONE;
-    if (exchange->request.wants_websocket)
+    if (slice_equal_nocase(exchange->request.upgrade, SLICE("websocket")) &&
+        !request_has_body(&exchange->request))
         return UPLOAD_TUNNEL;
     if (exchange->request.body_length == BODY_ABSENT)
         return UPLOAD_NONE;

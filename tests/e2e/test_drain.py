@@ -34,7 +34,7 @@ def test_accepted_work_is_finished(gateway, upstream, protocol):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_idle_connections_are_closed_at_once(gateway, upstream, protocol, number):
+def test_idle_connections_do_not_hold_up_the_exit(gateway, upstream, protocol, number):
     gw = gateway(upstream(), **LONG)
     idle, silent = gw.connect(), gw.raw()
     assert idle.get().status == 200
@@ -86,7 +86,7 @@ def test_the_timeout_answers_what_is_left(gateway, upstream, protocol):
     gw.wait_exit(0)
 
 
-def test_a_request_that_arrives_in_a_drain_gets_503(gateway, upstream):
+def test_a_request_that_is_on_its_way_is_served(gateway, upstream):
     app = upstream()
     gw = gateway(app, **LONG)
     wire = gw.raw(b"GET /early HTTP/1.1\r\nHost: a\r\n\r\nGET /late HTTP/1.1\r\n")
@@ -95,9 +95,21 @@ def test_a_request_that_arrives_in_a_drain_gets_503(gateway, upstream):
     begin_drain(gw)
     wire.send(b"Host: a\r\n\r\n")
     response = wire.response()
-    assert (response.reason, response.headers["Connection"]) == ("draining", "close")
-    assert [request.path for request in app.requests] == ["/early"]
+    assert (response.status, response.headers["Connection"]) == (200, "close")
+    assert [request.path for request in app.requests] == ["/early", "/late"]
     wire.close()
+    gw.wait_exit(0)
+
+
+@pytest.mark.parametrize("has_been_used", [False, True])
+def test_an_idle_connection_may_send_one_more_request(gateway, upstream, has_been_used):
+    gw = gateway(upstream(), **LONG)
+    client = gw.connect()
+    if has_been_used:
+        client.get()
+    begin_drain(gw)
+    response = client.get()
+    assert (response.status, response.headers["Connection"]) == (200, "close")
     gw.wait_exit(0)
 
 

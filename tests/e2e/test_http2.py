@@ -342,24 +342,60 @@ def test_an_idle_connection_is_told_to_go_away(gateway, upstream):
     client.wire.wait_closed()
 
 
-def test_a_drain_sends_goaway_and_finishes_what_it_has(gateway, upstream):
+def test_a_drain_sends_goaway_in_two_steps_a_round_trip_apart(gateway, upstream):
     app = upstream(hold)
     gw = gateway(app, shutdown_timeout="60s")
     idle, busy = Frames(gw), Frames(gw)
     idle.next(frames.SettingsFrame)
     busy.send(busy.head(1))
-    request = app.next_request()
+    app.next_request()
 
     gw.signal(signal.SIGTERM)
-    assert idle.goaway() == busy.goaway() == ErrorCodes.NO_ERROR
-    idle.wire.read_to_end()
-    busy.send(busy.head(3))
-    assert busy.outcome() == 503
-    request.respond(200)
-    assert busy.outcome() == 200
+    assert busy.next(frames.GoAwayFrame, frames.PingFrame).last_stream_id == (1 << 31) - 1
+    ping = busy.next(frames.PingFrame)
+    busy.send(busy.head(3), frames.PingFrame(0, ping.opaque_data, flags=["ACK"]))
     assert busy.next(frames.GoAwayFrame).last_stream_id == 3
+    busy.send(busy.head(5, method="PUT", flags=["END_HEADERS"]), frames.DataFrame(5, b"late"))
+    for request in app.wait_for(2):
+        request.respond(200)
+        assert busy.outcome() == 200
+    assert idle.goaway() == ErrorCodes.NO_ERROR
+    idle.wire.read_to_end()
     busy.wire.close()
     gw.wait_exit()
+    assert len(app.requests) == 2
+
+
+@pytest.mark.parametrize("breach, error", [
+    (lambda client: client.head(3).serialize(), ErrorCodes.PROTOCOL_ERROR),
+    (lambda client: b"\0\0\5\2\0" + bytes(7) + b"\1\1\1", ErrorCodes.PROTOCOL_ERROR),
+    (lambda client: client.head(5).serialize(), ErrorCodes.STREAM_CLOSED),
+    (lambda client: frames.DataFrame(5, b"x").serialize(), ErrorCodes.STREAM_CLOSED),
+], ids=["lower id", "priority on stream 0", "headers when closed", "data when closed"])
+def test_connection_errors_end_the_connection(gateway, upstream, breach, error):
+    client = Frames(gateway(upstream()))
+    client.send(client.head(5))
+    assert client.outcome() == 200
+    client.send(frames.WindowUpdateFrame(5, 1), frames.RstStreamFrame(5), frames.PingFrame())
+    assert isinstance(client.next(frames.PingFrame, frames.GoAwayFrame), frames.PingFrame)
+    client.wire.send(breach(client))
+    assert client.goaway() == error
+
+
+def test_frames_that_cross_a_reset_are_no_error(gateway, upstream):
+    client = Frames(gateway(upstream(hold), limits={"http2_streams": 1}))
+    client.send(client.head(1), client.head(3, method="PUT", flags=["END_HEADERS"]),
+                frames.DataFrame(3, b"before"))
+    assert client.outcome() == ErrorCodes.REFUSED_STREAM
+    client.send(frames.DataFrame(3, b"after"), frames.PingFrame())
+    assert isinstance(client.next(frames.PingFrame, frames.GoAwayFrame), frames.PingFrame)
+
+
+def test_an_empty_post_gets_a_length(gateway, upstream):
+    app = upstream()
+    client = Frames(gateway(app))
+    client.send(client.head(1, method="POST"))
+    assert app.next_request().headers["Content-Length"] == "0"
 
 
 @pytest.mark.parametrize("ending", [

@@ -83,5 +83,24 @@ START_TEST(loopback_is_known_in_both_families)
 }
 END_TEST
 
-UNIT_MAIN(an_address_has_one_spelling, other_text_is_no_address,
-          a_network_holds_what_shares_its_prefix, loopback_is_known_in_both_families)
+START_TEST(an_authority_splits_at_the_colon_after_its_host)
+{
+    static const char *const cases[][3] = {
+        {"a", "a", NULL},          {"a:", "a", ""},
+        {"a:1:2", "a", "1:2"},     {"[::1]", "[::1]", NULL},
+        {"[::1]:8", "[::1]", "8"}, {"[::1]x:8", "[::1]x", "8"},
+        {"[::1", "[::1", NULL},    {"", "", NULL},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const struct authority parts = authority_split(slice_of(cases[i][0]));
+        ck_assert_msg(slice_equal(parts.host, slice_of(cases[i][1])) &&
+                          slice_equal(parts.port, slice_of(cases[i][2])) &&
+                          parts.has_port == (cases[i][2] != NULL),
+                      "%s", cases[i][0]);
+    }
+}
+END_TEST
+
+UNIT_MAIN(an_authority_splits_at_the_colon_after_its_host, an_address_has_one_spelling,
+          other_text_is_no_address, a_network_holds_what_shares_its_prefix,
+          loopback_is_known_in_both_families)

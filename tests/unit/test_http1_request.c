@@ -44,12 +44,20 @@ static const struct example VALID[] = {
      "PUT / host= length=1 close <a>;"},
     {SLICE_INIT(CHUNKED "2;a=b\r\nab\r\n00A\r\n\r\n0\r\n\r\nxyz\r\n0\r\nX-Sum: 1\r\n\r\n" NEXT),
      CHUNKED_SEEN "ab\r\n0\r\n\r\nxyz>;" NEXT_SEEN},
-    {SLICE_INIT(GET UPGRADE "WebSocket\r\n\r\n"), "GET / host=h websocket <>;"},
+    {SLICE_INIT(GET UPGRADE "WebSocket\r\n\r\n"), "GET / host=h upgrade=WebSocket <>;"},
+    {SLICE_INIT(GET UPGRADE "H2C, a/1,,h2c;x\r\nUpgrade: TLS/1.2, HTTP/2.0, b\r\n\r\n"),
+     "GET / host=h upgrade=a/1, b <>;"},
+    {SLICE_INIT("GET / HTTP/1.0\r\n" UPGRADE "a\r\n\r\n"), "GET / host= <>;"},
+    {SLICE_INIT("GET / HTTP/1.0\n\n"), "GET / host= close <>;"},
+    {SLICE_INIT("PUT / HTTP/1.1\nHost: h\nX:\nContent-Length: 2\n\n\r\n" NEXT),
+     "PUT / host=h length=2 [X=] <\r\n>;" NEXT_SEEN},
+    {SLICE_INIT(CHUNKED "1;a=b;c\r\nx\r\n1 ; a = \"\\\";\"\r\ny\r\n1 \r\nz\r\n0;a;b\r\n\r\n"),
+     CHUNKED_SEEN "xyz>;"},
     {SLICE_INIT(GET "Upgrade: websocket\r\n\r\n"), NEXT_SEEN},
     {SLICE_INIT(GET UPGRADE "h2c\r\nHTTP2-Settings: AA\r\n\r\n" NEXT), NEXT_SEEN NEXT_SEEN},
-    {SLICE_INIT(POST UPGRADE "websocket\r\n\r\n"), "POST / host=h <>;"},
+    {SLICE_INIT(POST UPGRADE "websocket\r\n\r\n"), "POST / host=h upgrade=websocket <>;"},
     {SLICE_INIT(GET UPGRADE "websocket\r\nContent-Length: 2\r\n\r\nab" NEXT),
-     "GET / host=h length=2 <ab>;" NEXT_SEEN},
+     "GET / host=h length=2 upgrade=websocket <ab>;" NEXT_SEEN},
     {SLICE_INIT(POST UPGRADE "h2c\r\nTransfer-Encoding: Chunked\r\n\r\n1\r\na\r\n0\r\n\r\n" NEXT),
      CHUNKED_SEEN "a>;" NEXT_SEEN},
 };
@@ -62,7 +70,10 @@ static const struct slice BAD_HEADS[] = {
     SLICE_INIT("GET / RTSP/1.0\r\n"),
     SLICE_INIT("GET  / HTTP/1.1\r\n"),
     SLICE_INIT("GET /a b HTTP/1.1\r\n"),
-    SLICE_INIT("GET / HTTP/1.1\n"),
+    SLICE_INIT("GET / HTTP/1.1\nHost: h\r\n\r\n"),
+    SLICE_INIT("GET / HTTP/1.1\nHost: h\n\r\n"),
+    SLICE_INIT("GET / HTTP/1.1\nHost: h\nX: a\n b\n\n"),
+    SLICE_INIT(GET "\n"),
     SLICE_INIT("Get / HTTP/1.1\r\nHost: h\r\n\r\n"),
     SLICE_INIT("GET  HTTP/1.1\r\nHost: h\r\n\r\n"),
     SLICE_INIT("GET /a\tb HTTP/1.1\r\nHost: h\r\n\r\n"),
@@ -117,6 +128,9 @@ static const struct slice BAD_CHUNKS[] = {
     SLICE_INIT("\r\n\r\n0\r\n\r\n"),
     SLICE_INIT("\r\n0\n\r\n"),
     SLICE_INIT("\r\n0x0\r\n\r\n"),
+    SLICE_INIT("\r\n1 1\r\nb\r\n0\r\n\r\n"),
+    SLICE_INIT("\r\n;a\r\n\r\n"),
+    SLICE_INIT("\r\n1;a\0\r\nb\r\n0\r\n\r\n"),
     SLICE_INIT("\r\n-1\r\n\r\n"),
     SLICE_INIT("\r\n10000000000000000\r\n\r\n"),
     SLICE_INIT("\r\n1;a\nb\r\nc\r\n0\r\n\r\n"),
@@ -151,7 +165,7 @@ static struct slice around(const char *before, struct slice middle, const char *
     return ARENA_JOIN(&scratch, slice_of(before), middle, slice_of(after));
 }
 
-START_TEST(valid_requests_are_settled)
+START_TEST(valid_requests_are_parsed)
 {
     for (size_t i = 0; i < COUNT_OF(VALID); i++)
         expect(VALID[i].input, VALID[i].seen);
@@ -170,6 +184,8 @@ START_TEST(a_badly_chunked_body_never_ends)
 {
     for (size_t i = 0; i < COUNT_OF(BAD_CHUNKS); i++)
         expect(around(CHUNKED "1\r\na", BAD_CHUNKS[i], ""), CHUNKED_SEEN "a!bad_request");
+    expect(SLICE("POST / HTTP/1.1\nHost: h\nTransfer-Encoding: chunked\n\n0\n\n"),
+           CHUNKED_SEEN "!bad_request");
 }
 END_TEST
 
@@ -182,7 +198,7 @@ START_TEST(a_head_may_reach_its_limits_and_no_more)
     expect(around(GET, repeat("TE: a\r\n", LIMITS.fields), "\r\n"), "!head_too_large");
     expect(around("GET /", repeat("a", LIMITS.bytes), ""), "!target_too_long");
     expect(repeat("\r\n", LIMITS.bytes), "!bad_request");
-    expect(around(GET "Connection: ", repeat("a,", 600), "\r\n\r\n"), "!bad_request");
+    expect(around(GET "Connection: ", repeat("b,a,", 300), "\r\nA: 1\r\n\r\n"), NEXT_SEEN);
 }
 END_TEST
 
@@ -253,7 +269,7 @@ START_TEST(any_split_gives_the_same_requests)
 }
 END_TEST
 
-UNIT_MAIN(valid_requests_are_settled, ambiguous_heads_are_refused_before_they_are_announced,
+UNIT_MAIN(valid_requests_are_parsed, ambiguous_heads_are_refused_before_they_are_announced,
           a_badly_chunked_body_never_ends, a_head_may_reach_its_limits_and_no_more,
           framing_is_bounded_but_small_chunks_are_not, a_trickled_head_takes_memory_in_proportion,
           any_split_gives_the_same_requests)

@@ -50,11 +50,11 @@ static struct request http2_request(const char *target, const char *name, const 
 START_TEST(http2_bodies_are_sized_only_by_a_length)
 {
     struct request request = http2_request("/", "host", "H");
-    ck_assert_int_eq(request_settle(&request, &arena), REASON_NONE);
+    ck_assert_int_eq(request_validate(&request, &arena), REASON_NONE);
     ck_assert_int_eq(request.body_length, BODY_UNSIZED);
 
     request = http2_request("/", "content-length", "3");
-    ck_assert_int_eq(request_settle(&request, &arena), REASON_NONE);
+    ck_assert_int_eq(request_validate(&request, &arena), REASON_NONE);
     ck_assert_int_eq(request.body_length, 3);
 }
 END_TEST
@@ -70,7 +70,7 @@ START_TEST(http2_cannot_carry_what_would_be_syntax_in_http1)
         http2_request("/", "host", "other"),
     };
     for (size_t i = 0; i < COUNT_OF(requests); i++)
-        ck_assert_int_eq(request_settle(&requests[i], &arena), REASON_BAD_REQUEST);
+        ck_assert_int_eq(request_validate(&requests[i], &arena), REASON_BAD_REQUEST);
 }
 END_TEST
 
@@ -101,6 +101,31 @@ START_TEST(every_problem_is_json_whatever_the_request_id)
 }
 END_TEST
 
-UNIT_MAIN(known_names_are_identified_in_any_case, a_list_keeps_its_order_as_it_grows_and_shrinks,
-          http2_bodies_are_sized_only_by_a_length, http2_cannot_carry_what_would_be_syntax_in_http1,
+START_TEST(every_reason_has_an_error_type_of_rfc_9209)
+{
+    const struct slice registered = SLICE(
+        " dns_timeout dns_error destination_not_found destination_unavailable"
+        " destination_ip_prohibited destination_ip_unroutable connection_refused"
+        " connection_terminated connection_timeout connection_read_timeout connection_write_timeout"
+        " connection_limit_reached tls_protocol_error tls_certificate_error tls_alert_received"
+        " http_request_error http_request_denied http_response_incomplete"
+        " http_response_header_section_size http_response_header_size http_response_body_size"
+        " http_response_trailer_section_size http_response_trailer_size"
+        " http_response_transfer_coding http_response_content_coding http_response_timeout"
+        " http_upgrade_failed http_protocol_error proxy_internal_response proxy_internal_error"
+        " proxy_configuration_error proxy_loop_detected ");
+    for (enum reason reason = REASON_NONE + 1; reason < REASON_COUNT; reason++) {
+        const struct reason_info *info = reason_info(reason);
+        ck_assert_msg(slice_contains(registered, arena_printf(&arena, " %s ", info->proxy_error)),
+                      "%s", info->name);
+        if (strcmp(info->proxy_error, "http_request_error") == 0)
+            ck_assert_msg(info->status / 100 == 4, "%s", info->name);
+    }
+    arena_free(&arena);
+}
+END_TEST
+
+UNIT_MAIN(every_reason_has_an_error_type_of_rfc_9209, known_names_are_identified_in_any_case,
+          a_list_keeps_its_order_as_it_grows_and_shrinks, http2_bodies_are_sized_only_by_a_length,
+          http2_cannot_carry_what_would_be_syntax_in_http1,
           every_problem_is_json_whatever_the_request_id)

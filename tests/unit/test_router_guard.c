@@ -75,7 +75,7 @@ START_TEST(no_spelling_of_a_guarded_host_gets_past_its_guard)
         struct arena arena = {0};
         struct request request = make_request("GET", "", SLICE("/x"));
         headers_add(&request.headers, &arena, HEADER_HOST, slice_of(host));
-        if (request_settle(&request, &arena) == REASON_NONE) {
+        if (request_validate(&request, &arena) == REASON_NONE) {
             ck_assert_msg(judge(routes, &request) == VERDICT_GUARDED, "%s got past its guard",
                           host);
             guarded++;

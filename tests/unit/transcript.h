@@ -17,16 +17,16 @@ static inline void transcribe_head(struct chain *out, const struct request *requ
         chain_append(out, SLICE(" unsized"));
     else if (request->body_length != BODY_ABSENT)
         chain_printf(out, " length=%lld", (long long)request->body_length);
-    chain_printf(out, "%s%s%s ", request->keep_alive ? "" : " close",
+    chain_printf(out, "%s%s%s%.*s ", request->keep_alive ? "" : " close",
                  request->expects_continue ? " continue" : "",
-                 request->wants_websocket ? " websocket" : "");
+                 request->upgrade.len ? " upgrade=" : "", SLICE_ARG(request->upgrade));
     HEADERS_FOR_EACH (header, &request->headers)
         chain_printf(out, "[%.*s=%.*s] ", SLICE_ARG(header->name), SLICE_ARG(header->value));
     chain_append(out, SLICE("<"));
 }
 
 /* What the rest of linkd takes for granted. */
-static inline void check_settled(const struct request *request, struct head_limits limits)
+static inline void check_validated(const struct request *request, struct head_limits limits)
 {
     ASSERT(is_token(request->method) && is_field_value(request->host));
     ASSERT(is_field_value(request->target) &&
@@ -58,7 +58,7 @@ static inline bool transcribe_piece(struct transcriber *t, struct slice input)
             ASSERT(input.len == 0);
             return true;
         case PARSE_HEAD:
-            check_settled(&t->request, t->limits);
+            check_validated(&t->request, t->limits);
             transcribe_head(&t->text, &t->request);
             t->body_bytes = 0;
             break;

@@ -11,7 +11,7 @@ typedef void describe_daemon(struct snapshot *snapshot, void *context);
 enum gateway_phase {
     PHASE_SERVING,
     PHASE_LEAVING,  /* /readyz fails, and requests are still served */
-    PHASE_DRAINING, /* new requests get 503 */
+    PHASE_DRAINING, /* only open connections are served */
 };
 
 /* What the endpoints report on. Only `phase` changes once the client loops run. */

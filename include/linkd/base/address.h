@@ -26,6 +26,18 @@ struct address_text {
     char text[128];
 };
 
+/* The parts of `host`, `host:port` or `[::1]:port`. Neither has been checked. */
+struct authority {
+    struct slice host; /* with any brackets */
+    struct slice port; /* all that follows the colon after the host */
+    bool has_port;     /* there is such a colon */
+};
+
+struct authority authority_split(struct slice text);
+
+/* `[::1]` gives `::1`. What is not wholly in brackets stays as it is. */
+struct slice host_without_brackets(struct slice host);
+
 bool ip_parse(struct slice text, struct ip *ip);
 struct slice ip_format(const struct ip *ip, struct address_text *out);
 bool ip_equal(const struct ip *a, const struct ip *b);

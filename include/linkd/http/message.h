@@ -19,10 +19,10 @@ struct request {
     struct slice path;      /* the target up to its `?` */
     struct slice host;      /* as sent, port and all; only HTTP/1.0 may leave it empty */
     struct headers headers; /* without Host and Expect */
+    struct slice upgrade; /* the protocols to offer the upstream, as Upgrade lists them, or empty */
     int64_t body_length;
     bool keep_alive; /* the client would send another request on this connection */
     bool expects_continue;
-    bool wants_websocket;
 };
 
 struct response {
@@ -42,7 +42,7 @@ struct head_limits {
 /* Completes a request whose version, method, target and raw headers a protocol has filled in.
  * HTTP/2 also sets `host` to its :authority, and `body_length` to BODY_UNSIZED if DATA follows.
  * It applies the rules that all protocols share, and says why if the request breaks one. */
-enum reason request_settle(struct request *request, struct arena *arena);
+enum reason request_validate(struct request *request, struct arena *arena);
 
 /* What raw headers say of the body. False if that is ambiguous, or a coding other than chunked. */
 bool declared_body_length(const struct headers *headers, enum http_version version,

@@ -45,7 +45,7 @@
       "The upstream is overloaded, and could not have answered in time.") \
     X(BUFFERS_FULL, buffers_full, 503, "proxy_internal_error", \
       "The gateway has no memory to spare for a request of this size.") \
-    X(DRAINING, draining, 503, "proxy_internal_response", \
+    X(DRAINING, draining, 503, "proxy_internal_error", \
       "The gateway is shutting down.") \
     X(DEADLINE_IN_QUEUE, deadline_in_queue, 504, "http_response_timeout", \
       "The deadline passed before the request could be sent.") \

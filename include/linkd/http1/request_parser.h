@@ -9,7 +9,7 @@ struct request_parser;
 
 enum parse_event {
     PARSE_MORE, /* the input is used up */
-    PARSE_HEAD, /* the request is settled; PARSE_END follows even if it has no body */
+    PARSE_HEAD, /* the request is validated; PARSE_END follows even if it has no body */
     PARSE_BODY, /* `body` holds unframed bytes, inside the input */
     PARSE_END, /* the request is over; what is left of the input is the next one's, or a tunnel's */
     PARSE_ERROR, /* `reason` says why, and the connection is beyond use */

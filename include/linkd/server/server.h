@@ -40,8 +40,9 @@ void server_destroy(struct server *server);
 /* Copies the plan. Open connections stay, even those of a listener that is gone. */
 void server_configure(struct server *server, const struct server_plan *plan);
 
-/* Stops accepting, but for `admin_listen`; closes idle connections, and each other once it has its
- * answers. When no connection and no exchange is left, it posts `drained` to `control`. */
+/* Stops accepting, but for `admin_listen`; closes each connection once it has its answers, or has
+ * sent no request for a moment. When no connection and no exchange is left, it posts `drained` to
+ * `control`. */
 void server_drain(struct server *server, struct loop *control, struct mail *drained);
 
 /* Ends a drain: what is unanswered gets 503, and every connection is closed. */

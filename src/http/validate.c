@@ -1,8 +1,8 @@
 /* What makes a request acceptable, whichever protocol carried it. */
 #include "linkd/http/message.h"
 
-/* Each option in Connection is compared with every field, so their number needs a bound. */
-enum { MAX_CONNECTION_BYTES = 1024 };
+#include "linkd/base/address.h"
+#include "linkd/base/chain.h"
 
 static bool is_digit(char c)
 {
@@ -46,39 +46,34 @@ static bool is_supported_method(struct slice method)
            !slice_equal(method, SLICE("CONNECT"));
 }
 
-/* The length of the name or bracketed address with which `host` starts, or 0. */
-static size_t host_name_len(struct slice host)
+static bool is_host_name(struct slice name)
 {
-    if (slice_starts_with(host, SLICE("["))) {
-        const size_t end = 1 + span(slice_from(host, 1), is_ipv6_char);
-        return end > 1 && slice_starts_with(slice_from(host, end), SLICE("]")) ? end + 1 : 0;
-    }
-    const size_t len = span(host, is_host_name_char);
-    return len && host.at[0] != '.' && !memmem(host.at, len, "..", 2) ? len : 0;
+    const struct slice bare = host_without_brackets(name);
+    if (bare.len < name.len)
+        return bare.len && span(bare, is_ipv6_char) == bare.len;
+    return name.len && span(name, is_host_name_char) == name.len && name.at[0] != '.' &&
+           !slice_contains(name, SLICE(".."));
 }
 
 /* Narrower than RFC 3986, whose escapes and commas give one host several spellings. */
 static bool is_host(struct slice host)
 {
-    const size_t name_len = host_name_len(host);
-    const struct slice port = slice_from(host, name_len + 1);
-    return name_len &&
-           (name_len == host.len || (host.at[name_len] == ':' && span(port, is_digit) == port.len));
+    const struct authority parts = authority_split(host);
+    return is_host_name(parts.host) && span(parts.port, is_digit) == parts.port.len;
 }
 
 static bool fields_are_valid(const struct headers *headers)
 {
-    size_t hosts = 0, connection_bytes = 0;
+    size_t hosts = 0;
     HEADERS_FOR_EACH (header, headers) {
         if (!is_token(header->name) || !is_field_value(header->value))
             return false;
         hosts += header->id == HEADER_HOST;
-        connection_bytes += header->id == HEADER_CONNECTION ? header->value.len : 0;
     }
-    return hosts <= 1 && connection_bytes <= MAX_CONNECTION_BYTES;
+    return hosts <= 1;
 }
 
-static bool settle_host(struct request *request)
+static bool validate_host(struct request *request)
 {
     const struct header *field = headers_find(&request->headers, HEADER_HOST);
     if (field && request->host.len && !slice_equal_nocase(field->value, request->host))
@@ -91,7 +86,7 @@ static bool settle_host(struct request *request)
 }
 
 /* `http://host/path` becomes `/path`, and its host overrides the Host field. */
-static bool settle_absolute_target(struct request *request, struct arena *arena)
+static bool validate_absolute_target(struct request *request, struct arena *arena)
 {
     struct slice rest;
     if (slice_starts_with_nocase(request->target, SLICE("http://")))
@@ -116,7 +111,7 @@ static bool settle_absolute_target(struct request *request, struct arena *arena)
     return true;
 }
 
-static bool settle_target(struct request *request, struct arena *arena)
+static bool validate_target(struct request *request, struct arena *arena)
 {
     if (span(request->target, is_target_char) < request->target.len)
         return false;
@@ -124,20 +119,30 @@ static bool settle_target(struct request *request, struct arena *arena)
         return true;
     if (slice_equal(request->target, SLICE("*")))
         return slice_equal(request->method, SLICE("OPTIONS"));
-    return request->version != HTTP_2 && settle_absolute_target(request, arena);
+    return request->version != HTTP_2 && validate_absolute_target(request, arena);
 }
 
-static bool settle_body(struct request *request)
+static bool method_expects_body(struct slice method)
+{
+    return slice_equal(method, SLICE("POST")) || slice_equal(method, SLICE("PUT")) ||
+           slice_equal(method, SLICE("PATCH"));
+}
+
+static bool validate_body(struct request *request)
 {
     const bool data_follows = request->version == HTTP_2 && request->body_length == BODY_UNSIZED;
     if (!declared_body_length(&request->headers, request->version, &request->body_length))
         return false;
-    if (data_follows && request->body_length == BODY_ABSENT)
+    if (request->version != HTTP_2 || request->body_length != BODY_ABSENT)
+        return true;
+    if (data_follows)
         request->body_length = BODY_UNSIZED;
+    else if (method_expects_body(request->method))
+        request->body_length = 0; /* without a length, an HTTP/1 server may answer 411 */
     return true;
 }
 
-static bool settle_expectation(struct request *request)
+static bool validate_expectation(struct request *request)
 {
     HEADERS_FOR_EACH (header, &request->headers) {
         if (header->id != HEADER_EXPECT || !header->value.len)
@@ -160,25 +165,46 @@ static bool wants_keep_alive(const struct request *request)
            (request->version != HTTP_1_0 || has_option(request, SLICE("keep-alive")));
 }
 
-static bool wants_websocket(const struct request *request)
+/* After a switch to HTTP/2 or TLS, the tunnel would carry requests that no route had checked. */
+static bool may_switch_to(struct slice protocol)
 {
-    return headers_have_token(&request->headers, HEADER_UPGRADE, SLICE("websocket")) &&
-           has_option(request, SLICE("upgrade")) && request->version == HTTP_1_1 &&
-           slice_equal(request->method, SLICE("GET")) && !request_has_body(request);
+    const struct slice name = slice_upto(protocol, slice_find(protocol, '/'));
+    return is_token(name) &&
+           (name.len == protocol.len || is_token(slice_from(protocol, name.len + 1))) &&
+           !slice_starts_with_nocase(name, SLICE("h2")) &&
+           !slice_equal_nocase(name, SLICE("HTTP")) && !slice_equal_nocase(name, SLICE("TLS"));
 }
 
-enum reason request_settle(struct request *request, struct arena *arena)
+static struct slice upgrade_offer(const struct request *request, struct arena *arena)
+{
+    if (request->version != HTTP_1_1 || !has_option(request, SLICE("upgrade")))
+        return SLICE("");
+    struct chain offer = {.store = arena->store};
+    HEADERS_FOR_EACH (header, &request->headers) {
+        if (header->id != HEADER_UPGRADE)
+            continue;
+        for (struct slice rest = header->value, protocol; slice_next(&rest, ',', &protocol);) {
+            if (!may_switch_to(slice_trim(protocol)))
+                continue;
+            chain_append(&offer, offer.len ? SLICE(", ") : SLICE(""));
+            chain_append(&offer, slice_trim(protocol));
+        }
+    }
+    return chain_take_text(&offer, arena);
+}
+
+enum reason request_validate(struct request *request, struct arena *arena)
 {
     const bool is_valid = is_supported_method(request->method) &&
-                          fields_are_valid(&request->headers) && settle_host(request) &&
-                          settle_target(request, arena) && settle_body(request);
+                          fields_are_valid(&request->headers) && validate_host(request) &&
+                          validate_target(request, arena) && validate_body(request);
     request->path = slice_upto(request->target, slice_find(request->target, '?'));
     if (!is_valid)
         return REASON_BAD_REQUEST;
-    if (!settle_expectation(request))
+    if (!validate_expectation(request))
         return REASON_EXPECTATION_FAILED;
     request->keep_alive = wants_keep_alive(request);
-    request->wants_websocket = wants_websocket(request);
+    request->upgrade = upgrade_offer(request, arena);
 
     /* Last, so that naming the host or the framing in Connection changes nothing. */
     headers_keep_end_to_end(&request->headers);
