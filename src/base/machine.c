@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -51,16 +52,70 @@ static void apply_cgroup(const char *folder, struct cgroup_limits *limits)
     lower(&limits->threads, read_limit(folder, "pids.max", 0));
 }
 
-/* A line is `id:controllers:path`. The limits of every ancestor apply too. */
-static void apply_hierarchy(struct slice line, const char *mount, struct cgroup_limits *limits)
+/* Where a hierarchy of cgroups, from its folder `root` down, is to be found. */
+struct cgroup_mount {
+    struct slice root, point;
+    struct slice controllers; /* among other options; empty for version 2 */
+};
+
+static bool list_has(struct slice list, struct slice wanted)
+{
+    for (struct slice item; slice_next(&list, ',', &item);)
+        if (slice_equal(item, wanted))
+            return true;
+    return false;
+}
+
+/* In place. The mount table writes a space or a backslash in a path as `\ooo`. */
+static struct slice unescape(struct slice path)
+{
+    char *const start = (char *)path.at, *end = start;
+    for (size_t i = 0; i < path.len; i++) {
+        const char *at = path.at + i;
+        const bool is_escape = *at == '\\' && i + 3 < path.len;
+        *end++ = (char)(is_escape ? (at[1] & 3) << 6 | (at[2] & 7) << 3 | (at[3] & 7) : *at);
+        i += is_escape ? 3 : 0;
+    }
+    return (struct slice){start, (size_t)(end - start)};
+}
+
+/* A line is `id parent device root point options... - type source options`, as in proc(5). */
+static bool parse_cgroup_mount(char *line, struct cgroup_mount *mount)
+{
+    line[strcspn(line, "\n")] = '\0';
+    const char *separator = strstr(line, " - ");
+    if (!separator)
+        return false;
+    struct slice rest = slice_of(line), fields[5];
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        if (!slice_next(&rest, ' ', &fields[i]))
+            return false;
+    const bool is_v1 = slice_starts_with(slice_of(separator), SLICE(" - cgroup "));
+    *mount = (struct cgroup_mount){unescape(fields[3]), unescape(fields[4]),
+                                   slice_of(is_v1 ? strrchr(separator, ' ') + 1 : "")};
+    if (mount->root.len == 1)
+        mount->root.len = 0;
+    return is_v1 || slice_starts_with(slice_of(separator), SLICE(" - cgroup2 "));
+}
+
+/* A line is `id:controllers:path`. The limits of every ancestor that is mounted apply too. */
+static void apply_hierarchy(struct slice line, const struct cgroup_mount *mount,
+                            struct cgroup_limits *limits)
 {
     struct slice id, controllers;
+    line = slice_upto(line, slice_find(line, '\n'));
     if (!slice_next(&line, ':', &id) || !slice_next(&line, ':', &controllers))
         return;
-    for (struct slice path = slice_upto(line, slice_find(line, '\n'));;) {
+    const struct slice first = slice_upto(controllers, slice_find(controllers, ','));
+    if (first.len ? !list_has(mount->controllers, first) : mount->controllers.len > 0)
+        return;
+    struct slice path = slice_from(line, mount->root.len);
+    if (!slice_starts_with(line, mount->root) || (path.len && path.at[0] != '/'))
+        return;
+
+    for (;;) {
         char folder[PATH_MAX];
-        snprintf(folder, sizeof folder, "%s/%.*s%.*s", mount, SLICE_ARG(controllers),
-                 SLICE_ARG(path));
+        snprintf(folder, sizeof folder, "%.*s%.*s", SLICE_ARG(mount->point), SLICE_ARG(path));
         apply_cgroup(folder, limits);
         const char *slash = memrchr(path.at, '/', path.len);
         if (!slash)
@@ -69,22 +124,37 @@ static void apply_hierarchy(struct slice line, const char *mount, struct cgroup_
     }
 }
 
-struct cgroup_limits cgroup_limits(const char *membership, const char *mount)
+static void apply_mount(const char *membership, const struct cgroup_mount *mount,
+                        struct cgroup_limits *limits)
 {
-    struct cgroup_limits limits = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
     FILE *file = fopen(membership, "re");
     if (!file)
-        return limits;
+        return;
     char line[PATH_MAX];
     while (fgets(line, sizeof line, file))
-        apply_hierarchy(slice_of(line), mount, &limits);
+        apply_hierarchy(slice_of(line), mount, limits);
+    fclose(file);
+}
+
+struct cgroup_limits cgroup_limits(const char *membership, const char *mount_table)
+{
+    struct cgroup_limits limits = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
+    FILE *file = fopen(mount_table, "re");
+    if (!file)
+        return limits;
+    char *line = NULL;
+    struct cgroup_mount mount;
+    for (size_t capacity = 0; getline(&line, &capacity, file) > 0;)
+        if (parse_cgroup_mount(line, &mount))
+            apply_mount(membership, &mount, &limits);
+    free(line);
     fclose(file);
     return limits;
 }
 
 static struct cgroup_limits own_limits(void)
 {
-    return cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
+    return cgroup_limits("/proc/self/cgroup", "/proc/self/mountinfo");
 }
 
 static struct rlimit resource_limit(int resource)

@@ -21,5 +21,5 @@ struct cgroup_limits {
     uint64_t cpus, memory, threads;
 };
 
-/* `membership` is a file like /proc/self/cgroup, and `mount` a folder like /sys/fs/cgroup. */
-struct cgroup_limits cgroup_limits(const char *membership, const char *mount);
+/* They are files like /proc/self/cgroup and /proc/self/mountinfo. */
+struct cgroup_limits cgroup_limits(const char *membership, const char *mount_table);
