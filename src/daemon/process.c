@@ -22,12 +22,14 @@ static void fill_standard_descriptors(void)
             open("/dev/null", O_RDWR);
 }
 
-/* libcurl allocates and frees its buffers for every transfer. By default malloc would hand those
- * pages back to the kernel each time, and fault them in again for the next. */
+/* Buffers come and go with requests. By default glibc's malloc would hand those pages back to the
+ * kernel each time, and fault them in again for the next. */
 static void keep_freed_pages(void)
 {
+#ifdef __GLIBC__
     mallopt(M_TRIM_THRESHOLD, (int)(4 * MIB));
     mallopt(M_MMAP_THRESHOLD, (int)MIB);
+#endif
 }
 
 void process_prepare(void)

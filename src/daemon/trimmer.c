@@ -8,6 +8,14 @@
 #define TRIM_EVERY 3
 #define LEAST_BURST (256 * KIB)
 
+/* Only glibc's malloc has to be asked. */
+static void trim(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
+
 void trimmer_request(struct trimmer *trimmer)
 {
     trimmer->seconds_left = TRIM_SECONDS;
@@ -22,5 +30,5 @@ void trimmer_tick(struct trimmer *trimmer, uint64_t load)
         trimmer_request(trimmer);
     }
     if (trimmer->seconds_left > 0 && --trimmer->seconds_left % TRIM_EVERY == 0)
-        malloc_trim(0);
+        trim();
 }
