@@ -2,6 +2,8 @@
 
 #include "report.h"
 
+#include <jansson.h>
+
 #define MAX_DOCUMENT_BYTES MIB
 #define FETCH_TIMEOUT (5 * SECOND)
 
@@ -11,6 +13,29 @@ static void keep_document(struct pools_from *centre, struct slice document)
     centre->document = document.len ? arena_copy(&centre->arena, document) : SLICE("");
 }
 
+static bool use_document(struct pools_from *centre, struct slice document, struct error *error)
+{
+    if (document.len == 0)
+        return error_set(error, "the document is empty");
+    if (slice_equal(document, centre->document))
+        return true;
+    if (!centre->take(centre, document, error))
+        return false;
+    keep_document(centre, document);
+    return true;
+}
+
+/* Nacos answers `{"code": 0, "data": {"content": DOCUMENT}}`. Its API v2 has it as `data`. */
+static bool use_envelope(struct pools_from *centre, const json_t *envelope, struct error *error)
+{
+    const json_int_t code = json_integer_value(json_object_get(envelope, "code"));
+    if (code != 0)
+        return error_set(error, "the source answered with the code %" JSON_INTEGER_FORMAT, code);
+    const json_t *data = json_object_get(envelope, "data");
+    const json_t *content = json_is_object(data) ? json_object_get(data, "content") : data;
+    return use_document(centre, slice_of(json_string_value(content)), error);
+}
+
 static bool use_result(struct pools_from *centre, const struct fetch_result *result,
                        struct error *error)
 {
@@ -18,14 +43,13 @@ static bool use_result(struct pools_from *centre, const struct fetch_result *res
         return error_set(error, "%s", result->error);
     if (result->status != 200)
         return error_set(error, "the source answered %u", result->status);
-    if (result->body.len == 0)
-        return error_set(error, "the document is empty");
-    if (slice_equal(result->body, centre->document))
-        return true;
-    if (!centre->take(centre, result->body, error))
-        return false;
-    keep_document(centre, result->body);
-    return true;
+
+    json_t *json = json_loadb(result->body.at, result->body.len, 0, NULL);
+    const bool is_wrapped = json_object_get(json, "code") || json_object_get(json, "data");
+    const bool used =
+        is_wrapped ? use_envelope(centre, json, error) : use_document(centre, result->body, error);
+    json_decref(json);
+    return used;
 }
 
 /* Trouble is logged when it starts and when it changes, and never with the URL, which may hold a

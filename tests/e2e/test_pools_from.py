@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import shutil
 import subprocess
 
@@ -41,6 +42,16 @@ def test_the_document_overrides_the_file_key_by_key(gateway, upstream):
     assert gw.get().status == 200
 
 
+@pytest.mark.parametrize("answer", [
+    {"code": 0, "message": "success", "data": {"content": "pools:\n  app: {queue: 7}", "md5": ""}},
+    {"code": 0, "message": "success", "data": "pools:\n  app: {queue: 7}"},
+    {"pools": {"app": {"queue": 7}}},
+], ids=["Nacos v3", "Nacos v2", "the document as JSON"])
+def test_an_answer_in_json(gateway, upstream, answer):
+    gw = gateway(config=polling(upstream(), upstream(serving(json.dumps(answer))).url))
+    gw.wait_for_stats("app", max_queue=7)
+
+
 def test_a_document_that_changes_nothing_causes_no_reload(gateway, upstream):
     centre = upstream(serving(threads(2)))
     gw = gateway(config=polling(upstream(), centre.url))
@@ -54,6 +65,7 @@ def test_a_document_that_changes_nothing_causes_no_reload(gateway, upstream):
 FAULTS = {
     "missing": (serving(threads(4), 404), "404"),
     "empty": (serving(""), "empty"),
+    "an error in JSON": (serving('{"code": 20004, "data": "config data not exist"}'), "20004"),
     "blank": (serving("\n# nothing\n"), "."),
     "oversized": (serving(threads(4) + "#" * (2 << 20)), "large|over|exceed|more than"),
     "cut short": (raw(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n" + threads(4).encode()), "."),
