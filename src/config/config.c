@@ -2,57 +2,9 @@
 
 #include "reader.h"
 
-#include "linkd/base/chain.h"
 #include "linkd/base/machine.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-static bool read_all(int fd, const char *file, struct chain *bytes, struct error *error)
-{
-    char buffer[16 * KIB];
-    for (ssize_t len; (len = read(fd, buffer, sizeof buffer)) != 0;) {
-        if (len < 0 && errno != EINTR)
-            return error_set(error, "%s: can't be read: %m", file);
-        chain_append(bytes, (struct slice){buffer, (size_t)MAX(len, 0)});
-        if (bytes->len > CONFIG_MAX_BYTES)
-            return error_set(error, "%s:1: too large: the limit is %zu MiB", file,
-                             CONFIG_MAX_BYTES / MIB);
-    }
-    return true;
-}
-
-bool config_read(const char *file, struct arena *arena, struct slice *text, struct error *error)
-{
-    const int fd = open(file, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return error_set(error, "%s: can't be opened: %m", file);
-    struct chain bytes = {0};
-    const bool whole = read_all(fd, file, &bytes, error);
-    close(fd);
-    if (whole)
-        *text = chain_take_text(&bytes, arena);
-    chain_clear(&bytes);
-    return whole;
-}
-
-/* Symbolic links stay as they are, so that a swapped one takes effect at the next reload. */
-static const char *folder_of(const char *file, struct arena *arena)
-{
-    struct slice path = slice_of(file);
-    while (path.len && path.at[path.len - 1] != '/')
-        path.len--;
-    while (slice_starts_with(path, SLICE("./")))
-        path = slice_from(path, 2);
-
-    char here[PATH_MAX];
-    if (slice_starts_with(path, SLICE("/")) || !getcwd(here, sizeof here))
-        return arena_copy(arena, path).at;
-    return ARENA_JOIN(arena, slice_of(here), slice_of(here[1] ? "/" : ""), path).at;
-}
 
 static void reader_start(struct reader *reader, const char *file, struct error *error)
 {
@@ -64,13 +16,32 @@ static void reader_start(struct reader *reader, const char *file, struct error *
     reader->config->file = arena_strdup(&reader->config->arena, file);
 }
 
+/* The router holds a route's path once for each of its hosts, even where routes share the list. */
+static bool count_hosts(struct reader *reader)
+{
+    enum { SEGMENTS_PER_VALUE = 4 };
+    for (size_t i = 0; i < reader->config->routes.count; i++) {
+        const struct route_settings *route = &reader->config->routes.items[i];
+        size_t segments = 0;
+        for (const char *at = route->path; *at; at++)
+            segments += *at == '/';
+        const size_t count = route->host.count * howmany(segments, SEGMENTS_PER_VALUE);
+        const struct document_source source = {.name = route->position.file};
+        if (!count_values(reader, count,
+                          &(struct origin){.source = &source, .line = route->position.line}))
+            return false;
+    }
+    return true;
+}
+
 /* `root` is NULL if the documents could not be loaded. */
 static struct config *reader_finish(struct reader *reader, const struct node *root,
                                     const struct node *overrides)
 {
-    const bool valid = root && read_config(reader, root) && check_listeners(reader) &&
+    const bool valid = root && read_config(reader, root) && count_hosts(reader) && check_listeners(reader) &&
                        settle_pools(reader, root, overrides) && link_routes(reader) &&
                        name_routes(reader);
+    table_free(&reader->shared);
     arena_free(&reader->scratch);
     if (!valid) {
         config_free(reader->config);
@@ -81,25 +52,45 @@ static struct config *reader_finish(struct reader *reader, const struct node *ro
     return reader->config;
 }
 
-struct config *config_parse(const char *file, struct slice text, struct slice pools,
-                            struct error *error)
+static bool is_about(const struct error *error, const char *name)
+{
+    return slice_starts_with(slice_of(error->text), slice_of(name)) &&
+           error->text[strlen(name)] == ':';
+}
+
+struct config *config_load(struct config_files *files, struct slice pools, struct error *error)
 {
     /* Whoever writes the remote document has no business with this process's environment. */
     static const struct document_source remote = {"pools_from", .uses_environment = false};
 
     struct reader reader;
-    reader_start(&reader, file, error);
-    struct document_source *local = ARENA_NEW(&reader.config->arena, struct document_source);
-    *local = (struct document_source){reader.config->file, .uses_environment = true};
-
-    const struct node *root = document_load(local, text, &reader.scratch, error);
-    const struct node *overrides = NULL;
+    reader_start(&reader, files->main, error);
+    reader.files = files;
+    const struct node *root = load_files(&reader), *overrides = NULL;
     if (root && pools.len)
-        overrides = document_load(&remote, pools, &reader.scratch, error);
+        overrides = document_load(&remote, pools, &(struct extent){0}, &reader.scratch, error);
     struct config *config =
         reader_finish(&reader, pools.len && !overrides ? NULL : root, overrides);
-    if (!config)
-        mention_invisible(pools.len ? pools : text, error);
+    files->is_sealed = true;
+    if (config)
+        return config;
+
+    if (is_about(error, remote.name))
+        mention_invisible(pools, error);
+    for (const struct config_file *file = files->files; file; file = file->next)
+        if (is_about(error, file->path))
+            mention_invisible(file->text, error);
+    return NULL;
+}
+
+struct config *config_parse(const char *file, struct slice text, struct slice pools,
+                            struct error *error)
+{
+    struct config_files *files = config_files_create(file);
+    files->is_sealed = true;
+    config_files_note(files, file)->text = text.len ? text : SLICE("");
+    struct config *config = config_load(files, pools, error);
+    config_files_free(files);
     return config;
 }
 

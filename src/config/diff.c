@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 enum { BEFORE, AFTER, SIDES };
-enum { SHOWN_MAX = 200 };
+enum { SHOWN_MAX = 200, SHORT_LIST = 16 };
 
 struct differ {
     const struct config *configs[SIDES];
@@ -15,6 +15,14 @@ struct differ {
     void *context;
     size_t count;
     struct arena arena; /* emptied after each value */
+    struct table compared;
+    struct arena lasting;
+};
+
+/* Two lists of single values, which aliases may have put in many places. */
+struct comparison {
+    struct items sides[SIDES];
+    const char *changed_at; /* the first of those places; NULL if the two are the same */
 };
 
 /* The same thing on each side, or NULL, and the way to it. */
@@ -106,23 +114,56 @@ static void diff_items(struct differ *differ, const struct key *key, const struc
     free(pairs);
 }
 
+static void diff_list(struct differ *differ, const struct key *key, const struct pair *lists)
+{
+    if (key_holds_pairs(key)) {
+        diff_items(differ, key, lists);
+        return;
+    }
+    struct spelling sides[SIDES] = {0};
+    for (int side = 0; side < SIDES; side++)
+        if (side_items(lists, side).count)
+            sides[side] =
+                spell_list(differ->configs[side], key, side_items(lists, side), &differ->arena);
+    compare(differ, lists, sides);
+}
+
+/* A long list is compared once, and where it comes again its changes are only referred to. */
+static void diff_list_once(struct differ *differ, const struct key *key, const struct pair *lists)
+{
+    const struct items sides[SIDES] = {side_items(lists, BEFORE), side_items(lists, AFTER)};
+    if (sides[BEFORE].count + sides[AFTER].count <= SHORT_LIST) {
+        diff_list(differ, key, lists);
+        return;
+    }
+
+    struct comparison *known =
+        table_get(&differ->compared, (struct slice){(const char *)sides, sizeof sides});
+    if (!known) {
+        const size_t reported = differ->count;
+        diff_list(differ, key, lists);
+        known = ARENA_NEW(&differ->lasting, struct comparison);
+        memcpy(known->sides, sides, sizeof sides);
+        known->changed_at = differ->count > reported ? path_of(lists, &differ->lasting) : NULL;
+        table_put(&differ->compared, (struct slice){(const char *)known->sides, sizeof sides},
+                  known);
+    } else if (known->changed_at) {
+        const char *is = arena_printf(&differ->arena, "(as %s is)", known->changed_at).at;
+        differ->report(path_of(lists, &differ->arena), "(as it was)", is, differ->context);
+        differ->count++;
+    }
+}
+
 static void diff_member(struct differ *differ, const struct key *key, struct pair *members)
 {
-    if (key->shape == SHAPE_LIST && key->type->kind != KIND_SECTION) {
-        struct spelling sides[SIDES] = {0};
-        for (int side = 0; side < SIDES; side++)
-            if (side_items(members, side).count)
-                sides[side] = spell_list(differ->configs[side], key, side_items(members, side),
-                                         &differ->arena);
-        compare(differ, members, sides);
-    } else if (key->shape == SHAPE_LIST || key->shape == SHAPE_NAMED) {
-        diff_items(differ, key, members);
-    } else {
-        for (int side = 0; side < SIDES && key->shape == SHAPE_OPTIONAL; side++)
-            if (members->at[side])
-                members->at[side] = optional_value(members->at[side]);
-        diff_value(differ, key, members);
+    if (key->shape == SHAPE_LIST || key->shape == SHAPE_NAMED) {
+        (key->type->kind == KIND_SECTION ? diff_items : diff_list_once)(differ, key, members);
+        return;
     }
+    for (int side = 0; side < SIDES && key->shape == SHAPE_OPTIONAL; side++)
+        if (members->at[side])
+            members->at[side] = optional_value(members->at[side]);
+    diff_value(differ, key, members);
 }
 
 static void diff_section(struct differ *differ, const struct type *type,
@@ -170,5 +211,8 @@ size_t config_diff(const struct config *before, const struct config *after,
     struct differ differ = {{before, after}, report, .context = context};
     diff_section(&differ, &config_type,
                  &(struct pair){.at = {(const char *)before, (const char *)after}});
+    table_free(&differ.compared);
+    arena_free(&differ.lasting);
+    arena_free(&differ.arena);
     return differ.count;
 }

@@ -3,16 +3,10 @@
 
 #include "wording.h"
 
-#include "linkd/base/table.h"
 #include "linkd/config/config.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
-
-/* What a node comes to with its aliases written out. */
-struct extent {
-    size_t values, bytes;
-};
 
 struct anchor {
     const struct node *node;
@@ -30,14 +24,6 @@ struct loader {
     struct extent extent;
     unsigned depth;
     unsigned open_header_keys; /* their values may be secrets */
-};
-
-/* The entries of a list or a mapping, while it is being read. */
-struct draft {
-    struct entry *entries;
-    size_t count, capacity;
-    struct table keys;
-    const struct node *merge;
 };
 
 PRINTF_LIKE(3, 4) static bool refuse(struct loader *loader, unsigned line, const char *format, ...)
@@ -70,24 +56,35 @@ static bool advance(struct loader *loader)
 static bool extend(struct loader *loader, struct extent by)
 {
     loader->extent.values += by.values;
-    loader->extent.bytes += by.bytes;
-    if (loader->extent.values <= DOCUMENT_MAX_VALUES && loader->extent.bytes <= DOCUMENT_MAX_TEXT)
+    loader->extent.text_bytes += by.text_bytes;
+    if (loader->extent.values <= DOCUMENT_MAX_VALUES && loader->extent.text_bytes <= DOCUMENT_MAX_TEXT)
         return true;
     return refuse(loader, event_line(loader),
                   "too large: the limit is %d values and %zu MiB, with aliases written out",
                   DOCUMENT_MAX_VALUES, DOCUMENT_MAX_TEXT / MIB);
 }
 
-static void draft_add(struct draft *draft, struct entry entry)
+void node_draft_add(struct node_draft *draft, struct entry entry)
 {
     if (draft->count == draft->capacity) {
         draft->capacity = MAX(2 * draft->capacity, 8);
         draft->entries = xrealloc(draft->entries, draft->capacity * sizeof entry);
     }
     draft->entries[draft->count++] = entry;
+    if (entry.key)
+        table_put(&draft->keys, entry.key->text, (void *)entry.key);
 }
 
-static bool load_pair(struct loader *loader, struct draft *draft)
+void node_draft_finish(struct node_draft *draft, struct node *node, struct arena *arena)
+{
+    const size_t size = draft->count * sizeof *draft->entries;
+    node->entries = size ? memcpy(arena_alloc(arena, size), draft->entries, size) : NULL;
+    node->count = draft->count;
+    free(draft->entries);
+    table_free(&draft->keys);
+}
+
+static bool load_pair(struct loader *loader, struct node_draft *draft, const struct node **merge)
 {
     const struct node *key = load_node(loader);
     if (!key)
@@ -100,7 +97,6 @@ static bool load_pair(struct loader *loader, struct draft *draft)
     if (first)
         return refuse(loader, key->line, "the key %s is repeated; it was first given on line %u",
                       quoted(loader->arena, key->text), first->line);
-    table_put(&draft->keys, key->text, (void *)key);
 
     const bool holds_headers = strstr(key->text.at, "headers") != NULL;
     loader->open_header_keys += holds_headers;
@@ -108,38 +104,37 @@ static bool load_pair(struct loader *loader, struct draft *draft)
     loader->open_header_keys -= holds_headers;
     if (!value)
         return false;
-    if (slice_equal(key->text, SLICE("<<")))
-        draft->merge = value;
-    else
-        draft_add(draft, (struct entry){key, value});
-    return true;
-}
-
-static bool load_item(struct loader *loader, struct draft *draft)
-{
-    const struct node *value = load_node(loader);
-    if (value)
-        draft_add(draft, (struct entry){.value = value});
-    return value != NULL;
-}
-
-/* A mapping's own keys win over merged ones, and an earlier merge over a later. */
-static bool merge_mapping(struct loader *loader, struct draft *draft, const struct node *from)
-{
-    if (from->kind != NODE_MAPPING)
-        return refuse(loader, from->line, "<< takes a mapping, or a list of them");
-    for (size_t i = 0; i < from->count; i++) {
-        const struct node *key = from->entries[i].key;
-        if (table_get(&draft->keys, key->text))
-            continue;
+    if (slice_equal(key->text, SLICE("<<"))) {
         table_put(&draft->keys, key->text, (void *)key);
-        draft_add(draft, from->entries[i]);
+        *merge = value;
+    } else {
+        node_draft_add(draft, (struct entry){key, value});
     }
     return true;
 }
 
-static bool load_entries(struct loader *loader, enum node_kind kind, struct draft *draft)
+static bool load_item(struct loader *loader, struct node_draft *draft)
 {
+    const struct node *value = load_node(loader);
+    if (value)
+        node_draft_add(draft, (struct entry){.value = value});
+    return value != NULL;
+}
+
+/* A mapping's own keys win over merged ones, and an earlier merge over a later. */
+static bool merge_mapping(struct loader *loader, struct node_draft *draft, const struct node *from)
+{
+    if (from->kind != NODE_MAPPING)
+        return refuse(loader, from->line, "<< takes a mapping, or a list of them");
+    for (size_t i = 0; i < from->count; i++)
+        if (!table_get(&draft->keys, from->entries[i].key->text))
+            node_draft_add(draft, from->entries[i]);
+    return true;
+}
+
+static bool load_entries(struct loader *loader, enum node_kind kind, struct node_draft *draft)
+{
+    const struct node *merge = NULL;
     for (;;) {
         if (!advance(loader))
             return false;
@@ -150,11 +145,10 @@ static bool load_entries(struct loader *loader, enum node_kind kind, struct draf
             return refuse(loader, event_line(loader),
                           "too large: the limit is %d entries in one list or mapping",
                           DOCUMENT_MAX_ENTRIES);
-        if (!(kind == NODE_LIST ? load_item : load_pair)(loader, draft))
+        if (!(kind == NODE_LIST ? load_item(loader, draft) : load_pair(loader, draft, &merge)))
             return false;
     }
 
-    const struct node *merge = draft->merge;
     if (merge && merge->kind != NODE_LIST)
         return merge_mapping(loader, draft, merge);
     for (size_t i = 0; merge && i < merge->count; i++)
@@ -169,15 +163,9 @@ static bool load_collection(struct loader *loader, struct node *node)
         return refuse(loader, node->line, "nested too deep: the limit is %d levels",
                       DOCUMENT_MAX_DEPTH);
 
-    struct draft draft = {0};
+    struct node_draft draft = {0};
     const bool loaded = load_entries(loader, node->kind, &draft);
-    if (loaded && draft.count) {
-        const size_t size = draft.count * sizeof *draft.entries;
-        node->entries = memcpy(arena_alloc(loader->arena, size), draft.entries, size);
-        node->count = draft.count;
-    }
-    free(draft.entries);
-    table_free(&draft.keys);
+    node_draft_finish(&draft, node, loader->arena);
     loader->depth--;
     return loaded;
 }
@@ -190,11 +178,13 @@ static bool load_scalar(struct loader *loader, struct node *node)
         return refuse(loader, node->line, "a value can't hold a NUL");
 
     node->text = arena_copy(loader->arena, text);
+    node->is_block = event->data.scalar.style == YAML_LITERAL_SCALAR_STYLE ||
+                     event->data.scalar.style == YAML_FOLDED_SCALAR_STYLE;
     const bool is_null =
         text.len == 0 || slice_equal(text, SLICE("~")) || slice_equal_nocase(text, SLICE("null"));
     if (is_null && event->data.scalar.plain_implicit)
         node->kind = NODE_NULL;
-    return extend(loader, (struct extent){.bytes = text.len});
+    return extend(loader, (struct extent){.text_bytes = text.len});
 }
 
 /* An anchor is known only once its node is whole, so that no node can contain itself. */
@@ -205,7 +195,8 @@ static const struct node *load_alias(struct loader *loader)
     if (anchor)
         return extend(loader, anchor->extent) ? anchor->node : NULL;
     refuse(loader, event_line(loader),
-           "this alias names no anchor that ends before it; quote a value that starts with *");
+           "this alias names no anchor that ends before it in this file; quote a value "
+           "that starts with *");
     return NULL;
 }
 
@@ -247,10 +238,19 @@ static const struct node *load_node(struct loader *loader)
     if (name.len) {
         struct anchor *known = ARENA_NEW(loader->arena, struct anchor);
         *known = (struct anchor){
-            node, {loader->extent.values - before.values, loader->extent.bytes - before.bytes}};
+            node,
+            {.values = loader->extent.values - before.values,
+             .text_bytes = loader->extent.text_bytes - before.text_bytes}};
         table_put(&loader->anchors, name, known);
     }
     return node;
+}
+
+static bool load_nothing(struct loader *loader, const struct node **root)
+{
+    static const struct node no_keys = {.kind = NODE_MAPPING};
+    *root = &no_keys;
+    return loader->source->may_be_empty || refuse(loader, 1, "there are no settings: it is empty");
 }
 
 static bool load_root(struct loader *loader, const struct node **root)
@@ -260,13 +260,13 @@ static bool load_root(struct loader *loader, const struct node **root)
         if (!advance(loader))
             return false;
     if (loader->event.type == YAML_STREAM_END_EVENT)
-        return refuse(loader, 1, "there are no settings: it is empty");
+        return load_nothing(loader, root);
 
     *root = advance(loader) ? load_node(loader) : NULL;
     if (!*root)
         return false;
-    if ((*root)->kind == NODE_NULL)
-        return refuse(loader, 1, "there are no settings: it is empty");
+    if ((*root)->kind == NODE_NULL && !load_nothing(loader, root))
+        return false;
     if ((*root)->kind != NODE_MAPPING)
         return refuse(loader, (*root)->line,
                       "this is not a YAML mapping; write each setting as `key: value`");
@@ -281,11 +281,14 @@ static bool load_root(struct loader *loader, const struct node **root)
 }
 
 const struct node *document_load(const struct document_source *source, struct slice text,
-                                 struct arena *arena, struct error *error)
+                                 struct extent *extent, struct arena *arena, struct error *error)
 {
-    struct loader loader = {.source = source, .text = text, .arena = arena, .error = error};
-    if (text.len > CONFIG_MAX_BYTES) {
-        refuse(&loader, 1, "too large: the limit is %zu MiB", CONFIG_MAX_BYTES / MIB);
+    struct loader loader = {
+        .source = source, .text = text, .extent = *extent, .arena = arena, .error = error};
+    loader.extent.file_bytes += text.len;
+    if (loader.extent.file_bytes > CONFIG_MAX_BYTES) {
+        refuse(&loader, 1, "too large: the limit is %zu MiB, for all of the files together",
+               CONFIG_MAX_BYTES / MIB);
         return NULL;
     }
     /* libyaml compares each of these with all before it, and only then gives its first event. */
@@ -304,6 +307,7 @@ const struct node *document_load(const struct document_source *source, struct sl
     yaml_event_delete(&loader.event);
     yaml_parser_delete(&loader.parser);
     table_free(&loader.anchors);
+    *extent = loader.extent;
     return loaded ? root : NULL;
 }
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "linkd/base/arena.h"
+#include "linkd/base/table.h"
+#include "linkd/config/position.h"
 
 #include <yaml.h>
 
@@ -14,7 +16,9 @@ enum node_kind { NODE_NULL, NODE_SCALAR, NODE_LIST, NODE_MAPPING };
 
 struct document_source {
     const char *name;
+    const char *folder;    /* where its relative paths start; NULL for the main file's */
     bool uses_environment; /* whether `${NAME}` is replaced in its values */
+    bool may_be_empty;
 };
 
 struct entry {
@@ -29,11 +33,35 @@ struct node {
     struct slice text; /* ends with its only NUL */
     const struct entry *entries;
     size_t count;
+    bool is_block; /* a scalar that follows `|` or `>` */
 };
 
-/* The root is a mapping. NULL on any error. */
+/* What some YAML comes to. */
+struct extent {
+    size_t file_bytes;
+    size_t values, text_bytes; /* with its aliases written out */
+};
+
+/* The root is a mapping. NULL on any error. The limits are on `extent`, which it adds to. */
 const struct node *document_load(const struct document_source *source, struct slice text,
-                                 struct arena *arena, struct error *error);
+                                 struct extent *extent, struct arena *arena, struct error *error);
+
+static inline struct position node_position(const struct node *node)
+{
+    return (struct position){node->source->name, node->line};
+}
+
+/* The entries of a list or a mapping, while it is being made. A zeroed one is empty. */
+struct node_draft {
+    struct entry *entries;
+    size_t count, capacity;
+    struct table keys; /* to their nodes */
+};
+
+void node_draft_add(struct node_draft *draft, struct entry entry);
+
+/* Gives `node` the entries, and frees the draft. */
+void node_draft_finish(struct node_draft *draft, struct node *node, struct arena *arena);
 
 /* NULL if there is no such key. */
 const struct entry *node_find(const struct node *mapping, const char *key);

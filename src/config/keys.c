@@ -326,6 +326,9 @@ static const struct type route = SECTION_TYPE(route_keys, "a mapping", .finish =
 
 #define SECTION struct config
 static const struct key config_keys[] = {
+    KEY(include, include_type, NULL,
+        "More files, each of which may add to `listen`, `upstreams`, `pools` and `routes`.",
+        SHAPE_LIST),
     KEY(listen, listener, "127.0.0.1:8000", "Where clients connect.",
         SHAPE_LIST, .flags = NOT_EMPTY),
     KEY(admin_listen, address, "off",
@@ -352,7 +355,8 @@ static const struct key config_keys[] = {
         "The header in which a trusted proxy names the tenant, for fair shedding."),
     KEY(identity_header, custom_header_type, "X-Authenticated-User",
         "The header that tells an upstream who was authenticated."),
-    KEY(watch, boolean, "false", "Reload within 2s of a change to this file."),
+    KEY(watch, boolean, "false",
+        "Reload within 2s of a change to this file, or to one that it includes or names."),
     KEY(limits, limits, NULL, "Bounds on what peers may do."),
     KEY(compression, compression, NULL, "The pool that serves routes with `compress`."),
     KEY(pools_from, pools_from, "off",

@@ -39,7 +39,9 @@ struct type {
 
     /* KIND_TEXT: checks the text, and gives it its one spelling. */
     fault (*tidy)(struct scalar *in);
-    bool is_url; /* parts of it may be secret */
+    bool is_url;      /* parts of it may be secret */
+    bool keeps_lines; /* in any other, the lines of a block are joined with spaces */
+    bool is_watched;  /* a file that linkd reads, and so `watch` follows */
 
     /* KIND_SECTION. `finish` may be NULL: it checks the keys against each other. */
     const struct key *keys;
@@ -96,6 +98,7 @@ extern const struct type config_type;
 
 /* texts.c and urls.c */
 extern const struct type name_type, label_type, file_type, log_target_type, body_type;
+extern const struct type include_type;
 extern const struct type custom_header_type, own_header_type, settable_header_type;
 extern const struct type header_value_type, media_type_type, method_type, proxy_type;
 extern const struct type pattern_type, prefix_type, target_type, host_type, redirect_target_type;

@@ -7,8 +7,6 @@
 
 enum { AUTO_THREADS = 4 };
 
-#define AT_NODE(node) (&(struct origin){.source = (node)->source, .line = (node)->line})
-
 bool finish_pool(struct reader *reader, const struct origin *origin, void *section)
 {
     struct pool_settings *pool = section;
@@ -150,5 +148,5 @@ bool settle_pools(struct reader *reader, const struct node *root, const struct n
     table_free(&pools.by_name);
 
     const struct node all = {.kind = NODE_MAPPING, .entries = pools.entries, .count = pools.count};
-    return applied && read_pools(reader, &(struct entry){root, &all});
+    return applied && read_top_level_key(reader, "pools", &(struct entry){root, &all});
 }

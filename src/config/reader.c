@@ -5,8 +5,16 @@
 #include "values.h"
 #include "wording.h"
 
+#include "linkd/base/chain.h"
+
 #include <stdarg.h>
 #include <stdio.h>
+
+/* However small the files are, they may multiply to this many values. */
+enum { LEAST_VALUES_ALLOWED = 200000 };
+
+/* Shorter text is cheaper to read again than to remember. */
+enum { LEAST_SHARED_TEXT = 64 };
 
 static const struct node no_keys = {.kind = NODE_MAPPING};
 
@@ -73,12 +81,6 @@ static struct origin on_line_of(const struct node *key, const struct origin *ori
     return copy;
 }
 
-/* In `{a:b}` the value is part of the key, and it might be a secret. */
-static struct slice without_value(struct slice key)
-{
-    return slice_upto(key, strcspn(key.at, ":="));
-}
-
 static const char *describe(const struct node *node)
 {
     static const char *const kinds[] = {[NODE_NULL] = "has no value",
@@ -92,17 +94,37 @@ static bool expand(struct reader *reader, const struct node *node, const struct 
                    struct slice *text)
 {
     struct error why;
-    *text = node->text;
     if (!node->source || !node->source->uses_environment ||
         environment_expand(text, &reader->scratch, &reader->environment_room, &why))
         return true;
     return refuse_at(reader, origin, "%s", why.text);
 }
 
+/* A long value may be typed as a block of several lines, which mean one. */
+static struct slice join_lines(struct slice text, struct arena *arena)
+{
+    struct chain joined = {0};
+    for (struct slice line; slice_next(&text, '\n', &line);) {
+        line = slice_trim(line);
+        if (line.len && joined.len)
+            chain_append(&joined, SLICE(" "));
+        chain_append(&joined, line);
+    }
+    return chain_take_text(&joined, arena);
+}
+
+static const char *folder_for(const struct reader *reader, const struct node *node)
+{
+    return node->source && node->source->folder ? node->source->folder : reader->folder;
+}
+
 static bool read_scalar(struct reader *reader, const struct key *key, const struct node *node,
                         struct origin *origin)
 {
-    struct scalar in = {.folder = reader->folder, .scratch = &reader->scratch};
+    const struct slice written = node->is_block && !key->type->keeps_lines
+                                     ? join_lines(node->text, &reader->scratch)
+                                     : node->text;
+    struct scalar in = {written, folder_for(reader, node), &reader->scratch};
     if (node->kind != NODE_SCALAR)
         return refuse_at(reader, origin, "%s; expected %s%s", describe(node),
                          value_expected(key, &reader->scratch),
@@ -111,15 +133,16 @@ static bool read_scalar(struct reader *reader, const struct key *key, const stru
         return false;
 
     if (node->source) {
-        origin->written = arena_copy(&reader->config->arena, node->text);
-        origin->from_environment =
-            node->source->uses_environment && environment_is_used(node->text);
+        origin->written = arena_copy(&reader->config->arena, written);
+        origin->from_environment = node->source->uses_environment && environment_is_used(written);
     }
     void *value = (void *)origin->place.at;
     const fault found = value_parse(key, &in, &reader->config->arena, value);
     if (found)
         return refuse_at(reader, origin, "%s %s; expected %s", written_at(reader, origin), found,
                          value_expected(key, &reader->scratch));
+    if (key->type->is_watched && reader->files && *(const char **)value)
+        config_files_note(reader->files, *(const char **)value);
     origin->is_auto = key->flags & AUTO && *(const unsigned *)value == 0;
     return true;
 }
@@ -239,17 +262,71 @@ static bool read_section(struct reader *reader, const struct type *type, const s
            check_keys_apply(reader, type, section);
 }
 
+bool count_values(struct reader *reader, size_t count, const struct origin *origin)
+{
+    reader->values_built += count;
+    return reader->values_built <= MAX(reader->extent.file_bytes, LEAST_VALUES_ALLOWED) ||
+           refuse_at(reader, origin,
+                     "too large: by here, aliases, merges or hosts multiply to too many values; the "
+                     "limit is %d, or one for each byte of the files if that is more",
+                     LEAST_VALUES_ALLOWED);
+}
+
+/* A list, a mapping or a text, as one key read it. */
+struct shared {
+    struct shared_key {
+        const struct key *key;
+        const struct node *node;
+    } key;
+    struct items value; /* room for any of them */
+    struct origin origin;
+};
+
+typedef bool read_function(struct reader *reader, const struct key *key, const struct node *node,
+                           struct origin *origin);
+
+/* Reads what the first alias stands for, and gives the others the same memory. That is never done
+ * for sections, which are filled in later, each in its own way. */
+static bool read_once(struct reader *reader, const struct key *key, const struct node *node,
+                      struct origin *origin, read_function *read)
+{
+    const struct shared_key wanted = {key, node};
+    void *value = (void *)origin->place.at;
+    struct shared *shared =
+        table_get(&reader->shared, (struct slice){(const char *)&wanted, sizeof wanted});
+    if (shared) {
+        memcpy(value, &shared->value, origin->place.size);
+        origin->written = shared->origin.written;
+        origin->from_environment = shared->origin.from_environment;
+        return true;
+    }
+    if (!read(reader, key, node, origin))
+        return false;
+
+    ASSERT(origin->place.size <= sizeof shared->value);
+    shared = ARENA_NEW(&reader->scratch, struct shared);
+    *shared = (struct shared){wanted, .origin = *origin};
+    memcpy(&shared->value, value, origin->place.size);
+    table_put(&reader->shared, (struct slice){(const char *)&shared->key, sizeof wanted}, shared);
+    return true;
+}
+
 static bool read_value(struct reader *reader, const struct key *key, const struct node *node,
                        struct origin *origin)
 {
-    return key->type->kind == KIND_SECTION ? read_section(reader, key->type, node, origin)
-                                           : read_scalar(reader, key, node, origin);
+    if (origin->source && !count_values(reader, 1, origin))
+        return false;
+    if (key->type->kind == KIND_SECTION)
+        return read_section(reader, key->type, node, origin);
+    if (key->type->kind == KIND_TEXT && node->source && node->text.len >= LEAST_SHARED_TEXT)
+        return read_once(reader, key, node, origin, read_scalar);
+    return read_scalar(reader, key, node, origin);
 }
 
 static bool read_optional(struct reader *reader, const struct key *key, const struct node *node,
                           const struct origin *origin)
 {
-    struct slice text;
+    struct slice text = node->text;
     if (node->kind == NODE_NULL)
         return refuse_at(reader, origin, "has no value; expected %s",
                          value_expected(key, &reader->scratch));
@@ -273,7 +350,7 @@ static struct items make_items(struct reader *reader, const struct key *key, siz
 }
 
 static bool read_list(struct reader *reader, const struct key *key, const struct node *node,
-                      const struct origin *origin)
+                      struct origin *origin)
 {
     const bool is_alone = node->kind == NODE_SCALAR || node->kind == NODE_MAPPING;
     const struct items items = make_items(reader, key, is_alone ? 1 : node->count, origin);
@@ -281,12 +358,14 @@ static bool read_list(struct reader *reader, const struct key *key, const struct
         return refuse_at(reader, origin, "is empty; give at least one%s",
                          key->flags & REQUIRED ? "" : ", or leave the key out");
 
-    for (size_t i = 0; i < items.count; i++) {
+    for (size_t i = 0, first_of_file = 0; i < items.count; i++) {
         const struct node *item = is_alone ? node : node->entries[i].value;
+        if (i > 0 && item->source != node->entries[i - 1].value->source)
+            first_of_file = i;
         void *value = item_at(key, items, i);
         struct origin here = is_alone ? moved(origin, value, key->type->size)
                                       : inside(origin, item, NULL, value, key->type->size);
-        here.index = i;
+        here.index = i - first_of_file;
         if (!read_value(reader, key, item, keep(reader, &here)))
             return false;
     }
@@ -297,7 +376,7 @@ static bool read_name(struct reader *reader, const struct key *key, const struct
                       const struct origin *parent, const char **name)
 {
     const struct origin here = on_line_of(node, parent);
-    struct scalar in = {node->text, reader->folder, &reader->scratch};
+    struct scalar in = {node->text, folder_for(reader, node), &reader->scratch};
     const fault found = key->names->tidy(&in);
     const struct slice shown = slice_upto(node->text, without_value(node->text).len + 1);
     if (found)
@@ -308,7 +387,7 @@ static bool read_name(struct reader *reader, const struct key *key, const struct
 }
 
 static bool read_named(struct reader *reader, const struct key *key, const struct node *node,
-                       const struct origin *origin)
+                       struct origin *origin)
 {
     if (node->kind != NODE_MAPPING && node->kind != NODE_NULL)
         return refuse_at(reader, origin, "%s; expected a mapping from names to %s", describe(node),
@@ -333,16 +412,14 @@ static bool read_named(struct reader *reader, const struct key *key, const struc
 static bool read_member(struct reader *reader, const struct key *key, const struct node *node,
                         struct origin *origin)
 {
-    switch (key->shape) {
-    case SHAPE_OPTIONAL:
-        return read_optional(reader, key, node, origin);
-    case SHAPE_LIST:
-        return read_list(reader, key, node, origin);
-    case SHAPE_NAMED:
-        return read_named(reader, key, node, origin);
-    default:
+    if (key->shape == SHAPE_ONE)
         return read_value(reader, key, node, origin);
-    }
+    if (key->shape == SHAPE_OPTIONAL)
+        return read_optional(reader, key, node, origin);
+    read_function *read = key->shape == SHAPE_LIST ? read_list : read_named;
+    return key->type->kind != KIND_SECTION && node->count > 1
+               ? read_once(reader, key, node, origin, read)
+               : read(reader, key, node, origin);
 }
 
 bool read_config(struct reader *reader, const struct node *root)
@@ -351,11 +428,16 @@ bool read_config(struct reader *reader, const struct node *root)
     return read_section(reader, &config_type, root, keep(reader, &top));
 }
 
-bool read_pools(struct reader *reader, const struct entry *pools)
+const struct key *top_level_key(const char *name)
 {
-    struct config *config = reader->config;
-    const struct key *key = find_key(&config_type, SLICE("pools"));
+    return find_key(&config_type, slice_of(name));
+}
+
+bool read_top_level_key(struct reader *reader, const char *name, const struct entry *entry)
+{
+    static const struct origin top = {0};
+    const struct key *key = top_level_key(name);
     struct origin here =
-        inside(ORIGIN(reader, *config), pools->key, key->name, &config->pools, key->size);
-    return read_named(reader, key, pools->value, keep(reader, &here));
+        inside(&top, entry->key, key->name, (char *)reader->config + key->offset, key->size);
+    return read_member(reader, key, entry->value, keep(reader, &here));
 }

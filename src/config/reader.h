@@ -5,17 +5,26 @@
 #include "keys.h"
 #include "origin.h"
 
+#include "linkd/config/files.h"
+
 struct reader {
     struct config *config;
     struct arena scratch; /* the documents, and whatever else goes once they are read */
     struct error *error;
-    const char *folder;
+    struct config_files *files; /* NULL for the command line */
+    const char *folder;         /* the main file's */
     unsigned cpus;
     size_t environment_room;
+    struct extent extent; /* of the files */
+    size_t values_built;
+    struct table shared; /* what has been read once, and serves every alias of it */
 };
 
 /* The origin of a member or an item of the settings. NULL if it is there by default. */
 #define ORIGIN(reader, member) origin_find((reader)->config, &(member), sizeof(member))
+
+/* For an error that is about no setting. */
+#define AT_NODE(node) (&(struct origin){.source = (node)->source, .line = (node)->line})
 
 /* Sets the error, as `FILE:LINE: key: ...`, and returns false. */
 bool refuse_at(struct reader *reader, const struct origin *origin, const char *format, ...)
@@ -24,10 +33,22 @@ bool refuse_at(struct reader *reader, const struct origin *origin, const char *f
 /* The value at `origin` as it was written, fit for a message. */
 const char *written_at(struct reader *reader, const struct origin *origin);
 
+/* Counts values that each take memory of their own, here or in what is built from the settings, and
+ * refuses once they are out of proportion to the size of the files. */
+bool count_values(struct reader *reader, size_t count, const struct origin *origin);
+
+/* include.c. The files as one document, or NULL on any error. */
+const struct node *load_files(struct reader *reader);
+
+/* The absolute path of a file's folder, with its final slash. */
+const char *folder_of(const char *file, struct arena *arena);
+
 bool read_config(struct reader *reader, const struct node *root);
 
-/* Reads the top-level key `pools` afresh, in place of what it had. */
-bool read_pools(struct reader *reader, const struct entry *pools);
+const struct key *top_level_key(const char *name);
+
+/* Reads one key afresh, in place of what it had. */
+bool read_top_level_key(struct reader *reader, const char *name, const struct entry *entry);
 
 /* The `finish` of each section: listeners.c, upstreams.c, pools.c and routes.c. */
 bool finish_certificate(struct reader *reader, const struct origin *origin, void *section);

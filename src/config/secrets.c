@@ -98,6 +98,11 @@ bool is_credential_name(struct slice name)
     return false;
 }
 
+struct slice without_value(struct slice key)
+{
+    return slice_upto(key, MIN(slice_find(key, ':'), slice_find(key, '=')));
+}
+
 static void append_secret(struct chain *out, struct slice secret)
 {
     chain_append(out, secret.len == 0 || environment_is_used(secret) ? secret : SLICE(HIDDEN));

@@ -18,5 +18,8 @@ struct slice environment_escape(struct slice value, struct arena *arena);
 /* Whether a header or a query parameter of this name is likely to hold a credential. */
 bool is_credential_name(struct slice name);
 
+/* In `{a:b}` the value is part of the key, and it might be a secret. */
+struct slice without_value(struct slice key);
+
 /* Without the user, the password and the query's credentials, unless they are a `${NAME}`. */
 struct slice url_without_secrets(struct slice url, struct arena *arena);

@@ -37,12 +37,18 @@ static fault tidy_label(struct scalar *in)
     return check_line(in->text, LABEL_MAX_BYTES);
 }
 
-static fault tidy_file(struct scalar *in)
+static fault check_path(struct scalar *in)
 {
-    if (in->text.len == 0)
-        return "is empty";
     if (slice_starts_with(in->text, SLICE("~/")))
         return "starts with ~, which only a shell expands";
+    return check_line(in->text, PATH_MAX - 1);
+}
+
+static fault tidy_file(struct scalar *in)
+{
+    const fault found = check_path(in);
+    if (found)
+        return found;
     in->text = path_resolve(in, in->text);
     return check_line(in->text, PATH_MAX - 1);
 }
@@ -169,9 +175,11 @@ static fault tidy_proxy(struct scalar *in)
 const struct type name_type = {
     TEXT_TYPE(tidy_name, "a name: a letter or digit, then up to 63 of those, _, - or .")};
 const struct type label_type = {TEXT_TYPE(tidy_label, "one line of up to 256 bytes")};
-const struct type file_type = {TEXT_TYPE(tidy_file, "a file's path")};
+const struct type file_type = {TEXT_TYPE(tidy_file, "a file's path"), .is_watched = true};
+const struct type include_type = {
+    TEXT_TYPE(check_path, "a file's path, or a pattern with the shell's wildcards")};
 const struct type log_target_type = {TEXT_TYPE(tidy_log_target, "stdout or a file's path")};
-const struct type body_type = {TEXT_TYPE(tidy_body, "text of up to 1MiB")};
+const struct type body_type = {TEXT_TYPE(tidy_body, "text of up to 1MiB"), .keeps_lines = true};
 const struct type custom_header_type = {
     TEXT_TYPE(tidy_custom_header, "the name of a header with no other meaning")};
 const struct type settable_header_type = {

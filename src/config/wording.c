@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <stdio.h>
 
-enum { QUOTED_MAX = 80, COMPARED_MAX = 64 };
+enum { QUOTED_MAX = 80, COMPARED_MAX = 64, SLIPS_MAX = 3 };
 
 struct slice clipped(struct slice text, size_t most)
 {
@@ -99,16 +99,27 @@ size_t edit_distance(struct slice a, struct slice b)
     return cost[a.len][b.len];
 }
 
+/* Whether `word` is among the parts of a choice such as `connect_timeout`. */
+static bool is_part_of(struct slice word, struct slice choice)
+{
+    for (struct slice part; slice_next(&choice, '_', &part);)
+        if (slice_equal_nocase(part, word))
+            return true;
+    return false;
+}
+
 void choices_offer(struct choices *choices, const char *choice)
 {
+    /* A near miss has one slip for every three letters at most, or leaves out whole words. */
     const struct slice word = choices->word;
-    size_t distance = edit_distance(word, slice_of(choice));
-    /* `timeout` is nearer to `connect_timeout` than their letters say. */
-    if (word.len >= 4 && slice_contains(slice_of(choice), word))
-        distance = MIN(distance, 3);
-    if (!choices->nearest || distance < choices->distance) {
+    const size_t most = MIN(MAX(word.len / 3, 1), SLIPS_MAX);
+    const size_t distance = edit_distance(word, slice_of(choice));
+    const bool is_near = distance <= most && distance < word.len;
+    const size_t rank = is_near ? distance : most + distance;
+    if ((is_near || is_part_of(word, slice_of(choice))) &&
+        (!choices->nearest || rank < choices->rank)) {
         choices->nearest = choice;
-        choices->distance = distance;
+        choices->rank = rank;
     }
 
     const size_t used = strlen(choices->listed);
@@ -123,10 +134,10 @@ const char *choices_advice(const struct choices *choices, struct arena *arena, c
 {
     if (choices->count == 0)
         return arena_printf(arena, "the file has no %s", noun).at;
-    const bool is_close =
-        choices->distance < choices->word.len && choices->distance <= MAX(choices->word.len / 3, 3);
-    const struct slice guess = arena_printf(
-        arena, is_close ? "did you mean \"%s\"?" : "the nearest is \"%s\".", choices->nearest);
     const char *more = choices->is_cut ? ", ..." : "";
-    return arena_printf(arena, "%s Known %s: %s%s", guess.at, noun, choices->listed, more).at;
+    if (!choices->nearest)
+        return arena_printf(arena, "known %s: %s%s", noun, choices->listed, more).at;
+    return arena_printf(arena, "did you mean \"%s\"? Known %s: %s%s", choices->nearest, noun,
+                        choices->listed, more)
+        .at;
 }

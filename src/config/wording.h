@@ -18,13 +18,13 @@ size_t edit_distance(struct slice a, struct slice b);
 /* Helps with a word that is none of those allowed. Set `word`, offer each choice, then ask. */
 struct choices {
     struct slice word;
-    const char *nearest;
-    size_t distance, count;
+    const char *nearest; /* NULL unless one is a near miss */
+    size_t rank, count;
     char listed[400];
     bool is_cut;
 };
 
 void choices_offer(struct choices *choices, const char *choice);
 
-/* `did you mean "b"? Known NOUN: a, b` */
+/* `did you mean "b"? Known NOUN: a, b`, or the list alone. */
 const char *choices_advice(const struct choices *choices, struct arena *arena, const char *noun);

@@ -1,6 +1,8 @@
-/* Whether the file has changed is found by polling stat(), which follows symbolic links and works
- * on any file system. Whether it is complete takes inotify: half a file is often a valid one, and
- * only the kernel knows that its writer has yet to close it. */
+/* Whether a file has changed is found by polling stat(), which follows symbolic links and works on
+ * any file system. Whether it is complete takes inotify: half a file is often a valid one, and only
+ * the kernel knows that its writer has yet to close it.
+ *
+ * The files come and go, so each poll makes a new survey from the one before, and frees that. */
 #include "file_watch.h"
 
 #include <libgen.h>
@@ -14,11 +16,37 @@
 #define SETTLING_TIME SECOND
 
 #define WRITES (IN_MODIFY | IN_CLOSE_WRITE)
+#define FOLDER_EVENTS (WRITES | IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE | IN_ONLYDIR)
 
-/* One inotify watch, and whether the last that it saw of the file was a write. */
-struct lookout {
+struct watched_file {
+    const char *path;
+    struct file_stamp stamp;
+    int own_watch;    /* sees through links and mounts, but only a file that a poll found */
+    int folder_watch; /* sees a new file from its first byte */
+    struct watched_file *next;
+};
+
+/* Recent or unfinished writing, to any file that an inotify watch sees. */
+struct writer {
+    struct slice key; /* of writer_key() */
+    bool is_open;
+    nanos settled_at;
+    struct writer *next;
+};
+
+struct inotify_watch {
     int id;
-    bool is_writing;
+    struct inotify_watch *next;
+};
+
+struct survey {
+    struct arena arena;
+    struct watched_file *files;
+    struct writer *writers;
+    struct inotify_watch *watches;
+    struct table files_by_path, writers_by_key, watches_by_id;
+    bool is_moving; /* some file differs from the survey before */
+    bool differs;   /* some file differs from the latest load */
 };
 
 struct file_watch {
@@ -26,123 +54,235 @@ struct file_watch {
     void (*changed)(void *context);
     void *context;
     struct timer poll;
-
-    struct file_stamp seen; /* at the last poll */
-    nanos settled_at;
-    bool has_said_waiting;
-
     int inotify;
-    struct lookout file;   /* sees through links and mounts, but only a file that a poll found */
-    struct lookout folder; /* sees a new file from its first byte */
+    struct survey survey;
+    nanos now, settled_at;
+    bool must_retry, has_said_waiting;
 };
 
-static struct lookout *lookout_for(struct file_watch *watch, const struct inotify_event *event)
+static void survey_free(struct survey *survey)
 {
-    const char *slash = strrchr(watch->source->file, '/');
-    const char *name = slash ? slash + 1 : watch->source->file;
-    if (event->wd == watch->folder.id && event->len > 0 && strcmp(event->name, name) == 0)
-        return &watch->folder;
-    return event->wd == watch->file.id ? &watch->file : NULL;
+    table_free(&survey->files_by_path);
+    table_free(&survey->writers_by_key);
+    table_free(&survey->watches_by_id);
+    arena_free(&survey->arena);
 }
 
-static void note_event(struct file_watch *watch, const struct inotify_event *event, nanos now)
+/* inotify's watches */
+
+static bool has_watch(const struct survey *survey, int id)
 {
+    return table_get(&survey->watches_by_id, (struct slice){(const char *)&id, sizeof id}) != NULL;
+}
+
+static void keep_watch(struct survey *survey, int id)
+{
+    if (id < 0 || has_watch(survey, id))
+        return;
+    struct inotify_watch *kept = ARENA_NEW(&survey->arena, struct inotify_watch);
+    *kept = (struct inotify_watch){id, survey->watches};
+    survey->watches = kept;
+    table_put(&survey->watches_by_id, (struct slice){(const char *)&kept->id, sizeof id}, kept);
+}
+
+/* Asking again for what is already watched gives the same id. */
+static int watch_folder_of(struct file_watch *watch, const char *path)
+{
+    char *copy = (char *)arena_strdup(&watch->survey.arena, path);
+    return inotify_add_watch(watch->inotify, dirname(copy), FOLDER_EVENTS);
+}
+
+static void drop_unused_watches(const struct file_watch *watch, const struct survey *before)
+{
+    for (const struct inotify_watch *each = before->watches; each; each = each->next)
+        if (!has_watch(&watch->survey, each->id))
+            inotify_rm_watch(watch->inotify, each->id);
+}
+
+/* Files */
+
+static void note_movement(struct file_watch *watch, struct file_stamp was, struct file_stamp is)
+{
+    watch->survey.is_moving = true;
+    /* A file that was renamed over another is whole from the start, so it need not settle. */
+    if (file_stamp_same_file(was, is) || !was.inode || !is.inode)
+        watch->settled_at = watch->now + SETTLING_TIME;
+}
+
+static void survey_file(struct file_watch *watch, const struct survey *before, const char *path,
+                        struct file_stamp loaded)
+{
+    struct survey *survey = &watch->survey;
+    if (table_get(&survey->files_by_path, slice_of(path)))
+        return;
+    const struct watched_file *last = table_get(&before->files_by_path, slice_of(path));
+    struct watched_file *file = ARENA_NEW(&survey->arena, struct watched_file);
+    *file = (struct watched_file){arena_strdup(&survey->arena, path), file_stamp_of(path),
+                                  .next = survey->files};
+    survey->files = file;
+    table_put(&survey->files_by_path, slice_of(file->path), file);
+
+    const struct file_stamp was = last ? last->stamp : loaded;
+    const bool is_still = file_stamp_equal(file->stamp, was);
+    if (!is_still)
+        note_movement(watch, was, file->stamp);
+    survey->differs |= !file_stamp_equal(file->stamp, loaded);
+
+    const bool is_watched = last && is_still && was.inode;
+    file->own_watch = is_watched ? last->own_watch
+                                 : inotify_add_watch(watch->inotify, path, WRITES | IN_MASK_ADD);
+    file->folder_watch = is_watched ? last->folder_watch : watch_folder_of(watch, path);
+    keep_watch(survey, file->own_watch);
+    keep_watch(survey, file->folder_watch);
+}
+
+static void survey_files(struct file_watch *watch, const struct survey *before)
+{
+    const struct config_files *loaded = source_latest(watch->source);
+    for (const struct config_file *file = loaded->files; file; file = file->next)
+        survey_file(watch, before, file->path, file->stamp);
+
+    for (const struct config_pattern *each = loaded->patterns; each; each = each->next) {
+        struct strings paths;
+        struct error ignored; /* a load would report it */
+        keep_watch(&watch->survey, watch_folder_of(watch, each->text));
+        files_matching(each->text, &watch->survey.arena, &paths, &ignored);
+        for (size_t i = 0; i < paths.count; i++)
+            survey_file(watch, before, paths.items[i], (struct file_stamp){0});
+    }
+}
+
+/* Writers */
+
+/* `name` is empty for a file's own watch. */
+static struct slice writer_key(struct survey *survey, int id, const char *name)
+{
+    return arena_printf(&survey->arena, "%d/%s", id, name);
+}
+
+static struct writer *writer_for(struct survey *survey, struct slice key)
+{
+    struct writer *writer = table_get(&survey->writers_by_key, key);
+    if (writer)
+        return writer;
+    writer = ARENA_NEW(&survey->arena, struct writer);
+    *writer = (struct writer){.key = arena_copy(&survey->arena, key), .next = survey->writers};
+    survey->writers = writer;
+    table_put(&survey->writers_by_key, writer->key, writer);
+    return writer;
+}
+
+static void note_event(struct file_watch *watch, const struct inotify_event *event)
+{
+    struct survey *survey = &watch->survey;
     if (event->mask & IN_Q_OVERFLOW) { /* a close may have been lost */
-        watch->folder.is_writing = watch->file.is_writing = false;
-        watch->settled_at = now + SETTLING_TIME;
+        for (struct writer *writer = survey->writers; writer; writer = writer->next)
+            writer->is_open = false;
+        watch->settled_at = watch->now + SETTLING_TIME;
         return;
     }
-    struct lookout *lookout = lookout_for(watch, event);
-    if (!lookout)
-        return;
-    lookout->is_writing = event->mask & IN_MODIFY;
+    struct writer *writer =
+        writer_for(survey, writer_key(survey, event->wd, event->len ? event->name : ""));
+    writer->is_open = event->mask & IN_MODIFY;
     if (event->mask & WRITES)
-        watch->settled_at = now + SETTLING_TIME;
+        writer->settled_at = watch->now + SETTLING_TIME;
 }
 
-static void read_events(struct file_watch *watch, nanos now)
+static void survey_writers(struct file_watch *watch, const struct survey *before)
 {
+    for (const struct writer *last = before->writers; last; last = last->next) {
+        if (!last->is_open && watch->now >= last->settled_at)
+            continue;
+        struct writer *writer = writer_for(&watch->survey, last->key);
+        writer->is_open = last->is_open;
+        writer->settled_at = last->settled_at;
+    }
+
     _Alignas(struct inotify_event) char events[4096];
     for (ssize_t len; (len = read(watch->inotify, events, sizeof events)) > 0;) {
         for (const char *at = events; at < events + len;) {
             const struct inotify_event *event = (const struct inotify_event *)at;
-            note_event(watch, event, now);
+            note_event(watch, event);
             at += sizeof *event + event->len;
         }
     }
 }
 
-/* Asking again for what is already watched gives the same id. */
-static void aim_lookout(int inotify, struct lookout *lookout, const char *path, uint32_t events)
+/* Whether the file is open for writing. A recent write puts off the time at which all is settled. */
+static bool check_writers(struct file_watch *watch, const struct watched_file *file)
 {
-    const int id = inotify_add_watch(inotify, path, events);
-    if (id == lookout->id)
-        return;
-    inotify_rm_watch(inotify, lookout->id);
-    *lookout = (struct lookout){.id = id};
-}
-
-static void aim_lookouts(struct file_watch *watch)
-{
-    char *path = xstrdup(watch->source->file);
-    aim_lookout(watch->inotify, &watch->file, path, WRITES);
-    aim_lookout(watch->inotify, &watch->folder, dirname(path),
-                WRITES | IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE);
-    free(path);
-}
-
-/* A file that was renamed into place is whole from the start, so it need not settle. */
-static bool is_complete(struct file_watch *watch, struct file_stamp stamp, nanos now)
-{
-    if (!file_stamp_equal(stamp, watch->seen)) {
-        if (file_stamp_same_file(stamp, watch->seen) || !stamp.inode || !watch->seen.inode)
-            watch->settled_at = now + SETTLING_TIME;
-        watch->seen = stamp;
-        return false;
+    struct survey *survey = &watch->survey;
+    const char *slash = strrchr(file->path, '/');
+    const struct slice keys[] = {
+        writer_key(survey, file->own_watch, ""),
+        writer_key(survey, file->folder_watch, slash ? slash + 1 : file->path)};
+    bool is_open = false;
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const struct writer *writer = table_get(&survey->writers_by_key, keys[i]);
+        if (writer) {
+            is_open |= writer->is_open;
+            watch->settled_at = MAX(watch->settled_at, writer->settled_at);
+        }
     }
-    if (now < watch->settled_at)
+    return is_open;
+}
+
+/* A load reads all of the files, so it waits for all of them. */
+static bool all_are_complete(struct file_watch *watch)
+{
+    const struct watched_file *unfinished = NULL;
+    for (const struct watched_file *file = watch->survey.files; file; file = file->next)
+        if (check_writers(watch, file))
+            unfinished = file;
+    if (watch->survey.is_moving || watch->now < watch->settled_at)
         return false;
 
-    const bool is_writing = watch->file.is_writing || watch->folder.is_writing;
-    if (is_writing && !watch->has_said_waiting)
-        log_info("%s has changed, and will be read once its writer closes it", watch->source->file);
-    watch->has_said_waiting = is_writing;
-    return !is_writing;
+    if (unfinished && !watch->has_said_waiting)
+        log_info("%s has changed, and will be read once its writer closes it", unfinished->path);
+    watch->has_said_waiting = unfinished != NULL;
+    return !unfinished;
+}
+
+static void take_survey(struct file_watch *watch)
+{
+    struct survey before = watch->survey;
+    watch->survey = (struct survey){0};
+    watch->now = clock_now();
+    timer_set(&watch->poll, watch->now + POLL_INTERVAL);
+    survey_files(watch, &before);
+    survey_writers(watch, &before);
+    drop_unused_watches(watch, &before);
+    survey_free(&before);
 }
 
 static void on_poll(struct timer *timer)
 {
     struct file_watch *watch = CONTAINER_OF(timer, struct file_watch, poll);
-    const nanos now = clock_now();
-    timer_set(timer, now + POLL_INTERVAL);
-
-    const struct file_stamp stamp = file_stamp_of(watch->source->file);
-    read_events(watch, now);
-    aim_lookouts(watch);
-    if (is_complete(watch, stamp, now) && !file_stamp_equal(stamp, watch->source->stamp))
+    take_survey(watch);
+    if ((watch->survey.differs || watch->must_retry) && all_are_complete(watch)) {
+        watch->must_retry = false;
         watch->changed(watch->context);
+    }
 }
 
 struct file_watch *file_watch_start(struct loop *control, const struct source *source,
                                     void (*changed)(void *context), void *context)
 {
     struct file_watch *watch = xmalloc(sizeof *watch);
-    *watch = (struct file_watch){
-        .source = source,
-        .changed = changed,
-        .context = context,
-        .seen = source->stamp,
-        .inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
-        .file.id = -1,
-        .folder.id = -1,
-    };
+    *watch = (struct file_watch){.source = source,
+                                 .changed = changed,
+                                 .context = context,
+                                 .inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC)};
     if (watch->inotify < 0)
-        log_warning("watch: no inotify (%m), so %s counts as complete a second after a write",
-                    source->file);
-    aim_lookouts(watch);
+        log_warning("watch: no inotify (%m), so a file counts as complete a second after a write");
     timer_init(&watch->poll, control, "watching the configuration", on_poll);
-    timer_set(&watch->poll, clock_now() + POLL_INTERVAL);
+    take_survey(watch);
     return watch;
+}
+
+void file_watch_retry(struct file_watch *watch)
+{
+    watch->must_retry = true;
 }
 
 void file_watch_stop(struct file_watch *watch)
@@ -152,5 +292,6 @@ void file_watch_stop(struct file_watch *watch)
     timer_cancel(&watch->poll);
     if (watch->inotify >= 0)
         close(watch->inotify);
+    survey_free(&watch->survey);
     free(watch);
 }

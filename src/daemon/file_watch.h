@@ -1,4 +1,4 @@
-/* Notices when the configuration file has changed and is complete. For the control thread. */
+/* Notices when the configuration's files have changed and are complete. For the control thread. */
 #pragma once
 
 #include "source.h"
@@ -7,10 +7,12 @@
 
 struct file_watch;
 
-/* `changed` runs when the file is no longer as `source` has it stamped, until that is updated.
- * It may stop the watch. */
+/* `changed` runs when the files are no longer as the source's latest load found them, until it
+ * loads again. It may stop the watch. */
 struct file_watch *file_watch_start(struct loop *control, const struct source *source,
                                     void (*changed)(void *context), void *context);
 
-/* NULL is no watch. */
+/* Has `changed` run once more, even if no file changes. */
+void file_watch_retry(struct file_watch *watch);
+
 void file_watch_stop(struct file_watch *watch);

@@ -67,11 +67,12 @@ static void show_setup(const struct setup *setup, enum action action)
 static int use_config(const struct options *options, struct source *source)
 {
     struct error error;
-    struct config *config = options->file ? source_load(source, options->file, &error)
+    struct config *config = options->file ? source_load(source, &error)
                                           : config_from_flags(options->upstream, options->listen,
                                                               options->deadline, &error);
     if (!config)
         return options->file ? refuse_config(&error) : refuse_usage(&error);
+    source_accept(source);
 
     struct setup setup;
     if (!setup_build(&setup, config, NULL, &error))
@@ -103,7 +104,7 @@ int main(int argc, char **argv)
 
     if (options.action == ACTION_RUN)
         process_prepare();
-    struct source source = {0};
+    struct source source = {.file = options.file};
     upstream_library_start();
     const int code = use_config(&options, &source);
     upstream_library_stop();

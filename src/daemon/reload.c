@@ -77,10 +77,10 @@ void reload_follow_sources(struct daemon *daemon)
 }
 
 /* The file alone must be valid, since a restart has no document to lay over it. */
-static struct config *read_file(const struct daemon *daemon, struct source *source,
-                                struct error *error)
+static struct config *read_file(const struct daemon *daemon, struct error *error)
 {
-    struct config *config = source_load(source, daemon->source->file, error);
+    struct source *source = daemon->source;
+    struct config *config = source_load(source, error);
     if (!config)
         return NULL;
 
@@ -95,7 +95,7 @@ static struct config *read_file(const struct daemon *daemon, struct source *sour
 
     config_free(config);
     struct error conflict;
-    config = config_parse(source->file, source->text, daemon->pools_from.document, &conflict);
+    config = config_load(source->tried, daemon->pools_from.document, &conflict);
     if (!config)
         error_set(error, "%s does not fit the document from pools_from: %s", source->file,
                   conflict.text);
@@ -104,17 +104,12 @@ static struct config *read_file(const struct daemon *daemon, struct source *sour
 
 static bool apply_file(struct daemon *daemon, struct error *error)
 {
-    struct source source;
     struct setup next;
-    struct config *config = read_file(daemon, &source, error);
-    daemon->source->stamp = source.stamp; /* the watch offers even a bad file only once */
+    struct config *config = read_file(daemon, error);
     if (!config || !setup_build(&next, config, NULL, error) ||
-        !reload_apply(daemon, &next, source.file, error)) {
-        source_free(&source);
+        !reload_apply(daemon, &next, daemon->source->file, error))
         return false;
-    }
-    source_free(daemon->source);
-    *daemon->source = source;
+    source_accept(daemon->source);
     reload_follow_sources(daemon);
     return true;
 }
@@ -144,12 +139,11 @@ void reload_file(struct daemon *daemon)
 bool reload_pools(struct pools_from *centre, struct slice document, struct error *error)
 {
     struct daemon *daemon = CONTAINER_OF(centre, struct daemon, pools_from);
-    struct config *config =
-        config_parse(daemon->source->file, daemon->source->text, document, error);
+    struct config *config = config_load(daemon->source->in_force, document, error);
     if (!config)
         return false;
-    if (daemon->reloads.last_failed) /* the old document may be why, so let the watch try again */
-        daemon->source->stamp = (struct file_stamp){0};
+    if (daemon->reloads.last_failed && daemon->watch) /* the old document may be why */
+        file_watch_retry(daemon->watch);
     if (config_diff(daemon->setup.config, config, ignore_change, NULL) == 0) {
         config_free(config);
         return true;

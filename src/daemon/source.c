@@ -2,37 +2,22 @@
 
 #include "linkd/config/config.h"
 
-#include <sys/stat.h>
-
-struct file_stamp file_stamp_of(const char *path)
+struct config *source_load(struct source *source, struct error *error)
 {
-    struct stat status;
-    if (stat(path, &status) != 0)
-        return (struct file_stamp){0};
-    /* The time of the last change, unlike that of the last write, cannot be set back. */
-    return (struct file_stamp){status.st_dev, status.st_ino, status.st_size,
-                               timespec_to_nanos(status.st_ctim)};
+    config_files_free(source->tried);
+    source->tried = config_files_create(source->file);
+    return config_load(source->tried, SLICE(""), error);
 }
 
-bool file_stamp_same_file(struct file_stamp a, struct file_stamp b)
+void source_accept(struct source *source)
 {
-    return a.device == b.device && a.inode == b.inode;
-}
-
-bool file_stamp_equal(struct file_stamp a, struct file_stamp b)
-{
-    return file_stamp_same_file(a, b) && a.size == b.size && a.changed_at == b.changed_at;
-}
-
-struct config *source_load(struct source *source, const char *file, struct error *error)
-{
-    *source = (struct source){.file = file, .stamp = file_stamp_of(file)};
-    if (!config_read(file, &source->arena, &source->text, error))
-        return NULL;
-    return config_parse(file, source->text, SLICE(""), error);
+    config_files_free(source->in_force);
+    source->in_force = source->tried;
+    source->tried = NULL;
 }
 
 void source_free(struct source *source)
 {
-    arena_free(&source->arena);
+    config_files_free(source->in_force);
+    config_files_free(source->tried);
 }

@@ -1,7 +1,7 @@
 /* From linkd.conf to settings, and back. Errors start `FILE:LINE:`. */
 #pragma once
 
-#include "linkd/config/settings.h"
+#include "linkd/config/files.h"
 
 #include <stdio.h>
 
@@ -10,11 +10,14 @@
 /* The name of the pool that compresses, which no other may take. */
 #define COMPRESSION_POOL "compression"
 
-/* Reads a file whole, so that it can be parsed again later. Never on a loop or a worker. */
+/* Reads a file whole. Never on a loop or a worker. */
 bool config_read(const char *file, struct arena *arena, struct slice *text, struct error *error);
 
-/* `text` is what `file` held. `pools`, unless empty, is a document from `pools_from`, whose keys
- * override those of the file's pools one by one. NULL on any error. */
+/* `pools`, unless empty, is a document from `pools_from`, whose keys override those of the files'
+ * pools one by one. NULL on any error. Either way it fills and seals `files`. */
+struct config *config_load(struct config_files *files, struct slice pools, struct error *error);
+
+/* The same for one file that holds `text`, without touching the disk. */
 struct config *config_parse(const char *file, struct slice text, struct slice pools,
                             struct error *error);
 

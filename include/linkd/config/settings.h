@@ -169,6 +169,7 @@ struct config {
     const char *file;     /* NULL if it came from the command line */
     struct table origins; /* where and how each value was written; private to the module */
 
+    struct strings include; /* empty once loaded, since the files have become one */
     ARRAY_OF(struct listener_settings) listen;
     const struct address *admin_listen;
     unsigned loops, max_connections;
