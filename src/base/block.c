@@ -13,6 +13,9 @@
 #define MAX_CACHED_BYTES (16 * MIB)
 #endif
 
+/* What the stores have yet to report adds up to less than this fraction of the budget. */
+#define BUDGET_PRECISION 64
+
 struct shelf {
     struct block *blocks;
     size_t count;
@@ -23,8 +26,8 @@ struct block_store {
     pthread_mutex_t lock;
     struct shelf small, large;
     struct block_stats stats;
-    size_t budget;
-    atomic_bool is_tight, is_spent; /* read without the lock */
+    struct block_budget *budget; /* or NULL */
+    uint64_t reported;           /* `used_bytes`, as the budget last heard it */
 };
 
 static size_t footprint(size_t capacity)
@@ -53,8 +56,12 @@ static struct block *shelf_pop(struct block_store *store, struct shelf *shelf)
 static void set_used(struct block_store *store, uint64_t bytes)
 {
     store->stats.used_bytes = bytes;
-    atomic_store_explicit(&store->is_tight, bytes >= store->budget / 2, memory_order_relaxed);
-    atomic_store_explicit(&store->is_spent, bytes >= store->budget, memory_order_relaxed);
+    struct block_budget *budget = store->budget;
+    const uint64_t change = MAX(bytes, store->reported) - MIN(bytes, store->reported);
+    if (!budget || change < atomic_load_explicit(&budget->step, memory_order_relaxed))
+        return;
+    atomic_fetch_add_explicit(&budget->used, bytes - store->reported, memory_order_relaxed);
+    store->reported = bytes;
 }
 
 /* Counts a block as in use, and returns one from the free list if there is one. */
@@ -110,7 +117,6 @@ struct block_store *block_store_create(void)
 {
     struct block_store *store = xcalloc(1, sizeof *store);
     pthread_mutex_init(&store->lock, NULL);
-    store->budget = SIZE_MAX;
     return store;
 }
 
@@ -155,20 +161,21 @@ void block_store_stats(struct block_store *store, struct block_stats *stats)
     pthread_mutex_unlock(&store->lock);
 }
 
-void block_store_set_budget(struct block_store *store, size_t bytes)
+void block_store_join(struct block_store *store, struct block_budget *budget)
 {
-    pthread_mutex_lock(&store->lock);
-    store->budget = bytes;
-    set_used(store, store->stats.used_bytes);
-    pthread_mutex_unlock(&store->lock);
+    store->budget = budget;
+    budget->stores++;
 }
 
-bool block_store_is_tight(struct block_store *store)
+void block_budget_set(struct block_budget *budget, uint64_t limit)
 {
-    return store && atomic_load_explicit(&store->is_tight, memory_order_relaxed);
+    budget->limit = limit;
+    budget->step = limit / BUDGET_PRECISION / budget->stores;
 }
 
-bool block_store_is_spent(struct block_store *store)
+bool block_store_has_used(const struct block_store *store, unsigned eighths)
 {
-    return store && atomic_load_explicit(&store->is_spent, memory_order_relaxed);
+    struct block_budget *budget = store ? store->budget : NULL;
+    return budget && atomic_load_explicit(&budget->used, memory_order_relaxed) >=
+                         atomic_load_explicit(&budget->limit, memory_order_relaxed) / 8 * eighths;
 }

@@ -48,6 +48,7 @@ static struct config *reader_finish(struct reader *reader, const struct node *ro
         return NULL;
     }
     settle_trusted_proxies(reader->config);
+    choose_loops(reader->config, reader->cpus);
     settle_connections(reader->config);
     return reader->config;
 }

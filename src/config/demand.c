@@ -9,6 +9,7 @@
 enum {
     AUTO_CONNECTIONS = 20000,
     DESCRIPTORS_PER_THREAD = 6, /* four for its loop, and two for libcurl */
+    DESCRIPTORS_PER_AUTO_LOOP = 64,
     SPARE_DESCRIPTORS = 32,
     BACKGROUND_THREADS = 4, /* control, two logs and name lookups */
 };
@@ -83,6 +84,15 @@ struct demand config_demand(const struct config *config, struct upstream_demand 
         DESCRIPTORS_PER_THREAD * (demand.workers + demand.compressors + demand.other_threads) +
         config->listen.count + SPARE_DESCRIPTORS;
     return demand;
+}
+
+/* A large machine with a small limit on descriptors must not spend them all on its loops. */
+void choose_loops(struct config *config, unsigned cpus)
+{
+    config->loops_are_auto = config->loops == 0;
+    const uint64_t affordable = MAX(machine_descriptors() / DESCRIPTORS_PER_AUTO_LOOP, 1);
+    if (config->loops_are_auto)
+        config->loops = (unsigned)MIN(MIN(cpus, MAX_LOOPS), affordable);
 }
 
 /* A client's request needs one upstream connection at most, so half of the limit is always a fair

@@ -334,8 +334,10 @@ static const struct key config_keys[] = {
     KEY(admin_listen, address, "off",
         "Moves the operational endpoints to a listener of their own, which answers whoever can "
         "reach it.", SHAPE_OPTIONAL),
-    KEY(loops, count, "1", "The event loops that share the listeners. A change needs a restart.",
-        RANGE(1, 256)),
+    KEY(loops, count, "auto",
+        "The event loops that serve clients. `auto` is the usable CPUs, up to one for every 64 "
+        "descriptors allowed. A change needs a restart.",
+        .flags = AUTO, RANGE(1, MAX_LOOPS)),
     KEY(max_connections, count, "auto",
         "The most client connections. `auto` is 20000, or what the descriptor limit leaves once "
         "the upstreams have theirs, but at least half of that limit. At the limit, "

@@ -76,4 +76,5 @@ void settle_trusted_proxies(struct config *config);
 bool settle_pools(struct reader *reader, const struct node *root, const struct node *overrides);
 bool link_routes(struct reader *reader);
 bool name_routes(struct reader *reader);
+void choose_loops(struct config *config, unsigned cpus);
 void settle_connections(struct config *config);

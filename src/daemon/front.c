@@ -7,7 +7,6 @@ struct client_loop {
     struct front *front;
     struct loop *loop;
     struct server *server;
-    const struct server_plan *plan; /* only during front_configure() */
     struct mail drained;
 };
 
@@ -21,6 +20,7 @@ static void on_drained(struct mail *mail, unsigned bits)
 
 bool front_start(struct front *front, unsigned count, struct gateway *gateway, struct error *error)
 {
+    front->group = server_group_create(count);
     front->loops = xcalloc(count, sizeof *front->loops);
     while (front->count < count) {
         char name[32];
@@ -31,7 +31,8 @@ bool front_start(struct front *front, unsigned count, struct gateway *gateway, s
         front->loops[front->count++] = (struct client_loop){
             .front = front,
             .loop = loop,
-            .server = server_create(loop, &gateway_handler, gateway_add_loop(gateway, loop)),
+            .server = server_create(front->group, loop, &gateway_handler,
+                                    gateway_add_loop(gateway, loop)),
             .drained = {.name = "ending the drain", .deliver = on_drained},
         };
     }
@@ -49,10 +50,16 @@ static void call_each(struct front *front, void (*function)(void *client_loop))
         loop_call(front->loops[i].loop, function, &front->loops[i]);
 }
 
-static void configure_server(void *argument)
+static void set_limits(void *argument)
 {
     const struct client_loop *client = argument;
-    server_configure(client->server, client->plan);
+    server_set_limits(client->server, client->front->plan);
+}
+
+static void listen_as_planned(void *argument)
+{
+    const struct client_loop *client = argument;
+    server_listen(client->server, client->front->plan);
 }
 
 /* An inherited socket for both IP versions may stand for two listeners. The first one has it. */
@@ -72,17 +79,21 @@ void front_configure(struct front *front, const struct config *config,
         .listeners = plans,
         .limits = config->limits,
         .max_connections = config->max_connections,
-        .loops = config->loops,
     };
     for (size_t i = 0; i < listeners->count; i++)
         if (!is_planned(&plan, listeners->items[i].plan.fd))
             plans[plan.listener_count++] = listeners->items[i].plan;
-    for (size_t i = 0; i < front->running; i++) {
-        front->loops[i].plan = &plan;
-        loop_call(front->loops[i].loop, configure_server, &front->loops[i]);
-        front->loops[i].plan = NULL;
-    }
+    front->plan = &plan;
+    call_each(front, set_limits);
+    call_each(front, listen_as_planned);
+    front->plan = NULL;
     free(plans);
+}
+
+static void stop_accepting(void *argument)
+{
+    const struct client_loop *client = argument;
+    server_stop_accepting(client->server);
 }
 
 static void drain_server(void *argument)
@@ -96,6 +107,7 @@ void front_drain(struct front *front, struct loop *control, void (*drained)(stru
     front->control = control;
     front->drained = drained;
     front->draining = front->running;
+    call_each(front, stop_accepting);
     call_each(front, drain_server);
 }
 
@@ -125,6 +137,8 @@ void front_free(struct front *front)
         loop_destroy(front->loops[i].loop);
     }
     free(front->loops);
+    if (front->group)
+        server_group_destroy(front->group);
 }
 
 void front_stats(const struct front *front, struct client_stats *clients,

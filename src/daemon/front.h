@@ -9,6 +9,8 @@
 struct front {
     struct client_loop *loops;
     size_t count;
+    struct server_group *group;
+    const struct server_plan *plan; /* only during front_configure() */
     size_t running, draining;
     struct loop *control;
     void (*drained)(struct front *front);

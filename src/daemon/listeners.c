@@ -102,7 +102,7 @@ static bool borrow_socket(struct listener *listener, const struct inherited_sock
     for (size_t i = 0; i < inherited->count; i++) {
         if (serves_address(&inherited->items[i], listener->address)) {
             listener->plan.fd = inherited->items[i].fd;
-            listener->is_inherited = true;
+            listener->plan.is_inherited = true;
             return true;
         }
     }
@@ -116,7 +116,7 @@ static void set_port_shared(int fd, int is_shared)
 
 static bool is_leaving_port(const struct listener *old, const struct listeners *next, uint16_t port)
 {
-    return port && !old->is_inherited && address_port(old->address) == port &&
+    return port && !old->plan.is_inherited && address_port(old->address) == port &&
            !find_address(next, old->address);
 }
 
@@ -193,7 +193,7 @@ void listeners_close(struct listeners *listeners, const struct listeners *kept)
         struct listener *listener = &listeners->items[i];
         if (listener->plan.fd < 0 || has_socket(kept, listener->plan.fd))
             continue;
-        if (!listener->is_inherited)
+        if (!listener->plan.is_inherited)
             listener_close(listener->plan.fd, listener->address);
         listener->plan.fd = -1;
     }
@@ -204,7 +204,7 @@ struct listeners listeners_kept_in_drain(const struct listeners *listeners)
     struct listeners kept = {xcalloc(listeners->count, sizeof *kept.items), 0};
     for (size_t i = 0; i < listeners->count; i++) {
         const struct listener *listener = &listeners->items[i];
-        if (!listener->plan.is_admin && !listener->is_inherited)
+        if (!listener->plan.is_admin && !listener->plan.is_inherited)
             continue;
         kept.items[kept.count++] = *listener;
         if (listener->plan.tls)
@@ -222,7 +222,7 @@ void listeners_announce(const struct listeners *next, const struct listeners *be
             log_info("listening on %s%s%s%s", address_format(each->address, &text).at,
                      each->plan.tls ? " with TLS" : "",
                      each->plan.is_admin ? " for the operational endpoints" : "",
-                     each->is_inherited ? " (inherited)" : "");
+                     each->plan.is_inherited ? " (inherited)" : "");
     for (size_t i = 0; i < before->count; i++)
         if (!has_socket(next, before->items[i].plan.fd))
             log_info("no longer listening on %s",

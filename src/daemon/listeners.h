@@ -9,7 +9,6 @@
 struct listener {
     const struct address *address;
     struct listener_plan plan; /* whose `fd` is -1 while it has no socket */
-    bool is_inherited;
 };
 
 struct listeners {

@@ -84,9 +84,13 @@ static struct config *read_file(const struct daemon *daemon, struct error *error
     if (!config)
         return NULL;
 
-    if (config->loops != daemon->setup.config->loops) {
-        error_set(error, "%s: loops: a change from %u to %u needs a restart", source->file,
-                  daemon->setup.config->loops, config->loops);
+    /* `auto` keeps the loops that there are, even if the usable CPUs have changed. */
+    const unsigned loops = (unsigned)daemon->front.count;
+    if (config->loops_are_auto)
+        config->loops = loops;
+    if (config->loops != loops) {
+        error_set(error, "%s: loops: a change from %u to %u needs a restart", source->file, loops,
+                  config->loops);
         config_free(config);
         return NULL;
     }

@@ -1,35 +1,19 @@
-/* Accepts connections, shares them between loops, and makes room for them when there is none. */
+/* Accepts connections from the listeners, for as long as the group has room for them. */
 #include "internal.h"
 
 #include "linkd/base/log.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdlib.h>
 
 #define ACCEPTS_PER_TURN 64
-#define ACCEPTS_AFTER_PAUSE 8
 #define PAUSE_WHEN_FULL (20 * MILLISECOND)
-#define PAUSE_WHEN_AHEAD MILLISECOND
+#define PAUSE_WHILE_DISPLACING MILLISECOND
 
-/* A connection younger than this is probably about to send its request. */
-#define MIN_IDLE_TO_EVICT (250 * MILLISECOND)
-
-/* How long running out of descriptors lowers the limit on connections. */
-#define CEILING_LASTS (10 * SECOND)
-
-/* Descriptors are the whole process's, so all loops share these. */
-static atomic_uint open_everywhere;
-static atomic_uint ceiling;
-static _Atomic nanos ceiling_until;
-
-static unsigned connection_limit(const struct server *server, nanos now)
-{
-    return now < ceiling_until ? MIN(ceiling, server->max_connections) : server->max_connections;
-}
+/* A connection wakes every loop that watches its listener, so few do. One can feed this many. */
+#define LOOPS_PER_ACCEPTOR 8
 
 static void set_accepting(struct server *server, bool accepting)
 {
@@ -38,157 +22,93 @@ static void set_accepting(struct server *server, bool accepting)
 }
 
 /* New connections wait in the kernel's backlog meanwhile. */
-static void pause_acceptor(struct acceptor *acceptor, nanos until)
+static void pause_acceptor(struct acceptor *acceptor, nanos pause)
 {
     watch_set(&acceptor->watch, 0);
-    timer_set(&acceptor->server->pause, until);
+    timer_set(&acceptor->server->pause, loop_now() + pause);
 }
 
 static void on_pause_over(struct timer *timer)
 {
-    struct server *server = CONTAINER_OF(timer, struct server, pause);
-    server->accepts_owed = ACCEPTS_AFTER_PAUSE;
-    set_accepting(server, true);
+    set_accepting(CONTAINER_OF(timer, struct server, pause), true);
 }
 
-static struct connection *longest_idle(struct server *server, nanos now)
-{
-    LIST_FOR_EACH (link, &server->expendable) {
-        struct connection *connection = CONTAINER_OF(link, struct connection, in_expendable);
-        if (now - connection->listed_since < MIN_IDLE_TO_EVICT)
-            break;
-        if (!wire_has_unread(connection))
-            return connection;
-    }
-    return NULL;
-}
-
-static void evict_down_to(struct server *server, unsigned most, nanos now)
-{
-    struct connection *victim;
-    while (open_everywhere > most && (victim = longest_idle(server, now))) {
-        server->counters.evicted++;
-        connection_abandon(victim, REASON_CLIENT_TIMEOUT);
-    }
-}
-
-/* Clients must not have every descriptor, or their requests could not go upstream. */
-static void lower_ceiling(struct server *server, nanos now)
-{
-    log_limited(LEVEL_WARNING, "cannot accept a connection: %m; closing idle ones to make room");
-    const unsigned open = open_everywhere;
-    ceiling = MAX(open - open / 8, 1);
-    ceiling_until = now + CEILING_LASTS;
-    evict_down_to(server, ceiling, now);
-}
-
-static bool is_ahead_of_other_loops(const struct server *server)
-{
-    return server->counters.open > open_everywhere / server->loops + 2;
-}
-
-static struct peer describe_peer(const struct acceptor *acceptor, int fd,
-                                 const struct address *remote)
-{
-    struct peer peer = {.is_admin = acceptor->is_admin, .listener = slice_of(acceptor->name)};
-    peer.is_unix = !address_ip(remote, &peer.ip);
-    struct address local = {.len = sizeof local.storage};
-    if (getsockname(fd, (struct sockaddr *)&local.storage, &local.len) == 0)
-        peer.local_port = address_port(&local);
-    return peer;
-}
-
-static void welcome(struct acceptor *acceptor, int fd, const struct address *remote)
-{
-    const struct peer peer = describe_peer(acceptor, fd, remote);
-    const int on = 1;
-    if (!peer.is_unix)
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    open_everywhere++;
-    acceptor->server->counters.accepted++;
-    acceptor->server->counters.open++;
-    connection_open(acceptor, fd, &peer);
-}
-
-void accept_count_closed(struct server *server)
-{
-    open_everywhere--;
-    server->counters.open--;
-}
-
-bool accept_has_few_places(struct server *server)
-{
-    const unsigned limit = connection_limit(server, clock_now());
-    return open_everywhere >= limit - limit / 8;
-}
-
-static bool is_full(struct server *server, nanos now)
-{
-    return open_everywhere >= connection_limit(server, now) && !longest_idle(server, now);
-}
-
-/* When this listener may accept again, or 0 if it may now. An operator always gets in. */
-static nanos held_until(struct acceptor *acceptor, nanos now)
+static void await_room(struct acceptor *acceptor)
 {
     struct server *server = acceptor->server;
-    if (acceptor->is_admin)
-        return 0;
-    if (is_full(server, now)) {
-        server->is_crowded = true;
-        log_limited(LEVEL_WARNING, "all %u connections are in use; new ones wait to be accepted",
-                    connection_limit(server, now));
-        return now + PAUSE_WHEN_FULL;
+    if (group_can_make_room(server)) {
+        pause_acceptor(acceptor, PAUSE_WHILE_DISPLACING);
+        return;
     }
-    if (server->accepts_owed > 0) {
-        server->accepts_owed--;
-        return 0;
-    }
-    return is_ahead_of_other_loops(server) ? now + PAUSE_WHEN_AHEAD : 0;
+    server->group->crowded_at = loop_now();
+    log_limited(LEVEL_WARNING, "all %u connections are in use; new ones wait to be accepted",
+                group_limit(server));
+    pause_acceptor(acceptor, PAUSE_WHEN_FULL);
+}
+
+/* An operator always gets in. */
+static struct server *choose_server(const struct acceptor *acceptor)
+{
+    return acceptor->entrance.peer.is_admin ? acceptor->server : group_choose(acceptor->server);
 }
 
 /* Returns whether there may be another. */
-static bool accept_one(struct acceptor *acceptor, nanos now)
+static bool accept_one(struct acceptor *acceptor, struct server *chosen)
 {
-    struct server *server = acceptor->server;
-    const nanos until = held_until(acceptor, now);
-    if (until) {
-        pause_acceptor(acceptor, until);
-        return false;
-    }
     struct address remote = {.len = sizeof remote.storage};
     const int fd = accept4(acceptor->watch.fd, (struct sockaddr *)&remote.storage, &remote.len,
                            SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd >= 0) {
-        welcome(acceptor, fd, &remote);
-        evict_down_to(server, connection_limit(server, now), now);
-        return !is_full(server, now); /* if one does wait, the next turn will say so */
+    if (fd < 0) {
+        const int cause = errno;
+        if (cause == EMFILE || cause == ENFILE) {
+            log_limited(LEVEL_WARNING,
+                        "cannot accept a connection: %m; closing idle ones to make room");
+            group_lower_ceiling(acceptor->server);
+        }
+        if (cause != EAGAIN && cause != ECONNABORTED)
+            pause_acceptor(acceptor, PAUSE_WHEN_FULL);
+        return false;
     }
-    const int cause = errno;
-    if (cause == EMFILE || cause == ENFILE)
-        lower_ceiling(server, now);
-    if (cause != EAGAIN && cause != ECONNABORTED)
-        pause_acceptor(acceptor, now + PAUSE_WHEN_FULL);
-    return false;
+    struct entrance entrance = acceptor->entrance;
+    /* A connection takes the option from its listener, if that had it when the client came. */
+    if (address_ip(&remote, &entrance.peer.ip) && acceptor->is_inherited)
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    group_admit(acceptor->server, chosen, fd, entrance);
+    return true;
 }
 
 static void on_acceptable(struct watch *watch, short events)
 {
     (void)events;
     struct acceptor *acceptor = CONTAINER_OF(watch, struct acceptor, watch);
-    const nanos now = clock_now();
-    for (unsigned count = 0; count < ACCEPTS_PER_TURN; count++)
-        if (!accept_one(acceptor, now))
-            break;
+    struct server *chosen = choose_server(acceptor);
+    if (!chosen)
+        await_room(acceptor);
+    for (unsigned count = 0; chosen && count < ACCEPTS_PER_TURN; count++)
+        chosen = accept_one(acceptor, chosen) ? choose_server(acceptor) : NULL;
+}
+
+static struct peer describe_listener(const struct listener_plan *plan)
+{
+    struct address local = {.len = sizeof local.storage};
+    getsockname(plan->fd, (struct sockaddr *)&local.storage, &local.len);
+    return (struct peer){
+        .local_port = address_port(&local),
+        .is_unix = local.storage.ss_family == AF_UNIX,
+        .is_admin = plan->is_admin,
+        .listener = slice_of(plan->name),
+    };
 }
 
 static void add_acceptor(struct server *server, const struct listener_plan *plan)
 {
-    struct acceptor *acceptor = xmalloc(sizeof *acceptor);
+    struct peer peer = describe_listener(plan);
+    struct acceptor *acceptor = xmalloc(sizeof *acceptor + peer.listener.len);
+    peer.listener.at = memcpy(acceptor + 1, peer.listener.at, peer.listener.len);
     *acceptor = (struct acceptor){
         .server = server,
-        .name = plan->name ? xstrdup(plan->name) : NULL,
-        .tls = plan->tls ? tls_context_retain(plan->tls) : NULL,
-        .is_admin = plan->is_admin,
+        .entrance = {.peer = peer, .tls = plan->tls ? tls_context_retain(plan->tls) : NULL},
+        .is_inherited = plan->is_inherited,
     };
     watch_init(&acceptor->watch, server->home.loop, plan->fd, "accepting", on_acceptable);
     list_append(&server->acceptors, &acceptor->link);
@@ -198,9 +118,8 @@ static void remove_acceptor(struct acceptor *acceptor)
 {
     watch_set(&acceptor->watch, 0);
     link_remove(&acceptor->link);
-    if (acceptor->tls)
-        tls_context_release(acceptor->tls);
-    free(acceptor->name);
+    if (acceptor->entrance.tls)
+        tls_context_release(acceptor->entrance.tls);
     free(acceptor);
 }
 
@@ -208,41 +127,45 @@ void accept_stop(struct server *server, bool even_admin)
 {
     LIST_FOR_EACH (link, &server->acceptors) {
         struct acceptor *acceptor = CONTAINER_OF(link, struct acceptor, link);
-        if (even_admin || !acceptor->is_admin)
+        if (even_admin || !acceptor->entrance.peer.is_admin)
             remove_acceptor(acceptor);
     }
 }
 
-static bool is_planned(const struct acceptor *acceptor, const struct listener_plan *plans,
-                       size_t count)
+static bool is_planned(const struct acceptor *acceptor, const struct server_plan *plan)
 {
-    for (size_t i = 0; i < count; i++)
-        if (plans[i].fd == acceptor->watch.fd)
+    for (size_t i = 0; i < plan->listener_count; i++)
+        if (plan->listeners[i].fd == acceptor->watch.fd)
             return true;
     return false;
 }
 
-static bool has_backlog(const struct acceptor *acceptor)
+/* Closing a listener would reset the connections in its backlog. */
+static void empty_backlog(struct acceptor *acceptor)
 {
-    return poll(&(struct pollfd){.fd = acceptor->watch.fd, .events = POLLIN}, 1, 0) > 0;
+    struct server *chosen;
+    while ((chosen = choose_server(acceptor)) && accept_one(acceptor, chosen))
+        continue;
 }
 
-void accept_configure(struct server *server, const struct listener_plan *plans, size_t count)
+void server_listen(struct server *server, const struct server_plan *plan)
 {
-    /* Closing a listener would reset the connections in its backlog. */
-    const nanos now = clock_now();
     LIST_FOR_EACH (link, &server->acceptors) {
         struct acceptor *acceptor = CONTAINER_OF(link, struct acceptor, link);
-        server->accepts_owed = UINT_MAX;
-        while (!is_planned(acceptor, plans, count) && has_backlog(acceptor) &&
-               accept_one(acceptor, now))
-            continue;
+        if (!is_planned(acceptor, plan))
+            empty_backlog(acceptor);
     }
-    server->accepts_owed = 0;
     accept_stop(server, true);
-    for (size_t i = 0; i < count; i++)
-        add_acceptor(server, &plans[i]);
+    /* Every loop takes operators, so that one which is stuck does not keep them out. */
+    for (size_t i = 0; i < plan->listener_count; i++)
+        if (plan->listeners[i].is_admin || server->index % LOOPS_PER_ACCEPTOR == 0)
+            add_acceptor(server, &plan->listeners[i]);
     set_accepting(server, true);
+}
+
+void server_stop_accepting(struct server *server)
+{
+    accept_stop(server, false);
 }
 
 void accept_init(struct server *server)

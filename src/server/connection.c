@@ -71,10 +71,15 @@ nanos connection_idle_due(const struct connection *connection, nanos since, nano
     return MIN(since + timeout, MAX(since, connection->server->drain_began) + DRAIN_GRACE);
 }
 
-static void unlist_as_expendable(struct connection *connection)
+/* Only this loop writes these, so they need no locked instruction. */
+static void publish_idle(struct server *server, int change)
 {
-    connection->server->counters.idle -= link_is_listed(&connection->in_expendable);
-    link_remove(&connection->in_expendable);
+    const struct link *first = list_first(&server->expendable);
+    const nanos since =
+        first ? CONTAINER_OF(first, struct connection, in_expendable)->listed_since : NEVER;
+    atomic_store_explicit(&server->idle_since, since, memory_order_relaxed);
+    atomic_store_explicit(&server->counters.idle, server->counters.idle + (uint64_t)change,
+                          memory_order_relaxed);
 }
 
 /* A request may come and go within one run, and its connection must still go to the back. */
@@ -82,12 +87,12 @@ static void list_as_expendable(struct connection *connection, nanos since)
 {
     if (since == connection->listed_since)
         return;
-    unlist_as_expendable(connection);
+    const int change = (since != NEVER) - (connection->listed_since != NEVER);
+    link_remove(&connection->in_expendable);
     connection->listed_since = since;
-    if (since != NEVER) {
+    if (since != NEVER)
         list_append(&connection->server->expendable, &connection->in_expendable);
-        connection->server->counters.idle++;
-    }
+    publish_idle(connection->server, change);
 }
 
 static void end_session(struct connection *connection)
@@ -116,11 +121,11 @@ static void destroy(struct connection *connection)
 
     timer_cancel(&connection->timer);
     mail_withdraw(server->home.loop, &connection->rerun);
-    unlist_as_expendable(connection);
+    list_as_expendable(connection, NEVER);
     link_remove(&connection->in_handshakes);
     link_remove(&connection->in_all);
     free(connection);
-    accept_count_closed(server);
+    group_count_closed(server);
     server_check_drained(server);
 }
 
@@ -164,7 +169,7 @@ static bool must_linger(const struct connection *connection)
 
 static void start_lingering(struct connection *connection)
 {
-    const nanos now = clock_now();
+    const nanos now = loop_now();
     shutdown(connection->watch.fd, SHUT_WR);
     connection->ending = ENDING_LINGER;
     connection->linger_until = now + LINGER_LIMIT;
@@ -251,7 +256,7 @@ static void take_input(struct connection *connection)
     if (connection->ending) {
         wire_discard(connection);
         if (connection->linger_until)
-            connection->due = MIN(clock_now() + LINGER_QUIET, connection->linger_until);
+            connection->due = MIN(loop_now() + LINGER_QUIET, connection->linger_until);
     } else if (wire_is_shaking_hands(connection)) {
         list_append(&server->handshakes, &connection->in_handshakes);
         mail_post(server->home.loop, &server->handshake_turn, 1);
@@ -289,7 +294,7 @@ bool connection_has_stalled(struct connection *connection, nanos patience, nanos
 static void on_timer(struct timer *timer)
 {
     struct connection *connection = CONTAINER_OF(timer, struct connection, timer);
-    const nanos now = clock_now();
+    const nanos now = loop_now();
     if (has_stopped_reading(connection, connection->limits->body_timeout, now)) {
         connection_end(connection, ENDING_RESET, REASON_CLIENT_TIMEOUT);
     } else if (now >= connection->due && connection->session) {
@@ -307,7 +312,7 @@ void connection_drain(struct connection *connection)
 {
     connection->is_draining = true;
     if (!connection->session && !connection->ending)
-        connection->due = MIN(connection->due, clock_now() + DRAIN_GRACE);
+        connection->due = MIN(connection->due, loop_now() + DRAIN_GRACE);
     connection_run(connection);
 }
 
@@ -321,11 +326,11 @@ void connection_abandon(struct connection *connection, enum reason reason)
     connection_close_now(connection, ENDING_CLOSE, reason);
 }
 
-void connection_open(const struct acceptor *acceptor, int fd, const struct peer *peer)
+void connection_open(struct server *server, int fd, const struct entrance *entrance)
 {
-    struct server *server = acceptor->server;
+    const struct peer *peer = &entrance->peer;
     const struct limit_settings *limits = &server->limits;
-    const nanos now = clock_now();
+    const nanos now = loop_now();
 
     /* The listener's name follows the struct, since a reload may take the listener away. */
     struct connection *connection = xmalloc(sizeof *connection + peer->listener.len);
@@ -337,11 +342,11 @@ void connection_open(const struct acceptor *acceptor, int fd, const struct peer 
         .output = {.store = server->home.store},
         .records = {.store = server->home.store},
         .wants_input = true,
-        .due = now + (acceptor->tls ? limits->handshake_timeout : limits->head_timeout),
+        .due = now + (entrance->tls ? limits->handshake_timeout : limits->head_timeout),
         .expendable_since = now,
         .listed_since = NEVER,
         .stalled_since = NEVER,
-        .tls_context = acceptor->tls ? tls_context_retain(acceptor->tls) : NULL,
+        .tls_context = entrance->tls,
         .rerun = {.name = "writing to a client", .deliver = on_rerun},
     };
     connection->peer.listener.at = memcpy(connection + 1, peer->listener.at, peer->listener.len);

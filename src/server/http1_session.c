@@ -45,7 +45,7 @@ static void notify(void *client)
 static void await_request(struct session *session)
 {
     session->reading = READING_NOTHING;
-    session->reading_since = clock_now();
+    session->reading_since = loop_now();
 }
 
 static void begin_request(struct session *session)
@@ -118,7 +118,7 @@ static bool parse_step(struct session *session, struct slice *bytes)
         take_head(session);
         break;
     case PARSE_BODY:
-        pace_count(&session->pace, result.body.len, session->connection->limits, clock_now());
+        pace_count(&session->pace, result.body.len, session->connection->limits, loop_now());
         if (session->exchange)
             exchange_push_body(session->exchange, result.body);
         break;
@@ -309,7 +309,7 @@ static void state_needs(struct session *session)
         connection->stalled_since = session->reading_since;
         connection->due = connection->stalled_since + limits->head_timeout;
     } else if (session->reading == READING_BODY) {
-        pace_set_waiting(&session->pace, connection->wants_input, clock_now());
+        pace_set_waiting(&session->pace, connection->wants_input, loop_now());
         connection->stalled_since = pace_stalled_since(&session->pace);
         connection->due = connection->stalled_since + limits->body_timeout;
     }

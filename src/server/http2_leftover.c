@@ -22,7 +22,7 @@ void h2_leftover_add(struct h2_session *session, int32_t id, uint16_t status)
     struct leftover *leftover = xmalloc(sizeof *leftover);
     *leftover = (struct leftover){
         .id = id,
-        .due = clock_now() + (may_finish ? AFTER_SUCCESS : AFTER_REFUSAL),
+        .due = loop_now() + (may_finish ? AFTER_SUCCESS : AFTER_REFUSAL),
     };
     list_append(&session->leftovers, &leftover->link);
     session->must_linger = true;

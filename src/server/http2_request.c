@@ -200,7 +200,7 @@ static int on_data(nghttp2_session *framer, uint8_t flags, int32_t id, const uin
         h2_stream_fail(stream, REASON_BUFFERS_FULL);
         return 0;
     }
-    pace_count(&stream->input_pace, len, connection->limits, clock_now());
+    pace_count(&stream->input_pace, len, connection->limits, loop_now());
     exchange_push_body(stream->exchange, text_of(bytes, len));
     h2_stream_mark_changed(stream);
     return 0;
@@ -235,7 +235,7 @@ void h2_request_advance(struct h2_stream *stream)
         return;
     struct h2_session *session = stream->session;
     const bool is_wanted = exchange_wants_body(stream->exchange);
-    pace_set_waiting(&stream->input_pace, is_wanted, clock_now());
+    pace_set_waiting(&stream->input_pace, is_wanted, loop_now());
     if (!is_wanted)
         return;
 

@@ -85,7 +85,7 @@ static int write_data(nghttp2_session *framer, nghttp2_frame *frame, const uint8
     }
 
     const bool has_waited = stream->output_pace.waiting_since || session->window_pace.waiting_since;
-    const nanos now = has_waited ? clock_now() : 0;
+    const nanos now = has_waited ? loop_now() : 0;
     pace_count(&stream->output_pace, len, connection->limits, now);
     pace_count(&session->window_pace, len, connection->limits, now);
     return h2_may_send(session) ? 0 : NGHTTP2_ERR_PAUSE;

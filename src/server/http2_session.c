@@ -42,7 +42,7 @@ static void *create(struct connection *connection)
     connection_keep_backlog_short(connection);
     struct h2_session *session = xcalloc(1, sizeof *session);
     session->connection = connection;
-    session->idle_since = clock_now();
+    session->idle_since = loop_now();
     session->frames.to_skip = PREFACE_SIZE;
     list_init(&session->streams);
     list_init(&session->changed);
@@ -86,7 +86,7 @@ static void stop_taking_streams(struct h2_session *session, uint32_t error_code)
 
 void h2_count_reset(struct h2_session *session)
 {
-    const nanos now = clock_now();
+    const nanos now = loop_now();
     session->resets_paid_at = MAX(session->resets_paid_at, now) + RESET_COST;
     const nanos burst = MAX(RESET_BURST, session->connection->limits->http2_streams);
     if (session->resets_paid_at - now > burst * RESET_COST)
@@ -235,7 +235,7 @@ static nanos input_due(const struct h2_stream *stream, const struct limit_settin
 static nanos await_streams(struct h2_session *session)
 {
     struct connection *connection = session->connection;
-    const nanos now = clock_now();
+    const nanos now = loop_now();
     nanos due = NEVER, stalled_since = NEVER;
     bool is_sending = false;
     LIST_FOR_EACH (link, &session->streams) {
@@ -318,7 +318,7 @@ static void time_out_stream(struct h2_stream *stream, nanos now)
 static void time_out(void *state)
 {
     struct h2_session *session = state;
-    const nanos now = clock_now();
+    const nanos now = loop_now();
     if (now >= idle_due(session))
         session->phase = H2_FINAL;
     h2_leftovers_stop(session, now);

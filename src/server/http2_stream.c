@@ -57,7 +57,7 @@ void h2_stream_release(struct h2_stream *stream, enum reason reason)
     chain_clear(&stream->body);
     exchange_release(stream->exchange, reason);
     if (list_is_empty(&session->streams))
-        session->idle_since = clock_now();
+        session->idle_since = loop_now();
 }
 
 /* The frame may have to wait for the client to read, but the exchange need not. */
@@ -80,7 +80,7 @@ static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t error_c
         h2_stream_release(stream, REASON_NONE);
         return 0;
     }
-    if (stream->output == H2_UNANSWERED && clock_now() - stream->exchange->began_at < EARNEST_WAIT)
+    if (stream->output == H2_UNANSWERED && loop_now() - stream->exchange->began_at < EARNEST_WAIT)
         h2_count_reset(session);
     h2_stream_release(stream, REASON_CLIENT_CLOSED);
     return 0;

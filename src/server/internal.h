@@ -9,17 +9,36 @@
 #define READ_SIZE (64 * KIB)
 #define TLS_RECORD_SIZE (16 * KIB)
 
-/* One loop's watch on a listener, whose socket all loops share. */
+/* Any loop may touch the atomic members, and does so only as a connection opens or closes. */
+struct server_group {
+    struct server **servers;
+    unsigned count;
+    atomic_uint *open; /* each server's connections, with those on their way to it */
+    atomic_uint open_in_all;
+    atomic_uint ceiling; /* a lower limit on that, after descriptors ran out */
+    _Atomic nanos ceiling_until;
+    _Atomic nanos crowded_at;   /* when a client last had to wait for a place */
+    struct block_budget budget; /* which changes only by steps */
+};
+
+/* Who connected, and to what. */
+struct entrance {
+    struct peer peer;
+    struct tls_context *tls;
+};
+
+/* One loop's watch on a listener. */
 struct acceptor {
     struct server *server;
     struct link link;
     struct watch watch;
-    char *name;
-    struct tls_context *tls;
-    bool is_admin;
+    struct entrance entrance; /* but for the client's `ip` */
+    bool is_inherited;
 };
 
 struct server {
+    struct server_group *group;
+    unsigned index; /* in the group */
     struct exchange_home home;
     struct limit_settings limits;
     struct timer upkeep;
@@ -27,9 +46,10 @@ struct server {
     /* Accepting. */
     struct list acceptors;
     struct timer pause;
-    unsigned max_connections, loops;
-    unsigned accepts_owed; /* after a pause, however many more than its share this loop has */
-    bool is_crowded;       /* since the last upkeep, a client has had to wait for a place */
+    unsigned max_connections;
+    atomic_uint arriving;     /* connections that are in the mail to it */
+    _Atomic nanos idle_since; /* of the first in `expendable`, or NEVER */
+    struct mail make_room;
 
     /* Connections. */
     struct list all;
@@ -37,7 +57,7 @@ struct server {
     struct list handshakes; /* those that have bytes to read, and wait for their turn */
     struct mail handshake_turn;
     struct {
-        atomic_uint_least64_t accepted, open, idle, evicted, tls_handshakes, tls_failures;
+        atomic_uint_least64_t accepted, idle, evicted, tls_handshakes, tls_failures;
     } counters;
 
     /* Draining. */
@@ -52,16 +72,30 @@ struct server {
 
 /* accept.c */
 void accept_init(struct server *server);
-void accept_configure(struct server *server, const struct listener_plan *plans, size_t count);
 void accept_stop(struct server *server, bool even_admin);
-void accept_count_closed(struct server *server);
-bool accept_has_few_places(struct server *server);
+
+/* group.c: which loop gets a connection, and making room for it. */
+void group_join(struct server_group *group, struct server *server);
+unsigned group_limit(const struct server *server);
+bool group_has_few_places(struct server *server);
+
+/* The server for one more connection. NULL if there is no room, nor an idle one to displace. */
+struct server *group_choose(struct server *server);
+
+/* Whether an idle connection could be displaced, once those that are in the mail have arrived. */
+bool group_can_make_room(const struct server *server);
+
+/* From `server`'s loop, gives `chosen` the connection. */
+void group_admit(struct server *server, struct server *chosen, int fd, struct entrance entrance);
+void group_count_closed(struct server *server);
+void group_lower_ceiling(struct server *server);
 
 /* server.c */
 void server_check_drained(struct server *server);
 
 /* connection.c */
-void connection_open(const struct acceptor *acceptor, int fd, const struct peer *peer);
+/* Takes over a reference to the entrance's `tls`. */
+void connection_open(struct server *server, int fd, const struct entrance *entrance);
 void connection_drain(struct connection *connection);
 void connection_abandon(struct connection *connection, enum reason reason);
 void connection_close_now(struct connection *connection, enum ending ending, enum reason reason);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -46,7 +47,7 @@ static bool bind_and_listen(int fd, const struct address *address, bool shares_p
     const char *file = socket_file(address);
     if (file)
         remove_if_stale(address);
-    else if (!enable(fd, SOL_SOCKET, SO_REUSEADDR))
+    else if (!enable(fd, SOL_SOCKET, SO_REUSEADDR) || !enable(fd, IPPROTO_TCP, TCP_NODELAY))
         return false;
     if (shares_port && !enable(fd, SOL_SOCKET, SO_REUSEPORT))
         return false;

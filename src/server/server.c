@@ -15,16 +15,14 @@
 
 static bool has_few_buffers(struct server *server)
 {
-    struct block_stats stats = {0};
-    block_store_stats(server->home.store, &stats);
-    return stats.used_bytes > server->limits.buffer_memory / server->loops / 4 * 3;
+    return block_store_has_used(server->home.store, 6);
 }
 
 /* Each pass has half the patience of the last, so those that have stalled longest go first. */
 static void cut_stalled_clients(struct server *server, bool (*is_short)(struct server *),
                                 nanos least_patience, const char *limit)
 {
-    const nanos now = clock_now();
+    const nanos now = loop_now();
     for (nanos patience = 8 * least_patience; patience >= least_patience; patience /= 2) {
         LIST_FOR_EACH (link, &server->all) {
             struct connection *connection = CONTAINER_OF(link, struct connection, in_all);
@@ -43,17 +41,16 @@ static void on_upkeep(struct timer *timer)
     struct server *server = CONTAINER_OF(timer, struct server, upkeep);
     if (block_store_is_spent(server->home.store))
         cut_stalled_clients(server, has_few_buffers, PATIENCE_WHEN_SPENT, "limits.buffer_memory");
-    if (server->is_crowded)
-        cut_stalled_clients(server, accept_has_few_places,
+    if (loop_now() - server->group->crowded_at <= UPKEEP_INTERVAL)
+        cut_stalled_clients(server, group_has_few_places,
                             server->limits.body_timeout / PATIENCE_DIVISOR_WHEN_CROWDED,
                             "max_connections");
-    server->is_crowded = false;
     block_store_trim(server->home.store);
-    timer_set(timer, clock_now() + UPKEEP_INTERVAL);
+    timer_set(timer, loop_now() + UPKEEP_INTERVAL);
 }
 
-struct server *server_create(struct loop *loop, const struct exchange_handler *handler,
-                             void *context)
+struct server *server_create(struct server_group *group, struct loop *loop,
+                             const struct exchange_handler *handler, void *context)
 {
     struct server *server = xcalloc(1, sizeof *server);
     server->home = (struct exchange_home){
@@ -69,6 +66,7 @@ struct server *server_create(struct loop *loop, const struct exchange_handler *h
         (struct mail){.name = "TLS handshakes", .deliver = connections_shake_hands};
     timer_init(&server->upkeep, loop, "freeing spare memory", on_upkeep);
     accept_init(server);
+    group_join(group, server);
     return server;
 }
 
@@ -82,6 +80,7 @@ void server_destroy(struct server *server)
     timer_cancel(&server->pause);
     timer_cancel(&server->upkeep);
     mail_withdraw(server->home.loop, &server->handshake_turn);
+    mail_withdraw(server->home.loop, &server->make_room);
 
     const size_t leaked = block_store_destroy(server->home.store);
     if (leaked > 0)
@@ -89,14 +88,12 @@ void server_destroy(struct server *server)
     free(server);
 }
 
-void server_configure(struct server *server, const struct server_plan *plan)
+void server_set_limits(struct server *server, const struct server_plan *plan)
 {
     server->limits = plan->limits;
     server->max_connections = plan->max_connections;
-    server->loops = plan->loops;
-    block_store_set_budget(server->home.store, plan->limits.buffer_memory / plan->loops);
-    accept_configure(server, plan->listeners, plan->listener_count);
-    timer_set(&server->upkeep, MIN(server->upkeep.due, clock_now() + UPKEEP_INTERVAL));
+    block_budget_set(&server->group->budget, plan->limits.buffer_memory);
+    timer_set(&server->upkeep, MIN(server->upkeep.due, loop_now() + UPKEEP_INTERVAL));
 }
 
 void server_check_drained(struct server *server)
@@ -114,11 +111,10 @@ static void on_last_exchange(struct exchange_home *home)
 
 void server_drain(struct server *server, struct loop *control, struct mail *drained)
 {
-    server->drain_began = clock_now();
+    server->drain_began = loop_now();
     server->control = control;
     server->drained = drained;
     server->home.on_empty = on_last_exchange;
-    accept_stop(server, false);
     LIST_FOR_EACH (link, &server->all)
         connection_drain(CONTAINER_OF(link, struct connection, in_all));
     server_check_drained(server);
@@ -134,7 +130,7 @@ void server_abandon(struct server *server)
 void server_stats(struct server *server, struct client_stats *clients, struct block_stats *memory)
 {
     clients->accepted += server->counters.accepted;
-    clients->open += server->counters.open;
+    clients->open += server->group->open[server->index];
     clients->idle += server->counters.idle;
     clients->evicted += server->counters.evicted;
     clients->tls_handshakes += server->counters.tls_handshakes;

@@ -45,6 +45,13 @@ static int choose_certificates(SSL *ssl, void *context)
     return 1;
 }
 
+/* The system's own policy may be stricter. */
+static bool raise_min_version(SSL_CTX *ssl)
+{
+    return SSL_CTX_get_min_proto_version(ssl) >= TLS1_2_VERSION ||
+           SSL_CTX_set_min_proto_version(ssl, TLS1_2_VERSION);
+}
+
 static bool set_policy(struct tls_context *context)
 {
     SSL_CTX *ssl = context->ssl;
@@ -53,8 +60,7 @@ static bool set_policy(struct tls_context *context)
     SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_alpn_select_cb(ssl, choose_protocol, NULL);
     SSL_CTX_set_cert_cb(ssl, choose_certificates, context);
-    return SSL_CTX_set_min_proto_version(ssl, TLS1_2_VERSION) &&
-           SSL_CTX_set_cipher_list(ssl, TLS_1_2_CIPHERS) &&
+    return raise_min_version(ssl) && SSL_CTX_set_cipher_list(ssl, TLS_1_2_CIPHERS) &&
            SSL_CTX_set_ciphersuites(ssl, TLS_1_3_CIPHERS) && tickets_enable(ssl);
 }
 

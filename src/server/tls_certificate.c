@@ -19,22 +19,83 @@ static int refuse_passphrase(char *passphrase, int size, int is_writing, void *w
     return -1;
 }
 
+static bool add_certificate(STACK_OF(X509) *all, X509 *certificate)
+{
+    ASSERT(!certificate || sk_X509_push(all, certificate) > 0);
+    return certificate != NULL;
+}
+
+static bool add_bundle(STACK_OF(X509) *all, PKCS7 *bundle)
+{
+    const bool is_valid = bundle && PKCS7_type_is_signed(bundle) && bundle->d.sign &&
+                          X509_add_certs(all, bundle->d.sign->cert, X509_ADD_FLAG_UP_REF);
+    PKCS7_free(bundle);
+    return is_valid;
+}
+
+/* Keys, parameters and whatever else a block may hold are passed over. */
+static bool add_block(STACK_OF(X509) *all, const char *label, const unsigned char *der, long len)
+{
+    if (strcmp(label, PEM_STRING_X509) == 0 || strcmp(label, PEM_STRING_X509_OLD) == 0 ||
+        strcmp(label, PEM_STRING_X509_TRUSTED) == 0)
+        return add_certificate(all, d2i_X509_AUX(NULL, &der, len));
+    if (strcmp(label, PEM_STRING_PKCS7) == 0)
+        return add_bundle(all, d2i_PKCS7(NULL, &der, len));
+    return true;
+}
+
+static bool add_blocks(STACK_OF(X509) *all, FILE *file)
+{
+    char *label, *headers;
+    unsigned char *der;
+    long len;
+    bool is_valid = true;
+    while (is_valid && PEM_read(file, &label, &headers, &der, &len)) {
+        is_valid = add_block(all, label, der, len);
+        OPENSSL_free(label);
+        OPENSSL_free(headers);
+        OPENSSL_clear_free(der, (size_t)len);
+    }
+    return is_valid && ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
+}
+
 static bool read_chain(struct certificate *certificate, const char *path, struct error *error)
 {
     FILE *file = fopen(path, "re");
     if (!file)
         return error_set(error, "cert: cannot read %s: %m", path);
     certificate->chain = sk_X509_new_null();
-    for (X509 *next; (next = PEM_read_X509(file, NULL, refuse_passphrase, NULL));)
-        ASSERT(sk_X509_push(certificate->chain, next) > 0);
+    const bool is_valid = add_blocks(certificate->chain, file);
     fclose(file);
 
-    if (ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
+    if (!is_valid)
         return error_set(error, "cert: %s is damaged or cut short (%s)", path,
                          last_openssl_error());
-    certificate->leaf = sk_X509_shift(certificate->chain);
-    return certificate->leaf ||
+    return sk_X509_num(certificate->chain) > 0 ||
            error_set(error, "cert: %s holds no certificate in PEM format", path);
+}
+
+/* The leaf is the one that the key belongs to, wherever the file has it. */
+static bool take_leaf(struct certificate *certificate)
+{
+    for (int i = 0; i < sk_X509_num(certificate->chain) && !certificate->leaf; i++)
+        if (X509_check_private_key(sk_X509_value(certificate->chain, i), certificate->key))
+            certificate->leaf = sk_X509_delete(certificate->chain, i);
+    return certificate->leaf != NULL;
+}
+
+/* TLS 1.2 needs each certificate to follow the one that it signed. Any others stay at the end. */
+static void sort_chain(struct certificate *certificate)
+{
+    STACK_OF(X509) *chain = certificate->chain;
+    X509 *subject = certificate->leaf;
+    for (int sorted = 0, i = 0; i < sk_X509_num(chain); i++) {
+        if (X509_check_issued(sk_X509_value(chain, i), subject) != X509_V_OK)
+            continue;
+        subject = sk_X509_delete(chain, i);
+        ASSERT(sk_X509_insert(chain, subject, sorted) > 0);
+        i = sorted++;
+    }
 }
 
 static bool read_key(struct certificate *certificate, const char *path, struct error *error)
@@ -70,9 +131,10 @@ bool certificate_load(struct certificate *certificate, const struct certificate_
 {
     if (!read_chain(certificate, files->cert, error) || !read_key(certificate, files->key, error))
         return false;
-    if (!X509_check_private_key(certificate->leaf, certificate->key))
-        return error_set(error, "key: %s does not match the first certificate in %s", files->key,
+    if (!take_leaf(certificate))
+        return error_set(error, "key: %s does not match any certificate in %s", files->key,
                          files->cert);
+    sort_chain(certificate);
 
     struct tm expiry;
     if (!ASN1_TIME_to_tm(X509_get0_notAfter(certificate->leaf), &expiry))

@@ -1,11 +1,12 @@
-/* A connection's bytes, to and from its socket and through TLS. The first of them choose the
- * protocol. A failure here only marks the connection as ending. */
+/* A connection's bytes, to and from its socket and through TLS. ALPN, or else the first of
+ * them, chooses the protocol. A failure here only marks the connection as ending. */
 #include "internal.h"
 
 #include "linkd/base/log.h"
 #include "linkd/net/tls_session.h"
 
 #include <errno.h>
+#include <openssl/ssl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 
@@ -25,20 +26,44 @@ static void note_end_of_input(struct connection *connection)
     connection->peer_has_ended = connection->input_has_ended = true;
 }
 
-/* Returns whether there is now a session. Until then, all that came is a part of the preface. */
+/* The protocol that ALPN chose, or NULL if it chose none. */
+static const struct session_ops *negotiated_session(const struct connection *connection)
+{
+    const unsigned char *name = NULL;
+    unsigned len = 0;
+    if (connection->tls)
+        SSL_get0_alpn_selected(tls_session_ssl(connection->tls), &name, &len);
+    if (len == 0)
+        return NULL;
+    const bool is_http2 = slice_equal((struct slice){(const char *)name, len}, SLICE("h2"));
+    return is_http2 ? &http2_session : &http1_session;
+}
+
+/* The protocol that the first bytes show, or NULL while all that came is a part of the preface. */
+static const struct session_ops *detected_session(const struct connection *connection,
+                                                  struct slice text)
+{
+    const struct slice missing = slice_from(http2_preface, connection->preface_len);
+    if (text.len < missing.len && slice_starts_with(missing, text))
+        return NULL;
+    const bool is_http2 = slice_starts_with(text, missing) && !connection->lacks_tls;
+    return is_http2 ? &http2_session : &http1_session;
+}
+
+/* Returns whether there is now a session. */
 static bool choose_session(struct connection *connection, struct slice text)
 {
-    const struct slice held = slice_upto(http2_preface, connection->preface_len);
-    const struct slice missing = slice_from(http2_preface, held.len);
-    if (text.len < missing.len && slice_starts_with(missing, text)) {
+    connection->ops = negotiated_session(connection);
+    if (!connection->ops)
+        connection->ops = detected_session(connection, text);
+    if (!connection->ops) {
         connection->preface_len += (uint8_t)text.len;
         return false;
     }
-    const bool is_http2 = slice_starts_with(text, missing) && !connection->lacks_tls;
-    connection->ops = is_http2 ? &http2_session : &http1_session;
     connection->session = connection->ops->create(connection);
-    if (held.len > 0)
-        connection->ops->receive(connection->session, held);
+    if (connection->preface_len > 0)
+        connection->ops->receive(connection->session,
+                                 slice_upto(http2_preface, connection->preface_len));
     return true;
 }
 
@@ -82,7 +107,7 @@ static void open_records(struct connection *connection, struct slice records)
         end_handshake(connection);
         if (!connection->session)
             connection->due =
-                connection_idle_due(connection, clock_now(), connection->limits->head_timeout);
+                connection_idle_due(connection, loop_now(), connection->limits->head_timeout);
     }
 }
 
@@ -173,7 +198,7 @@ void wire_send(struct connection *connection)
         connection->send_pace = (struct pace){0};
         return;
     }
-    const nanos now = clock_now();
+    const nanos now = loop_now();
     pace_count(&connection->send_pace, total, connection->limits, now);
     pace_set_waiting(&connection->send_pace, true, now);
 }

@@ -1,6 +1,9 @@
 """HTTP/1 connections: keep-alive, pipelining, and how they end."""
 
+import os
+import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -265,13 +268,34 @@ def test_a_socket_file_is_taken_over_only_from_the_dead(gateway, upstream, linkd
     assert gateway(upstream(), listen=address).get("/").text == "ok"
 
 
-def test_loops_share_the_listeners(gateway, upstream):
-    gw = gateway(upstream(echo_path), loops=3)
-    clients = [gw.connect() for _ in range(60)]
+def connections_by_loop(gw, count):
+    """How many of the clients' sockets each epoll instance watches, leaving out those with none."""
+    def sockets():
+        return {link.name for link in Path(f"/proc/{gw.pid}/fd").iterdir()
+                if os.readlink(link).startswith("socket:")}
+    before = sockets()
+    clients = [gw.connect() for _ in range(count)]
+    assert {client.get("/healthz").status for client in clients} == {200}
+    theirs = sockets() - before
+    watched = [theirs & set(re.findall(r"tfd: +(\d+)", info.read_text()))
+               for info in Path(f"/proc/{gw.pid}/fdinfo").iterdir()]
+    return [len(each) for each in watched if each]
 
-    calls = [client.start("GET", f"/{n}") for n, client in enumerate(clients)]
 
-    assert [call.response().text for call in calls] == [f"/{n}" for n in range(60)]
-    for client in clients:
-        client.close()
-    wait_until(lambda: gw.stats()["clients"]["open"] == 1, "only the asker to be connected")
+@pytest.mark.parametrize("kind", ["tcp", "unix"])
+def test_connections_are_spread_evenly_over_the_loops(gateway, upstream, tmp_path, kind):
+    listen = {"listen": f"unix:{tmp_path}/linkd.sock"} if kind == "unix" else {}
+    assert connections_by_loop(gateway(upstream(), loops=3, **listen), 60) == [20, 20, 20]
+
+
+def test_there_is_a_loop_for_each_usable_cpu_and_a_reload_keeps_them(gateway, upstream):
+    def loops(gw):
+        return sum(each["kind"] == "client" for each in gw.stats()["loops"])
+    app, cpu = upstream(), min(os.sched_getaffinity(0))
+    assert loops(gateway(app, preexec_fn=lambda: os.sched_setaffinity(0, [cpu]))) == 1
+
+    gw = gateway(app)
+    before = loops(gw)
+    os.sched_setaffinity(gw.pid, [cpu])
+    gw.reload(one_route(app, route={"response_headers": {"set": {"X-Reloaded": "yes"}}}))
+    assert (gw.get().headers["X-Reloaded"], loops(gw)) == ("yes", before)

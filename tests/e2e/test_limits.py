@@ -100,9 +100,10 @@ def test_the_limits_on_a_head_can_be_set(gateway, upstream, limits, head, reason
     assert gateway(app, limits=limits).raw(whole).response().reason == reason
 
 
-def test_at_max_connections_the_longest_idle_makes_room(gateway, upstream):
+@pytest.mark.parametrize("loops", [1, 3])
+def test_at_max_connections_the_longest_idle_makes_room(gateway, upstream, loops):
     app = upstream(hold)
-    gw = gateway(app, max_connections=3)
+    gw = gateway(app, max_connections=3, loops=loops)
     busy = gw.raw(GET)
     held = app.next_request()
     app.handler = echo
@@ -147,7 +148,7 @@ def test_taking_the_last_connection_is_no_cause_for_a_warning(gateway, upstream)
 
 
 def test_stalled_uploads_cannot_keep_the_connections_from_others(gateway, upstream):
-    gw = gateway(upstream(echo), max_connections=4, limits={"body_timeout": "10s"})
+    gw = gateway(upstream(echo), loops=1, max_connections=4, limits={"body_timeout": "10s"})
     stalled = [gw.raw(post(2) + b"x") for _ in range(4)]
 
     assert gw.get("/").status == 200
@@ -199,6 +200,12 @@ def test_stalled_uploads_cannot_keep_the_buffers_from_others(gateway, upstream):
     assert hoarders[-1].response().reason == "buffers_full"
     assert gw.request("POST", "/", body="small").text == "small"
     wait_until(lambda: gw.request("POST", "/", body=bytes(60000)).status == 200, "room")
+
+
+def test_one_client_may_use_the_buffers_of_all_loops(gateway, upstream):
+    gw = gateway(upstream(echo), loops=8, route={"buffer_request": "2MiB"},
+                 limits={"buffer_memory": "4MiB"})
+    assert len(gw.request("POST", "/", body=bytes(2 * MIB)).body) == 2 * MIB
 
 
 def test_queued_uploads_stay_near_the_budget(gateway, upstream):

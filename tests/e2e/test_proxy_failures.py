@@ -24,7 +24,7 @@ INVALID = [
     HEAD + b"no colon\r\nContent-Length: 0\r\n\r\n",
     HEAD + b"X: " + b"x" * 70000 + b"\r\n\r\n",
     HEAD + b"X: " + b"x" * 200000 + b"\r\n\r\n",
-    HEAD + b"X: y\r\n" * 200 + b"\r\n",
+    HEAD + b"X: y\r\n" * 2000 + b"\r\n",
     b"HTTP/1.1 100 Continue\r\n\r\n" * 5000,
     b"HTTP/1.1 103 Early Hints\r\nLink: <a>\r\n\r\n" * 257 + HEAD + b"\r\n",
 ]

@@ -34,7 +34,7 @@ REQUESTS = [
     ("GET", "/anything", {}, "a body"),
     ("HEAD", "/html", {}, None),
     ("POST", "/get", {}, ""),
-    ("POST", "/post", {}, None),
+    ("POST", "/post", {}, ""),
     ("POST", "/post", FORM, "a=1&b=%20"),
     ("POST", "/post", {"Content-Type": "multipart/form-data; boundary=b"}, PARTS),
     ("PUT", "/put", {}, bytes(range(256)) * 1000),

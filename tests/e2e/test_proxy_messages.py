@@ -33,7 +33,8 @@ def test_headers_are_neither_invented_nor_lost(gateway, upstream, protocol):
     for headers in (sent, sent + chosen):
         for body in (None, b"", b"x" * 2000, b"x" * 60000, b"x" * 200000):
             assert client.request("POST", "/", headers, body).status == 200
-            length = [] if body is None else [("content-length", str(len(body)))]
+            is_sized = body is not None or protocol == "http2"
+            length = [("content-length", str(len(body or b"")))] if is_sized else []
             seen = own_headers(app.requests[-1])
             assert sorted(seen) == sorted(headers + length)
             assert [value for name, value in seen if name == "x-two"] == ["1", "2"]

@@ -75,7 +75,7 @@ def test_a_compressing_worker_is_allowed_its_time(gateway, upstream, snaggable):
 
 def test_a_pool_is_not_mistaken_for_a_client_loop(gateway, upstream):
     app = upstream()
-    gw = gateway(app, route={"pool": "loop"}, pools={"loop": {"threads": 2}})
+    gw = gateway(app, loops=1, route={"pool": "loop"}, pools={"loop": {"threads": 2}})
 
     def groups():
         return {(each["kind"], each["name"]) for each in gw.stats()["loops"]}

@@ -113,6 +113,52 @@ def test_one_file_may_hold_the_key_and_the_chain(gateway, upstream, certificates
     assert s_client(gw, "-showcerts").count("BEGIN CERTIFICATE") == 2
 
 
+def test_every_form_of_pem_is_served_leaf_first(gateway, upstream, certificates, listening,
+                                                tmp_path):
+    def openssl(*options, text=None):
+        return run("openssl", *options, input=text).stdout
+    leaf, ca = certificates.issue(), certificates.ca
+    cert, root, key = leaf.cert.read_text(), ca.read_text(), leaf.key.read_text()
+    with_parameters = openssl("ecparam", "-name", "prime256v1") + openssl("ec", text=key)
+    forms = [
+        (root + cert, key),
+        ("".join(openssl("x509", "-trustout", "-addtrust", "serverAuth", text=each)
+                 for each in (cert, root)), with_parameters),
+        (openssl("crl2pkcs7", "-nocrl", "-certfile", ca, "-certfile", leaf.cert), key),
+        (openssl("x509", "-text", "-pubkey", text=cert) + root, openssl("pkey", "-text", text=key)),
+        (root + with_parameters + cert,) * 2,
+        ["\ufeff" + each.replace("\n", "\r\n").rstrip() for each in (cert + root, key)],
+    ]
+    for number, texts in enumerate(forms):
+        files = Certificate(tmp_path / f"{number}.pem", tmp_path / f"{number}.key")
+        for file, text in zip(files, texts):
+            file.write_bytes(text.encode())
+        gw = gateway(upstream(), listen=listening(files))
+        sent = s_client(gw, "-showcerts")
+        gw.stop()
+        assert 0 < sent.find(cert) < sent.find(root), number
+
+
+def test_a_stricter_minimum_version_of_the_system_stands(gateway, upstream, tmp_path):
+    policy = tmp_path / "openssl.cnf"
+    policy.write_text("openssl_conf = init\n[init]\nssl_conf = ssl\n"
+                      "[ssl]\nsystem_default = strict\n[strict]\nMinProtocol = TLSv1.3\n")
+    gw = gateway(upstream(), protocol="tls", env={"OPENSSL_CONF": str(policy)})
+    assert "alert protocol version" in s_client(gw, "-tls1_2")
+    assert gw.get().status == 200
+
+
+def test_only_the_protocol_that_alpn_chose_is_spoken(gateway, upstream, certificates):
+    app = upstream()
+    gw = gateway(app, protocol="tls")
+
+    def answer(alpn, sent):
+        return gw.raw(sent, gw.tls_address, tls=certificates.client_context(alpn)).read_to_end()
+    assert b"HTTP/1.1" not in answer("h2", REQUEST)
+    assert answer("http/1.1", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").startswith(b"HTTP/1.1 400")
+    assert app.requests == []
+
+
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_session_resumes_on_any_loop_and_after_a_reload(gateway, upstream, certificates, version):
     gw = gateway(upstream(), protocol="tls", loops=2)

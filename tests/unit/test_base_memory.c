@@ -31,17 +31,21 @@ START_TEST(an_arena_gives_zeroed_aligned_memory_and_returns_it_all)
 }
 END_TEST
 
-START_TEST(a_store_says_when_its_budget_is_tight_and_spent)
+START_TEST(stores_share_one_budget_and_any_may_take_it_all)
 {
-    struct block_store *store = block_store_create();
-    block_store_set_budget(store, 64 * KIB);
-    struct block *first = block_take(store, BLOCK_LARGE);
-    ck_assert(block_store_is_tight(store) && !block_store_is_spent(store));
-    first->next = block_take(store, BLOCK_LARGE);
-    ck_assert(block_store_is_spent(store));
+    struct block_budget budget = {0};
+    struct block_store *busy = block_store_create(), *calm = block_store_create();
+    block_store_join(busy, &budget);
+    block_store_join(calm, &budget);
+    block_budget_set(&budget, 64 * KIB);
+    struct block *first = block_take(busy, BLOCK_LARGE);
+    ck_assert(block_store_is_tight(calm) && !block_store_is_spent(busy));
+    first->next = block_take(busy, BLOCK_LARGE);
+    ck_assert(block_store_is_spent(calm) && block_store_is_spent(busy));
     block_give_back(first);
-    ck_assert(!block_store_is_tight(store) && !block_store_is_spent(store));
-    block_store_destroy(store);
+    ck_assert(!block_store_is_tight(calm) && !block_store_is_spent(busy));
+    block_store_destroy(busy);
+    block_store_destroy(calm);
 }
 END_TEST
 
@@ -126,7 +130,7 @@ START_TEST(a_trickle_does_not_pin_a_block_for_each_byte)
 END_TEST
 
 UNIT_MAIN(an_arena_gives_zeroed_aligned_memory_and_returns_it_all,
-          a_store_says_when_its_budget_is_tight_and_spent,
+          stores_share_one_budget_and_any_may_take_it_all,
           spare_blocks_are_bounded_and_go_once_nobody_needs_them,
           a_block_that_was_never_returned_is_reported,
           bytes_leave_chains_in_the_order_that_they_entered,

@@ -33,11 +33,30 @@ void block_store_trim(struct block_store *store);
 /* Adds the store's figures to `stats`. */
 void block_store_stats(struct block_store *store, struct block_stats *stats);
 
-/* The budget for the blocks in use from this store. It is advice, which block_take() ignores:
- * whoever lets a peer grow a buffer asks first whether it is tight (half used), or spent. */
-void block_store_set_budget(struct block_store *store, size_t bytes);
-bool block_store_is_tight(struct block_store *store);
-bool block_store_is_spent(struct block_store *store);
+/* One budget for the blocks in use from several stores, any of which may take it all. A store
+ * reports its use in steps, so that calm loops write nothing that they share. */
+struct block_budget {
+    _Atomic uint64_t limit, used, step;
+    unsigned stores;
+};
+
+/* Every store joins before the budget is first set, and before it gives out a block. */
+void block_store_join(struct block_store *store, struct block_budget *budget);
+void block_budget_set(struct block_budget *budget, uint64_t limit);
+
+/* Whether so many eighths of the budget are in use. It is advice, which block_take() ignores:
+ * whoever lets a peer grow a buffer asks first. */
+bool block_store_has_used(const struct block_store *store, unsigned eighths);
+
+static inline bool block_store_is_tight(const struct block_store *store)
+{
+    return block_store_has_used(store, 4);
+}
+
+static inline bool block_store_is_spent(const struct block_store *store)
+{
+    return block_store_has_used(store, 8);
+}
 
 /* An empty block with room for at least `size` bytes. */
 struct block *block_take(struct block_store *store, size_t size);

@@ -164,6 +164,8 @@ struct pools_from_settings {
     struct name_values headers;
 };
 
+#define MAX_LOOPS 256
+
 struct config {
     struct arena arena;
     const char *file;     /* NULL if it came from the command line */
@@ -173,6 +175,7 @@ struct config {
     ARRAY_OF(struct listener_settings) listen;
     const struct address *admin_listen;
     unsigned loops, max_connections;
+    bool loops_are_auto;
     const char *access_log; /* a path, "stdout", or NULL for off */
     enum log_level log_level;
     nanos shutdown_delay, shutdown_timeout;

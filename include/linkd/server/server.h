@@ -7,6 +7,12 @@
 
 struct server;
 
+/* The servers of all loops. They share the connections, and the limits on connections and memory.
+ * Any thread makes it, and destroys it after its servers. */
+struct server_group;
+struct server_group *server_group_create(unsigned count);
+void server_group_destroy(struct server_group *group);
+
 /* A listening socket that does not block, which all loops share. Its opener closes it, once no
  * server's plan has it. Returns -1 on failure, and the error names the address.
  * `shares_port` sets SO_REUSEPORT, to bind beside a socket that is about to close. */
@@ -20,6 +26,7 @@ struct listener_plan {
     const char *name;        /* may be NULL */
     struct tls_context *tls; /* NULL for cleartext */
     bool is_admin;
+    bool is_inherited; /* so listener_open() has not set it up */
 };
 
 struct server_plan {
@@ -27,22 +34,25 @@ struct server_plan {
     size_t listener_count;
     struct limit_settings limits;
     unsigned max_connections; /* for all loops together */
-    unsigned loops;
 };
 
 /* Any thread, before the loop runs. `handler` serves every exchange, with `context` in its home. */
-struct server *server_create(struct loop *loop, const struct exchange_handler *handler,
-                             void *context);
+struct server *server_create(struct server_group *group, struct loop *loop,
+                             const struct exchange_handler *handler, void *context);
 
 /* Any thread, once it has drained and its loop has stopped. Reports any memory still in use. */
 void server_destroy(struct server *server);
 
-/* Copies the plan. Open connections stay, even those of a listener that is gone. */
-void server_configure(struct server *server, const struct server_plan *plan);
+/* These copy the plan's limits, and its listeners. A server that listens passes connections to the
+ * others, so all need their limits first. Open connections stay, even if their listener is gone. */
+void server_set_limits(struct server *server, const struct server_plan *plan);
+void server_listen(struct server *server, const struct server_plan *plan);
 
-/* Stops accepting, but for `admin_listen`; closes each connection once it has its answers, or has
- * sent no request for a moment. When no connection and no exchange is left, it posts `drained` to
- * `control`. */
+/* All but `admin_listen`. No server of the group may drain until all have done this. */
+void server_stop_accepting(struct server *server);
+
+/* Closes each connection once it has its answers, or has sent no request for a moment. When no
+ * connection and no exchange is left, it posts `drained` to `control`. */
 void server_drain(struct server *server, struct loop *control, struct mail *drained);
 
 /* Ends a drain: what is unanswered gets 503, and every connection is closed. */
