@@ -1,12 +1,15 @@
 """Starts linkd, or a peer that is set up for the same job, in front of one upstream on loopback.
 
 Each gets one process with one event loop, keeps its upstream connections open, adds
-X-Forwarded-For, and writes no access log. Nothing else is tuned.
+X-Forwarded-For, and writes no access log. The peers also get the tuning that their manuals
+advise for such a load, and linkd gets none.
 """
 
 import contextlib
+import ctypes
 import json
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -23,8 +26,10 @@ LINKD = os.environ.get("LINKD", str(ROOT / "build/linkd"))
 class Job:
     upstream_port: int
     deadline_seconds: int = 60
+    clients: int = 4096  # nginx and HAProxy set memory aside for this many
     pem: Path | None = None  # a certificate and its key, to serve TLS with HTTP/2
     linkd: dict[str, object] = field(default_factory=dict)  # more top-level keys, for linkd alone
+    peer_lines: dict[str, str] = field(default_factory=dict)  # for nginx's or HAProxy's one route
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,12 @@ class Running:
     port: int
     process: subprocess.Popen[bytes]
 
-    def stop(self) -> None:
-        self.process.terminate()
-        self.process.wait()
+    def cpu_seconds(self) -> float:
+        """In the kernel and out, on all of its threads, even those that have ended."""
+        clock = ctypes.c_int()
+        if ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)):
+            raise RuntimeError(f"process {self.process.pid} has ended")
+        return time.clock_gettime(clock.value)
 
     def peak_mib(self) -> float:
         for line in Path(f"/proc/{self.process.pid}/status").read_text().splitlines():
@@ -61,14 +69,22 @@ def linkd(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
     return json.dumps(config), [LINKD, "-c"]
 
 
-def nginx_with(http: str, folder: Path) -> tuple[str, list[str]]:
+def shipped_linkd(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
+    """conf/linkd.conf, with only its addresses and its access log changed."""
+    addresses = {"127.0.0.1:8000": port, "127.0.0.1:8080": job.upstream_port}
+    config = re.sub("|".join(addresses), lambda old: f"127.0.0.1:{addresses[old[0]]}",
+                    (ROOT / "conf/linkd.conf").read_text())
+    return config + "access_log: off\n", [LINKD, "-c"]
+
+
+def nginx_with(http: str, folder: Path, connections: int) -> tuple[str, list[str]]:
     temporary = "".join(f"{kind}_temp_path {folder}/{kind};"
                         for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     config = f"""
         master_process off;
         daemon off;
         pid {folder}/nginx.pid;
-        events {{ worker_connections 8192; }}
+        events {{ worker_connections {connections}; multi_accept on; }}
         http {{
             access_log off;
             keepalive_requests 2000000000;
@@ -96,18 +112,20 @@ def nginx(job: Job, port: int, folder: Path) -> tuple[str, list[str]]:
                 proxy_set_header Connection "";
                 proxy_set_header X-Forwarded-For $remote_addr;
                 proxy_read_timeout {job.deadline_seconds}s;
-                # Streams large bodies in large pieces, and never through a file.
-                proxy_buffers 8 32k;
                 proxy_max_temp_file_size 0;
+                {job.peer_lines.get("nginx", "")}
             }}
-        }}""", folder)
+        }}""", folder, connections=2 * job.clients)
 
 
 def haproxy(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
     tls = f"ssl crt {job.pem} alpn h2,http/1.1" if job.pem else ""
     config = f"""
         global
-            maxconn 4096
+            maxconn {job.clients}
+            # Or else it closes idle upstream connections once a quarter of its sockets are such.
+            tune.pool-low-fd-ratio 80
+            tune.pool-high-fd-ratio 90
             nbthread 1
         listen gateway
             mode http
@@ -115,6 +133,7 @@ def haproxy(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
             option abortonclose
             option forwardfor
             http-reuse always
+            {job.peer_lines.get("haproxy", "")}
             timeout connect 1s
             timeout client 75s
             timeout server {job.deadline_seconds}s
