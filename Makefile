@@ -15,7 +15,8 @@ SYSCONFDIR ?= $(if $(filter /usr /usr/,$(PREFIX)),/etc,$(PREFIX)/etc)
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
 
-.PHONY: all units check fuzz fuzzers bench soak install uninstall dist print-flags clean distclean FORCE
+.PHONY: all units check check-musl fuzz fuzzers bench soak install uninstall dist print-flags \
+    clean distclean FORCE
 .DELETE_ON_ERROR:
 .SUFFIXES:
 
@@ -82,7 +83,9 @@ endif
 ALL_CPPFLAGS := -Iinclude -D_GNU_SOURCE -DLINKD_VERSION=\"$(VERSION)\" $(FEATURES) $(FORTIFY) \
     $(PACKAGE_CFLAGS) $(CPPFLAGS)
 ALL_CFLAGS := -std=c11 -pthread -fPIE -fno-plt $(SAFETY) $(CFLAGS) $(LATE_CFLAGS)
-ALL_LDFLAGS := -pie -Wl,-z,relro,-z,now,-z,noexecstack -Wl,--as-needed $(RUNPATH) $(LDFLAGS)
+# musl gives a thread only 128 KiB of stack, unless the program asks for more in this way.
+ALL_LDFLAGS := -pie -Wl,-z,relro,-z,now,-z,noexecstack,-z,stack-size=2097152 -Wl,--as-needed \
+    $(RUNPATH) $(LDFLAGS)
 
 COMPILE = $(CC) $(ALL_CPPFLAGS) $(WARNINGS) $(ALL_CFLAGS)
 LINK = $(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS)
@@ -152,9 +155,10 @@ check: $(UNITS:$(BUILD)/tests/%=run-%)
 run-test_%: $(BUILD)/tests/test_% FORCE
 	@$<
 
-# Fuzzers. `make fuzz` runs them all, and `make fuzz-NAME` one.
+# Fuzzers. `make fuzz` runs them all, and `make fuzz-NAME` one. Seed 0 picks one at random.
 
 FUZZ_SECONDS ?= 30
+FUZZ_SEED ?= 0
 FUZZ_CC ?= clang
 FUZZ_NAMES := $(patsubst tests/fuzz/fuzz_%.c,%,$(sort $(wildcard tests/fuzz/fuzz_*.c)))
 
@@ -172,7 +176,8 @@ fuzz: $(FUZZ_NAMES:%=fuzz-%)
 
 fuzz-%: $(BUILD)/fuzz_% FORCE
 	@mkdir -p $(BUILD)/corpus/$*
-	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(BUILD)/$*- \
+	@$< -max_total_time=$(FUZZ_SECONDS) -seed=$(FUZZ_SEED) -timeout=20 \
+	    -artifact_prefix=$(BUILD)/$*- \
 	    $(BUILD)/corpus/$* $(wildcard tests/fuzz/seeds/$*) > $(BUILD)/$*.log 2>&1 \
 	    || { tail -n 80 $(BUILD)/$*.log; exit 1; }
 	@echo "fuzz_$*: $$(grep '^Done' $(BUILD)/$*.log)"
@@ -239,6 +244,11 @@ dist:
 	tar --create --gzip --file=$(BUILD)/$(DIST).tar.gz --transform='s|^|$(DIST)/|S' \
 	    --owner=0 --group=0 --numeric-owner --null --files-from=$(BUILD)/dist/files \
 	    --directory=$(BUILD)/dist configure
+
+# Compiles every source against musl's headers. Linking would take libraries that were built for it.
+check-musl:
+	musl-gcc -fsyntax-only $(filter-out $(PACKAGE_CFLAGS),$(ALL_CPPFLAGS)) $(WARNINGS) -std=c11 \
+	    -idirafter /usr/include -idirafter /usr/include/$(shell $(CC) -print-multiarch) src/*/*.c
 
 # For clang-tidy and editors.
 print-flags:

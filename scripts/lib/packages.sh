@@ -14,7 +14,8 @@ EXTENDED_TEST_PACKAGES=(
     chromium chromium-driver python3-selenium prometheus autoconf git build-essential debhelper
     fakeroot lintian iproute2
 )
-LINT_PACKAGES=(check clang-format clang-tidy shellcheck flake8 mypy mandoc)
+FUZZ_PACKAGES=(clang libclang-rt-dev)
+LINT_PACKAGES=(check clang-format clang-tidy shellcheck flake8 mypy mandoc musl-tools)
 
 # Debian's Python is the one that sees the packages above.
 if [[ -z ${PYTHON-} ]]; then
