@@ -38,9 +38,9 @@ static bool count_hosts(struct reader *reader)
 static struct config *reader_finish(struct reader *reader, const struct node *root,
                                     const struct node *overrides)
 {
-    const bool valid = root && read_config(reader, root) && count_hosts(reader) && check_listeners(reader) &&
-                       settle_pools(reader, root, overrides) && link_routes(reader) &&
-                       name_routes(reader);
+    const bool valid = root && read_config(reader, root) && count_hosts(reader) &&
+                       check_listeners(reader) && settle_pools(reader, root, overrides) &&
+                       link_routes(reader) && name_routes(reader);
     table_free(&reader->shared);
     arena_free(&reader->scratch);
     if (!valid) {

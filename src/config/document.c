@@ -57,7 +57,8 @@ static bool extend(struct loader *loader, struct extent by)
 {
     loader->extent.values += by.values;
     loader->extent.text_bytes += by.text_bytes;
-    if (loader->extent.values <= DOCUMENT_MAX_VALUES && loader->extent.text_bytes <= DOCUMENT_MAX_TEXT)
+    if (loader->extent.values <= DOCUMENT_MAX_VALUES &&
+        loader->extent.text_bytes <= DOCUMENT_MAX_TEXT)
         return true;
     return refuse(loader, event_line(loader),
                   "too large: the limit is %d values and %zu MiB, with aliases written out",
@@ -237,10 +238,9 @@ static const struct node *load_node(struct loader *loader)
 
     if (name.len) {
         struct anchor *known = ARENA_NEW(loader->arena, struct anchor);
-        *known = (struct anchor){
-            node,
-            {.values = loader->extent.values - before.values,
-             .text_bytes = loader->extent.text_bytes - before.text_bytes}};
+        *known = (struct anchor){node,
+                                 {.values = loader->extent.values - before.values,
+                                  .text_bytes = loader->extent.text_bytes - before.text_bytes}};
         table_put(&loader->anchors, name, known);
     }
     return node;

@@ -73,7 +73,7 @@ bool files_matching(const char *pattern, struct arena *arena, struct strings *pa
     *paths = (struct strings){ARENA_ARRAY(arena, const char *, found.gl_pathc), 0};
     for (size_t i = 0; i < found.gl_pathc; i++) {
         const struct slice path = slice_of(found.gl_pathv[i]);
-        if (path.at[path.len - 1] != '/')
+        if (path.len && path.at[path.len - 1] != '/')
             paths->items[paths->count++] = arena_copy(arena, path).at;
     }
     globfree(&found);

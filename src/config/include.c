@@ -245,10 +245,11 @@ const struct node *load_files(struct reader *reader)
     if (!first.file)
         return NULL;
 
-    struct joiner joiner = {reader, .sections = {{top_level_key("listen")},
-                                                 {top_level_key("upstreams")},
-                                                 {top_level_key("pools")},
-                                                 {top_level_key("routes")}}};
+    struct joiner joiner = {.reader = reader,
+                            .sections = {{.key = top_level_key("listen")},
+                                         {.key = top_level_key("upstreams")},
+                                         {.key = top_level_key("pools")},
+                                         {.key = top_level_key("routes")}}};
     const struct node *root = join_file(&joiner, &first);
     for (size_t i = 0; i < COUNT_OF(joiner.sections); i++) {
         struct section *section = &joiner.sections[i];

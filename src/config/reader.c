@@ -266,10 +266,11 @@ bool count_values(struct reader *reader, size_t count, const struct origin *orig
 {
     reader->values_built += count;
     return reader->values_built <= MAX(reader->extent.file_bytes, LEAST_VALUES_ALLOWED) ||
-           refuse_at(reader, origin,
-                     "too large: by here, aliases, merges or hosts multiply to too many values; the "
-                     "limit is %d, or one for each byte of the files if that is more",
-                     LEAST_VALUES_ALLOWED);
+           refuse_at(
+               reader, origin,
+               "too large: by here, aliases, merges or hosts multiply to too many values; the "
+               "limit is %d, or one for each byte of the files if that is more",
+               LEAST_VALUES_ALLOWED);
 }
 
 /* A list, a mapping or a text, as one key read it. */

@@ -208,7 +208,8 @@ static void survey_writers(struct file_watch *watch, const struct survey *before
     }
 }
 
-/* Whether the file is open for writing. A recent write puts off the time at which all is settled. */
+/* Whether the file is open for writing. A recent write puts off the time at which all is settled.
+ */
 static bool check_writers(struct file_watch *watch, const struct watched_file *file)
 {
     struct survey *survey = &watch->survey;

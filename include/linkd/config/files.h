@@ -51,8 +51,8 @@ void config_files_free(struct config_files *files);
 /* Adds a file, if it is new. Every value of `file_type` comes here, and so `watch` follows it. */
 struct config_file *config_files_note(struct config_files *files, const char *path);
 
-/* Each gives NULL on an error. */
+/* A file with its text, and the matches of a pattern's `text`. Each gives NULL on an error. */
 const struct config_file *config_files_read(struct config_files *files, const char *path,
                                             struct error *error);
-const struct strings *config_files_match(struct config_files *files, const char *pattern,
+const struct strings *config_files_match(struct config_files *files, const char *text,
                                          struct error *error);
