@@ -12,7 +12,7 @@ static const struct slice names[HEADER_COUNT] = {
 };
 
 /* Inlined with a constant `known`, the first two tests rule out nearly every other name. */
-static inline bool is_named(struct slice name, struct slice known)
+__attribute__((always_inline)) static inline bool is_named(struct slice name, struct slice known)
 {
     return name.len == known.len && (name.at[0] | 0x20) == (known.at[0] | 0x20) &&
            (memcmp(name.at, known.at, known.len) == 0 || slice_equal_nocase(name, known));

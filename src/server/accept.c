@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #define ACCEPTS_PER_TURN 64
@@ -52,7 +53,13 @@ static struct server *choose_server(const struct acceptor *acceptor)
     return acceptor->entrance.peer.is_admin ? acceptor->server : group_choose(acceptor->server);
 }
 
-/* Returns whether there may be another. */
+/* Asking is far cheaper than an accept that fails, for which the kernel first makes a socket. */
+static bool has_backlog(const struct acceptor *acceptor)
+{
+    return poll(&(struct pollfd){.fd = acceptor->watch.fd, .events = POLLIN}, 1, 0) > 0;
+}
+
+/* Returns whether there is another. */
 static bool accept_one(struct acceptor *acceptor, struct server *chosen)
 {
     struct address remote = {.len = sizeof remote.storage};
@@ -74,7 +81,7 @@ static bool accept_one(struct acceptor *acceptor, struct server *chosen)
     if (address_ip(&remote, &entrance.peer.ip) && acceptor->is_inherited)
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     group_admit(acceptor->server, chosen, fd, entrance);
-    return true;
+    return has_backlog(acceptor);
 }
 
 static void on_acceptable(struct watch *watch, short events)

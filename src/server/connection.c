@@ -27,6 +27,9 @@
 #define LINGER_QUIET (2 * SECOND)
 #define LINGER_LIMIT (30 * SECOND)
 
+/* A client that reads steadily opens its window in steps, which may be seconds apart. */
+#define LEAST_READER_PATIENCE (5 * SECOND)
+
 /* In a drain, a connection stays open this long for a request that may be on its way. */
 #define DRAIN_GRACE SECOND
 
@@ -100,7 +103,7 @@ static void end_session(struct connection *connection)
     if (connection->session)
         connection->ops->destroy(connection->session, connection->end_reason);
     connection->session = NULL;
-    connection->stalled_since = connection->due = NEVER;
+    connection->stalled_since = connection->blocked_since = connection->due = NEVER;
 }
 
 /* The one way out, whatever the cause. */
@@ -133,7 +136,7 @@ void connection_close_now(struct connection *connection, enum ending ending, enu
 {
     connection_end(connection, ending, reason);
     if (connection->ending != ENDING_RESET && !connection->linger_until)
-        wire_send(connection);
+        wire_send(connection, false);
     if (wire_unsent(connection) > 0)
         connection->ending = ENDING_RESET;
     destroy(connection);
@@ -204,7 +207,7 @@ static bool advance_and_send(struct connection *connection)
         return false;
 
     const size_t unsent = wire_unsent(connection);
-    wire_send(connection);
+    wire_send(connection, connection->ending != ENDING_NONE);
     return !connection->ending && wire_unsent(connection) < unsent &&
            connection_has_room(connection);
 }
@@ -279,16 +282,16 @@ static bool has_stopped_reading(struct connection *connection, nanos patience, n
 {
     if (now - pace_stalled_since(&connection->send_pace) < patience)
         return false;
-    /* The kernel reports room only once there is a lot. A slow reader may have made a little. */
-    wire_send(connection);
-    connection_run_soon(connection);
+    wire_count_progress(connection);
     return now - pace_stalled_since(&connection->send_pace) >= patience;
 }
 
 bool connection_has_stalled(struct connection *connection, nanos patience, nanos now)
 {
+    const nanos for_readers = MAX(patience, LEAST_READER_PATIENCE);
     return now - connection->stalled_since >= patience ||
-           has_stopped_reading(connection, patience, now);
+           now - connection->blocked_since >= for_readers ||
+           has_stopped_reading(connection, for_readers, now);
 }
 
 static void on_timer(struct timer *timer)
@@ -346,6 +349,7 @@ void connection_open(struct server *server, int fd, const struct entrance *entra
         .expendable_since = now,
         .listed_since = NEVER,
         .stalled_since = NEVER,
+        .blocked_since = NEVER,
         .tls_context = entrance->tls,
         .rerun = {.name = "writing to a client", .deliver = on_rerun},
     };

@@ -61,6 +61,7 @@ struct connection {
     nanos due;              /* or NEVER, as for the next two */
     nanos expendable_since; /* it has had no request in hand, so it may be closed to make room */
     nanos stalled_since;    /* when it began to wait on a client's head or body */
+    nanos blocked_since;    /* when it began to wait for the client to open a window */
 
     /* The rest is the connection's own. */
     const struct session_ops *ops;
@@ -73,7 +74,8 @@ struct connection {
     struct mail rerun;
     struct link in_all, in_expendable, in_handshakes;
     struct pace send_pace;
-    nanos listed_since; /* `expendable_since`, as it was on joining that list */
+    size_t unacknowledged; /* when that was last counted, and all that was sent since */
+    nanos listed_since;    /* `expendable_since`, as it was on joining that list */
     nanos linger_until;
     enum ending ending;
     enum reason end_reason;

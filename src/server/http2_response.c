@@ -4,6 +4,9 @@
  * and the connection has room. So a client that does not read fills the pipe, and no more. */
 #include "http2.h"
 
+/* What every client must take in one frame. */
+#define LEAST_FRAME_SIZE (16 * KIB)
+
 /* nghttp2 copies the field, and puts its name in lower case. */
 static nghttp2_nv field(struct slice name, struct slice value, uint8_t flags)
 {
@@ -131,8 +134,9 @@ static void submit_answer(struct h2_stream *stream)
     stream->session->must_linger |= !answer->is_whole;
 
     /* By default nghttp2 would finish one body before it began the next. */
-    nghttp2_session_change_extpri_stream_priority(stream->session->framer, stream->id, &in_turns,
-                                                  1);
+    if (stream->flow == FLOW_OPEN || stream->body.len > LEAST_FRAME_SIZE)
+        nghttp2_session_change_extpri_stream_priority(stream->session->framer, stream->id,
+                                                      &in_turns, 1);
     const bool is_empty = stream->body.len == 0 && stream->flow == FLOW_ENDED;
     submit_head(stream, &answer->head, is_empty ? NULL : &body);
 }

@@ -236,7 +236,7 @@ static nanos await_streams(struct h2_session *session)
 {
     struct connection *connection = session->connection;
     const nanos now = loop_now();
-    nanos due = NEVER, stalled_since = NEVER;
+    nanos due = NEVER, stalled_since = NEVER, blocked_since = NEVER;
     bool is_sending = false;
     LIST_FOR_EACH (link, &session->streams) {
         struct h2_stream *stream = CONTAINER_OF(link, struct h2_stream, in_streams);
@@ -245,14 +245,16 @@ static nanos await_streams(struct h2_session *session)
         pace_output(stream, now);
         is_sending |= stream->output == H2_SENDING;
         due = MIN(due, input_due(stream, connection->limits));
-        stalled_since = MIN(stalled_since, MIN(pace_stalled_since(&stream->input_pace),
-                                               pace_stalled_since(&stream->output_pace)));
+        stalled_since = MIN(stalled_since, pace_stalled_since(&stream->input_pace));
+        blocked_since = MIN(blocked_since, pace_stalled_since(&stream->output_pace));
     }
     pace_set_waiting(&session->window_pace,
                      is_sending && nghttp2_session_get_remote_window_size(session->framer) <= 0,
                      now);
-    connection->stalled_since = MIN(stalled_since, pace_stalled_since(&session->window_pace));
-    return MIN(due, connection->stalled_since + connection->limits->body_timeout);
+    connection->stalled_since = stalled_since;
+    connection->blocked_since = MIN(blocked_since, pace_stalled_since(&session->window_pace));
+    return MIN(due,
+               MIN(stalled_since, connection->blocked_since) + connection->limits->body_timeout);
 }
 
 static nanos idle_due(const struct h2_session *session)

@@ -6,6 +6,7 @@
 #include "linkd/net/tls_session.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -166,7 +167,7 @@ static bool seal_records(struct connection *connection)
 }
 
 /* Returns how many bytes the socket took. */
-static size_t write_socket(struct connection *connection, struct chain *bytes)
+static size_t write_socket(struct connection *connection, struct chain *bytes, int flags)
 {
     struct iovec runs[RUNS_PER_SEND];
     const struct msghdr message = {
@@ -175,32 +176,50 @@ static size_t write_socket(struct connection *connection, struct chain *bytes)
     };
     const int fd = connection->watch.fd;
     const ssize_t sent = message.msg_iovlen == 1
-                             ? send(fd, runs[0].iov_base, runs[0].iov_len, MSG_NOSIGNAL)
-                             : sendmsg(fd, &message, MSG_NOSIGNAL);
+                             ? send(fd, runs[0].iov_base, runs[0].iov_len, flags)
+                             : sendmsg(fd, &message, flags);
     if (sent < 0 && errno != EAGAIN)
         note_gone(connection);
     chain_drop(bytes, (size_t)MAX(sent, 0));
     return (size_t)MAX(sent, 0);
 }
 
-void wire_send(struct connection *connection)
+/* What the kernel has taken, and the peer has yet to acknowledge. */
+static size_t unacknowledged(const struct connection *connection)
+{
+    int queued = 0;
+    ioctl(connection->watch.fd, SIOCOUTQ, &queued);
+    return (size_t)queued;
+}
+
+/* The kernel makes room only in large steps, so what it takes says little of a slow reader. */
+void wire_count_progress(struct connection *connection)
+{
+    const size_t before = connection->unacknowledged;
+    connection->unacknowledged = unacknowledged(connection);
+    const size_t acknowledged = before - MIN(connection->unacknowledged, before);
+    pace_count(&connection->send_pace, acknowledged, connection->limits, loop_now());
+}
+
+void wire_send(struct connection *connection, bool close_follows)
 {
     if (connection->tls && !seal_records(connection)) {
         note_gone(connection);
         return;
     }
     struct chain *bytes = connection->tls ? &connection->records : &connection->output;
+    const int flags = MSG_NOSIGNAL | (close_follows ? MSG_MORE : 0);
     size_t total = 0;
     for (size_t sent = 1; bytes->len > 0 && sent > 0; total += sent)
-        sent = write_socket(connection, bytes);
+        sent = write_socket(connection, bytes, flags);
 
     if (bytes->len == 0) {
         connection->send_pace = (struct pace){0};
-        return;
+    } else if (total > 0 || !connection->send_pace.waiting_since) {
+        connection->unacknowledged += total;
+        wire_count_progress(connection);
+        pace_set_waiting(&connection->send_pace, true, loop_now());
     }
-    const nanos now = loop_now();
-    pace_count(&connection->send_pace, total, connection->limits, now);
-    pace_set_waiting(&connection->send_pace, true, now);
 }
 
 void wire_check_peer(struct connection *connection)

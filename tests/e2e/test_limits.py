@@ -3,6 +3,8 @@
 import resource
 import select
 import signal
+import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -86,6 +88,19 @@ def test_a_client_that_never_reads_is_cut_off(gateway, upstream, protocol):
     assert gw.access_log(1)[0]["reason"] == "client_timeout"
     assert not call.response().whole
     gw.wait_for_stats(active=0)
+
+
+def test_a_steady_reader_is_not_taken_for_a_stalled_one(gateway, upstream):
+    """It reads too little in each body_timeout for the kernel to report room."""
+    gw = gateway(upstream(download(1024 * MIB)), limits={"body_timeout": "1s"})
+    with socket.socket() as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        sock.connect(("127.0.0.1", gw.port))
+        sock.sendall(b"GET /download HTTP/1.1\r\nHost: app\r\n\r\n")
+        for _ in range(50):
+            assert sock.recv(1500)
+            time.sleep(0.05)
+        assert gw.stats()["clients"]["open"] == 2
 
 
 @pytest.mark.parametrize("limits, head, reason", [
