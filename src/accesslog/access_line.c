@@ -119,11 +119,10 @@ static void put_request(struct access_line *line, const struct request *request)
 
 static void put_handling(struct access_line *line, const struct request_context *context)
 {
-    const struct route *route = context->route;
+    const struct resource *route = context->route_counters, *pool = context->pool_counters;
     const struct call *call = context->call;
-    put_text(line, KEY("route"), slice_of(route ? route->settings->name : NULL), ROOM_NAME);
-    put_text(line, KEY("pool"), slice_of(route && route->pool ? route->pool->settings->name : NULL),
-             ROOM_NAME);
+    put_text(line, KEY("route"), slice_of(context->has_route ? route->name : NULL), ROOM_NAME);
+    put_text(line, KEY("pool"), slice_of(pool ? pool->name : NULL), ROOM_NAME);
     put_text(line, KEY("server"), call ? call->server : SLICE(""), ROOM_NAME);
     put_count(line, KEY("retries"), call ? call->retries : 0);
     put(line, KEY("fallback"));

@@ -4,8 +4,9 @@
 
 #include "linkd/accesslog/access_log.h"
 #include "linkd/admin/counters.h"
+#include "linkd/filters/client.h"
 #include "linkd/filters/context.h"
-#include "linkd/filters/forwarding.h"
+#include "linkd/filters/pipeline.h"
 #include "linkd/http/problem.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
@@ -60,7 +61,7 @@ static void write_snapshot(struct admin *admin, const struct request_context *co
     };
     describe_pools(&snapshot, context->generation);
     describe_upstreams(&snapshot, context->generation);
-    counters_describe_routes(admin->counters, &snapshot);
+    counters_describe_routes(context->generation, &snapshot);
     admin->describe(&snapshot, admin->describe_context);
     write(&snapshot, body);
     arena_free(&snapshot.arena);
@@ -166,19 +167,28 @@ static bool is_local_operator(const struct exchange *exchange)
            !request_is_forwarded(&exchange->request) && names_loopback(exchange->request.host);
 }
 
-static bool is_ours_to_answer(const struct exchange *exchange, const struct operation *operation)
+/* A route with exactly its path comes first, and a site's own health is that site's to tell. */
+static bool gives_way(const struct operation *operation, const struct pattern *pattern)
+{
+    return pattern &&
+           (pattern->kind == PATTERN_LITERAL || (operation->is_public && pattern->names_host));
+}
+
+static bool is_ours_to_answer(const struct exchange *exchange, const struct operation *operation,
+                              const struct pattern *pattern)
 {
     if (exchange->peer.is_admin)
         return true;
-    return operation && !context_of(exchange)->generation->config->admin_listen &&
+    return operation && !gives_way(operation, pattern) &&
+           !context_of(exchange)->generation->config->admin_listen &&
            (operation->is_public || is_local_operator(exchange));
 }
 
-bool admin_respond(struct admin *admin, struct exchange *exchange)
+bool admin_respond(struct admin *admin, struct exchange *exchange, const struct pattern *pattern)
 {
     const struct slice method = exchange->request.method;
     const struct operation *operation = find_operation(exchange->request.path);
-    if (!is_ours_to_answer(exchange, operation))
+    if (!is_ours_to_answer(exchange, operation, pattern))
         return false;
 
     struct reply reply = {admin, exchange, {.status = 200}, {.store = exchange->home->store}};
@@ -195,6 +205,6 @@ bool admin_respond(struct admin *admin, struct exchange *exchange)
         add_header(&reply, "X-Content-Type-Options", "nosniff");
     }
     context_of(exchange)->is_operational = true;
-    context_respond(exchange, &reply.head, &reply.body);
+    pipeline_respond(exchange, FROM_LINKD, &reply.head, &reply.body);
     return true;
 }

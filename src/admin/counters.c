@@ -1,34 +1,51 @@
-/* The control thread alone makes and frees counters, and changes a set's list only under the set's
- * lock, which a snapshot holds to walk it. A record's own lock guards its figures, and is taken
- * second. A generation keeps its counters alive, so recording takes only that one. */
+/* Each loop counts in a shard of its own, on cache lines of its own, and readers add the shards up.
+ * A shard has one writer, so counting needs no lock and no atomic addition. It is made at its
+ * loop's first request, so a route that a loop never serves costs that loop one pointer. */
 #include "linkd/admin/counters.h"
 
 #include "pool_alerts.h"
 
 #include "linkd/accesslog/summary.h"
-#include "linkd/base/table.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 /* Where requests that matched no route are counted. */
 #define NO_ROUTE_NAME "(none)"
 
-struct record {
-    struct link link;
-    char *name;
-    size_t users;
-    pthread_mutex_t lock;
+enum { CACHE_LINE = 64, STATUS_CLASSES = 5 };
+
+typedef _Atomic uint64_t counter;
+
+/* A route meets few of the possible failures, so a short list is both small and quick. */
+struct failure_count {
+    struct failure_count *next;
+    uint8_t status_class;
+    enum reason reason;
+    counter count;
 };
 
-struct route_counters {
-    struct record record;
-    struct route_figures figures;
+struct route_shard {
+    counter served[STATUS_CLASSES]; /* with no reason */
+    counter fallbacks;
+    _Atomic double total_time;
+    struct failure_count *_Atomic failures;
+};
+
+struct pool_shard {
+    counter failed, abandoned;
+    struct live_histogram upstream_time, total_time;
+};
+
+struct counters {
+    struct resource resource;
+    void *_Atomic *shards;
+    size_t loops;
 };
 
 struct pool_counters {
-    struct record record;
-    uint64_t failed, abandoned;
-    struct histogram upstream_time, total_time;
+    struct counters counters;
+    pthread_mutex_t lock; /* for `last_second` */
     struct pool_times last_second;
 
     /* For the control thread only. */
@@ -36,170 +53,146 @@ struct pool_counters {
     struct pool_alerts alerts;
 };
 
-struct record_set {
-    pthread_mutex_t lock;
-    struct list all;
-    size_t count;
-    struct table by_name;
-    size_t size;                      /* of the struct that each record begins */
-    void (*dispose)(struct record *); /* may be NULL */
-};
-
-struct counters {
-    struct record_set routes, pools;
-    struct route_counters *unrouted;
-};
-
-static void set_init(struct record_set *set, size_t size, void (*dispose)(struct record *))
+static struct counters *counters_of(struct resource *resource)
 {
-    *set = (struct record_set){.size = size, .dispose = dispose};
-    pthread_mutex_init(&set->lock, NULL);
-    list_init(&set->all);
+    return CONTAINER_OF(resource, struct counters, resource);
 }
 
-static void *set_acquire(struct record_set *set, const char *name)
+static struct pool_counters *pool_counters_of(struct resource *resource)
 {
-    struct record *record = table_get(&set->by_name, slice_of(name));
-    if (!record) {
-        record = xcalloc(1, set->size);
-        record->name = xstrdup(name);
-        pthread_mutex_init(&record->lock, NULL);
-        table_put(&set->by_name, slice_of(record->name), record);
+    return CONTAINER_OF(resource, struct pool_counters, counters.resource);
+}
 
-        pthread_mutex_lock(&set->lock);
-        list_append(&set->all, &record->link);
-        set->count++;
-        pthread_mutex_unlock(&set->lock);
+static void free_shards(struct counters *counters)
+{
+    for (size_t i = 0; i < counters->loops; i++)
+        free(counters->shards[i]);
+    free(counters->shards);
+}
+
+static void destroy_route(struct resource *resource)
+{
+    struct counters *counters = counters_of(resource);
+    for (size_t i = 0; i < counters->loops; i++) {
+        const struct route_shard *shard = counters->shards[i];
+        for (struct failure_count *each = shard ? shard->failures : NULL, *next; each;
+             each = next) {
+            next = each->next;
+            free(each);
+        }
     }
-    record->users++;
-    return record;
+    free_shards(counters);
 }
 
-static void set_remove(struct record_set *set, struct record *record)
+static void destroy_pool(struct resource *resource)
 {
-    pthread_mutex_lock(&set->lock);
-    link_remove(&record->link);
-    set->count--;
-    pthread_mutex_unlock(&set->lock);
-
-    if (set->dispose)
-        set->dispose(record);
-    pthread_mutex_destroy(&record->lock);
-    free(record->name);
-    free(record);
+    pthread_mutex_destroy(&pool_counters_of(resource)->lock);
+    free_shards(counters_of(resource));
 }
 
-/* Frees the counters that have no user. A table cannot forget a key, so it is built again. */
-static void set_sweep(struct record_set *set)
+static const struct resource_kind route_kind = {"route counters", sizeof(struct counters), NULL,
+                                                destroy_route};
+static const struct resource_kind pool_kind = {"pool counters", sizeof(struct pool_counters), NULL,
+                                               destroy_pool};
+
+static struct resource *hold(struct generation *generation, const struct resource_kind *kind,
+                             const char *name, size_t loops)
 {
-    table_free(&set->by_name);
-    LIST_FOR_EACH (link, &set->all) {
-        struct record *record = CONTAINER_OF(link, struct record, link);
-        if (record->users > 0)
-            table_put(&set->by_name, slice_of(record->name), record);
-        else
-            set_remove(set, record);
-    }
+    struct resource *resource = generation_hold(generation, kind, name);
+    struct counters *counters = counters_of(resource);
+    if (counters->shards)
+        return resource;
+    counters->shards = xcalloc(loops, sizeof *counters->shards);
+    counters->loops = loops;
+    if (kind == &pool_kind)
+        pthread_mutex_init(&pool_counters_of(resource)->lock, NULL);
+    return resource;
 }
 
-static void set_destroy(struct record_set *set)
+void counters_attach(struct generation *generation, size_t loops)
 {
-    set_sweep(set);
-    ASSERT(set->count == 0);
-    pthread_mutex_destroy(&set->lock);
-}
-
-static void dispose_route(struct record *record)
-{
-    free(CONTAINER_OF(record, struct route_counters, record)->figures.outcomes.items);
-}
-
-struct counters *counters_create(void)
-{
-    struct counters *counters = xmalloc(sizeof *counters);
-    set_init(&counters->routes, sizeof(struct route_counters), dispose_route);
-    set_init(&counters->pools, sizeof(struct pool_counters), NULL);
-    counters->unrouted = set_acquire(&counters->routes, NO_ROUTE_NAME);
-    return counters;
-}
-
-void counters_destroy(struct counters *counters)
-{
-    counters->unrouted->record.users--;
-    set_destroy(&counters->routes);
-    set_destroy(&counters->pools);
-    free(counters);
-}
-
-void counters_attach(struct counters *counters, struct generation *generation)
-{
+    generation->unrouted_counters = hold(generation, &route_kind, NO_ROUTE_NAME, loops);
     for (size_t i = 0; i < generation->routes.count; i++) {
         struct route *route = &generation->routes.items[i];
-        route->counters = set_acquire(&counters->routes, route->settings->name);
+        route->counters = hold(generation, &route_kind, route->settings->name, loops);
     }
     for (size_t i = 0; i < generation->pools.count; i++) {
         struct live_pool *pool = &generation->pools.items[i];
-        pool->counters = set_acquire(&counters->pools, pool->settings->name);
+        pool->counters = hold(generation, &pool_kind, pool->settings->name, loops);
     }
 }
 
-void counters_detach(struct counters *counters, struct generation *generation)
+static void *take_cache_lines(size_t size)
 {
-    for (size_t i = 0; i < generation->routes.count; i++)
-        generation->routes.items[i].counters->record.users--;
-    for (size_t i = 0; i < generation->pools.count; i++)
-        generation->pools.items[i].counters->record.users--;
-    set_sweep(&counters->routes);
-    set_sweep(&counters->pools);
+    size = roundup(size, CACHE_LINE);
+    void *memory = aligned_alloc(CACHE_LINE, size);
+    ASSERT(memory);
+    return memset(memory, 0, size);
 }
 
-/* A route meets few of the possible outcomes, so a short list is both small and quick. */
-static struct outcome *find_or_add(struct outcomes *outcomes, struct outcome wanted)
+static void *own_shard(struct resource *resource, size_t loop, size_t size)
 {
-    for (size_t i = 0; i < outcomes->count; i++) {
-        struct outcome *outcome = &outcomes->items[i];
-        if (outcome->status_class == wanted.status_class && outcome->reason == wanted.reason)
-            return outcome;
-    }
-    outcomes->items = xrealloc(outcomes->items, (outcomes->count + 1) * sizeof wanted);
-    outcomes->items[outcomes->count] = wanted;
-    return &outcomes->items[outcomes->count++];
+    void *_Atomic *slot = &counters_of(resource)->shards[loop];
+    if (!*slot)
+        *slot = take_cache_lines(size);
+    return *slot;
 }
 
-static void record_for_route(struct route_counters *route, const struct exchange *exchange,
+static counter *outcome_counter(struct route_shard *shard, uint8_t status_class, enum reason reason)
+{
+    if (!reason && status_class >= 1 && status_class <= STATUS_CLASSES)
+        return &shard->served[status_class - 1];
+    for (struct failure_count *each = shard->failures; each; each = each->next)
+        if (each->status_class == status_class && each->reason == reason)
+            return &each->count;
+    struct failure_count *added = take_cache_lines(sizeof *added);
+    *added = (struct failure_count){shard->failures, status_class, reason, 0};
+    shard->failures = added;
+    return &added->count;
+}
+
+static void record_for_route(struct route_shard *shard, const struct exchange *exchange,
                              const struct summary *summary)
 {
-    const struct outcome outcome = {.status_class = (uint8_t)(summary->status / 100),
-                                    .reason = exchange->reason};
-    pthread_mutex_lock(&route->record.lock);
-    route->figures.requests++;
-    route->figures.fallbacks += context_of(exchange)->served_fallback;
-    route->figures.total_time += (double)summary->total_latency;
-    find_or_add(&route->figures.outcomes, outcome)->count++;
-    pthread_mutex_unlock(&route->record.lock);
+    counter *outcome = outcome_counter(shard, (uint8_t)(summary->status / 100), exchange->reason);
+    OWNER_ADD(outcome, 1);
+    OWNER_ADD(&shard->fallbacks, context_of(exchange)->served_fallback);
+    OWNER_ADD(&shard->total_time, (double)summary->total_latency);
 }
 
-static void record_for_pool(struct pool_counters *pool, const struct exchange *exchange,
+static void record_for_pool(struct pool_shard *shard, const struct exchange *exchange,
                             const struct summary *summary)
 {
     const enum reason reason = exchange->reason;
-    pthread_mutex_lock(&pool->record.lock);
-    pool->failed += reason ? reason_info(reason)->status == 502 : summary->status >= 500;
-    pool->abandoned += reason == REASON_CLIENT_CLOSED && !exchange->answer;
+    OWNER_ADD(&shard->failed, reason ? reason_info(reason)->status == 502 : summary->status >= 500);
+    OWNER_ADD(&shard->abandoned, reason == REASON_CLIENT_CLOSED && !exchange->answer);
     if (summary->upstream_latency != NOT_REACHED)
-        histogram_record(&pool->upstream_time, summary->upstream_latency);
-    histogram_record(&pool->total_time, summary->total_latency);
-    pthread_mutex_unlock(&pool->record.lock);
+        live_histogram_record(&shard->upstream_time, summary->upstream_latency);
+    live_histogram_record(&shard->total_time, summary->total_latency);
 }
 
-void counters_record(struct counters *counters, const struct exchange *exchange)
+void counters_record(const struct exchange *exchange, size_t loop)
 {
     const struct request_context *context = context_of(exchange);
     const struct summary summary = summarise(exchange);
-    record_for_route(context->route ? context->route->counters : counters->unrouted, exchange,
+    record_for_route(own_shard(context->route_counters, loop, sizeof(struct route_shard)), exchange,
                      &summary);
-    if (context->route && context->call)
-        record_for_pool(context->route->pool->counters, exchange, &summary);
+    if (context->call)
+        record_for_pool(own_shard(context->pool_counters, loop, sizeof(struct pool_shard)),
+                        exchange, &summary);
+}
+
+static void add_up_pool(const struct counters *counters, struct pool_figures *figures)
+{
+    for (size_t i = 0; i < counters->loops; i++) {
+        const struct pool_shard *shard = counters->shards[i];
+        if (!shard)
+            continue;
+        figures->failed += shard->failed;
+        figures->abandoned += shard->abandoned;
+        histogram_add_live(&figures->upstream_time, &shard->upstream_time);
+        histogram_add_live(&figures->total_time, &shard->total_time);
+    }
 }
 
 /* Moves `before` up to `now`, and returns what came between. */
@@ -214,53 +207,79 @@ void counters_maintain(const struct generation *current, nanos now)
 {
     for (size_t i = 0; i < current->pools.count; i++) {
         const struct live_pool *live = &current->pools.items[i];
-        struct pool_counters *pool = live->counters;
-        struct pool_stats stats;
-        pool_stats(live->pool, &stats);
-        pool_alerts_observe(&pool->alerts, pool->record.name, &stats, now);
+        struct pool_counters *pool = pool_counters_of(live->counters);
+        struct pool_figures figures = {0};
+        pool_stats(live->pool, &figures.stats);
+        pool_alerts_observe(&pool->alerts, live->counters->name, &figures.stats, now);
+        add_up_pool(&pool->counters, &figures);
 
-        pthread_mutex_lock(&pool->record.lock);
+        pthread_mutex_lock(&pool->lock);
         pool->last_second = (struct pool_times){
-            .queue_wait = advance(&pool->a_second_ago.queue_wait, &stats.queue_wait),
-            .upstream_time = advance(&pool->a_second_ago.upstream_time, &pool->upstream_time),
-            .total_time = advance(&pool->a_second_ago.total_time, &pool->total_time),
+            .queue_wait = advance(&pool->a_second_ago.queue_wait, &figures.stats.queue_wait),
+            .upstream_time = advance(&pool->a_second_ago.upstream_time, &figures.upstream_time),
+            .total_time = advance(&pool->a_second_ago.total_time, &figures.total_time),
         };
-        pthread_mutex_unlock(&pool->record.lock);
+        pthread_mutex_unlock(&pool->lock);
     }
 }
 
-static struct route_figures copy_figures(const struct route_counters *route, struct arena *arena)
+void pool_counters_describe(struct resource *counters, struct pool_figures *figures)
 {
-    struct route_figures copy = route->figures;
-    const size_t bytes = copy.outcomes.count * sizeof *copy.outcomes.items;
-    copy.name = arena_strdup(arena, route->record.name);
-    copy.outcomes.items = memcpy(arena_alloc(arena, bytes), copy.outcomes.items, bytes);
-    return copy;
+    struct pool_counters *pool = pool_counters_of(counters);
+    add_up_pool(&pool->counters, figures);
+    pthread_mutex_lock(&pool->lock);
+    figures->last_second = pool->last_second;
+    pthread_mutex_unlock(&pool->lock);
 }
 
-void counters_describe_routes(struct counters *counters, struct snapshot *snapshot)
+static void add_outcome(struct route_figures *figures, struct outcome added, struct arena *arena)
 {
-    struct record_set *set = &counters->routes;
-    pthread_mutex_lock(&set->lock);
-    snapshot->routes.items = ARENA_ARRAY(&snapshot->arena, struct route_figures, set->count);
-    LIST_FOR_EACH (link, &set->all) {
-        struct route_counters *route = CONTAINER_OF(link, struct route_counters, record.link);
-        pthread_mutex_lock(&route->record.lock);
-        if (route->figures.requests > 0)
-            snapshot->routes.items[snapshot->routes.count++] =
-                copy_figures(route, &snapshot->arena);
-        pthread_mutex_unlock(&route->record.lock);
+    if (added.count == 0)
+        return;
+    figures->requests += added.count;
+    struct outcomes *outcomes = &figures->outcomes;
+    for (size_t i = 0; i < outcomes->count; i++) {
+        struct outcome *outcome = &outcomes->items[i];
+        if (outcome->status_class == added.status_class && outcome->reason == added.reason) {
+            outcome->count += added.count;
+            return;
+        }
     }
-    pthread_mutex_unlock(&set->lock);
+    struct outcome *items = ARENA_ARRAY(arena, struct outcome, outcomes->count + 1);
+    for (size_t i = 0; i < outcomes->count; i++)
+        items[i] = outcomes->items[i];
+    items[outcomes->count] = added;
+    *outcomes = (struct outcomes){items, outcomes->count + 1};
 }
 
-void pool_counters_describe(struct pool_counters *counters, struct pool_figures *figures)
+static void describe_route(const struct counters *counters, struct snapshot *snapshot)
 {
-    pthread_mutex_lock(&counters->record.lock);
-    figures->failed = counters->failed;
-    figures->abandoned = counters->abandoned;
-    figures->upstream_time = counters->upstream_time;
-    figures->total_time = counters->total_time;
-    figures->last_second = counters->last_second;
-    pthread_mutex_unlock(&counters->record.lock);
+    struct route_figures figures = {.name = counters->resource.name};
+    for (size_t i = 0; i < counters->loops; i++) {
+        const struct route_shard *shard = counters->shards[i];
+        if (!shard)
+            continue;
+        for (size_t at = 0; at < STATUS_CLASSES; at++)
+            add_outcome(&figures,
+                        (struct outcome){(uint8_t)(at + 1), REASON_NONE, shard->served[at]},
+                        &snapshot->arena);
+        for (const struct failure_count *each = shard->failures; each; each = each->next)
+            add_outcome(&figures, (struct outcome){each->status_class, each->reason, each->count},
+                        &snapshot->arena);
+        figures.fallbacks += shard->fallbacks;
+        figures.total_time += shard->total_time;
+    }
+    if (figures.requests > 0)
+        snapshot->routes.items[snapshot->routes.count++] = figures;
+}
+
+/* A route that has taken the name of the unrouted shares their counters. */
+void counters_describe_routes(const struct generation *generation, struct snapshot *snapshot)
+{
+    snapshot->routes.items =
+        ARENA_ARRAY(&snapshot->arena, struct route_figures, generation->routes.count + 1);
+    describe_route(counters_of(generation->unrouted_counters), snapshot);
+    for (size_t i = 0; i < generation->routes.count; i++)
+        if (generation->routes.items[i].counters != generation->unrouted_counters)
+            describe_route(counters_of(generation->routes.items[i].counters), snapshot);
 }

@@ -253,6 +253,8 @@ static const struct key forward_keys[] = {
     KEY(copy_headers, own_header_type, NULL, "Headers of its answer to add to the request.",
         SHAPE_LIST),
     KEY(identity_from, own_header_type, NULL, "The header of its answer that names the caller."),
+    KEY(login_url, login_url_type, NULL,
+        "Where its 401 sends a browser. `{url}` and `{path}` are what the browser asked for."),
 };
 static const struct type forward =
     SECTION_TYPE(forward_keys, "an upstream or a mapping", .first_key_stands_alone = true);
@@ -314,6 +316,9 @@ static const struct key route_keys[] = {
     KEY(replace_prefix, prefix_type, NULL,
         "What to put in their place. With `strip_prefix: /`, it is added to every path.",
         .only = &stripping),
+    KEY(rewrite_location, boolean, "true",
+        "Map `Location` and `Content-Location` back to the host and path that the client sees.",
+        .only = &proxying),
     KEY(request_headers, header_edits, NULL, "Changes to the request.", .only = &proxying),
     KEY(response_headers, header_edits, NULL, "Changes to the response."),
     KEY(fallback, fallback, NULL, "What to answer in place of linkd's own 502, 503 or 504.",

@@ -1,8 +1,9 @@
 /* The types of text that are a URL or a part of one: hosts, paths and patterns. */
 #include "values.h"
 
+#include "linkd/http/escapes.h"
+
 #include <ctype.h>
-#include <stdio.h>
 
 enum { HOST_MAX_BYTES = 253, URL_MAX_BYTES = 4096, PATH_MAX_SEGMENTS = 256 };
 
@@ -117,27 +118,17 @@ static fault parse_authority(struct slice text, struct slice *host, uint16_t *po
 
 /* Paths */
 
-static bool is_unreserved(int c)
-{
-    return isalnum(c) || (c && strchr("-._~", c));
-}
-
 /* Writes it as routing sees a request's: with escapes for what needs them, and for no more. */
 static fault write_literal(struct slice segment, char **out)
 {
     const char *const start = *out;
-    for (size_t i = 0; i < segment.len; i++) {
-        int c = (unsigned char)segment.at[i];
-        bool is_escaped = !isgraph(c);
-        if (c == '%') {
-            if (i + 2 >= segment.len || hex_value(segment.at[i + 1]) < 0 ||
-                hex_value(segment.at[i + 2]) < 0)
-                return "has a % without two hexadecimal digits";
-            c = 16 * hex_value(segment.at[i + 1]) + hex_value(segment.at[i + 2]);
-            is_escaped = !is_unreserved(c);
-            i += 2;
-        }
-        *out += sprintf(*out, is_escaped ? "%%%02X" : "%c", c);
+    while (segment.len) {
+        struct url_char c = url_char_take(&segment);
+        if (c.value == '%' && !c.is_escaped)
+            return "has a % without two hexadecimal digits";
+        c.is_escaped =
+            c.is_escaped ? !char_is_unreserved(c.value) : !isgraph((unsigned char)c.value);
+        *out = url_char_put(*out, c);
     }
     const struct slice written = {start, (size_t)(*out - start)};
     if (slice_equal(written, SLICE(".")) || slice_equal(written, SLICE("..")))
@@ -246,6 +237,26 @@ static fault tidy_redirect_target(struct scalar *in)
     return check_visible(in->text);
 }
 
+static fault tidy_login_url(struct scalar *in)
+{
+    struct slice rest = in->text;
+    bool tls;
+    const bool is_absolute = take_scheme(&rest, &tls);
+    if (is_absolute == slice_starts_with(rest, SLICE("/")) || rest.len == 0 ||
+        slice_starts_with(rest, SLICE("//")))
+        return "is neither a URL nor a path";
+
+    for (bool in_query = false; rest.len; rest = slice_from(rest, 1)) {
+        in_query |= rest.at[0] == '?';
+        if (in_query &&
+            (slice_starts_with(rest, SLICE("{url}")) || slice_starts_with(rest, SLICE("{path}"))))
+            rest = slice_from(rest, slice_find(rest, '}'));
+        else if (has_any(slice_upto(rest, 1), "{}$\\"))
+            return "has a variable other than {url} or {path} in its query";
+    }
+    return check_visible(in->text);
+}
+
 static fault parse_socket_url(const struct scalar *in, struct slice path,
                               struct server_settings *server)
 {
@@ -322,6 +333,8 @@ const struct type target_type = {TEXT_TYPE(tidy_target, "a path, perhaps with a 
                                  .is_url = true};
 const struct type redirect_target_type = {
     TEXT_TYPE(tidy_redirect_target, "a URL or a path, such as https://{host}")};
+const struct type login_url_type = {
+    TEXT_TYPE(tidy_login_url, "a URL or a path, such as /oauth2/start?rd={path}"), .is_url = true};
 const struct type server_url_type = {
     TEXT_TYPE(tidy_server_url, "http://HOST:PORT, https://HOST:PORT or unix:PATH")};
 const struct type source_url_type = {TEXT_TYPE(tidy_source_url, "an http or https URL"),

@@ -58,6 +58,7 @@ static void show_setup(const struct setup *setup, enum action action)
     if (action == ACTION_PRINT) {
         config_print(setup->config, stdout);
     } else {
+        generation_report_unreachable(setup->generation, stderr);
         printf("%s is valid\n", setup->config->file ? setup->config->file : "the command line");
         budget_print(setup->config, stdout);
     }

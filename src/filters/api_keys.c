@@ -1,4 +1,5 @@
-#include "linkd/filters/api_keys.h"
+/* API keys, of which linkd knows only the SHA-256 digests. */
+#include "filter.h"
 
 #include "linkd/base/table.h"
 #include "linkd/base/utf8.h"
@@ -98,24 +99,35 @@ static bool add_keys(struct api_keys *keys, const char *file, struct error *erro
     return true;
 }
 
-struct api_keys *api_keys_load(const char *file, struct error *error)
+static void destroy_keys(void *object)
 {
-    struct api_keys *keys = xcalloc(1, sizeof *keys);
-    keys->sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
-    if (!keys->sha256)
-        error_set(error, "api_keys: OpenSSL offers no SHA-256");
-    else if (add_keys(keys, file, error))
-        return keys;
-    api_keys_destroy(keys);
-    return NULL;
-}
-
-void api_keys_destroy(struct api_keys *keys)
-{
+    struct api_keys *keys = object;
     EVP_MD_free(keys->sha256);
     table_free(&keys->by_index);
     arena_free(&keys->arena);
     free(keys);
+}
+
+static bool asks_for_a_key(const struct generation *generation, const struct route_settings *route)
+{
+    (void)generation;
+    return route->auth && route->auth->api_keys;
+}
+
+/* Routes that name the same file share its keys. */
+static void *load_keys(struct generation *generation, const struct route_settings *route,
+                       struct error *error)
+{
+    const char *file = route->auth->api_keys->file;
+    struct api_keys *keys = generation_find(generation, "api_keys", slice_of(file));
+    if (keys)
+        return keys;
+    keys = xcalloc(1, sizeof *keys);
+    generation_keep(generation, "api_keys", slice_of(file), keys, destroy_keys);
+    keys->sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+    if (!keys->sha256)
+        error_set(error, "api_keys: OpenSSL offers no SHA-256");
+    return keys->sha256 && add_keys(keys, file, error) ? keys : NULL;
 }
 
 static bool is_bearer(const struct api_key_settings *settings)
@@ -140,8 +152,9 @@ static struct slice offered_key(const struct api_key_settings *settings,
     return count == 1 ? key : SLICE("");
 }
 
-struct slice api_keys_identify(const struct api_keys *keys, const struct api_key_settings *settings,
-                               const struct headers *headers)
+/* The key's name. Empty if the request has none, several, or a wrong one. */
+static struct slice identify(const struct api_keys *keys, const struct api_key_settings *settings,
+                             const struct headers *headers)
 {
     const struct slice offered = offered_key(settings, headers);
     unsigned char digest[SHA256_DIGEST_LENGTH];
@@ -151,9 +164,40 @@ struct slice api_keys_identify(const struct api_keys *keys, const struct api_key
     return key && CRYPTO_memcmp(key->digest, digest, sizeof digest) == 0 ? key->name : SLICE("");
 }
 
-struct slice api_key_challenge(const struct api_key_settings *settings, struct arena *arena)
+static struct slice challenge(const struct api_key_settings *settings, struct arena *arena)
 {
     if (is_bearer(settings))
         return SLICE("Bearer");
     return ARENA_JOIN(arena, SLICE("ApiKey header=\""), slice_of(settings->header), SLICE("\""));
 }
+
+static enum filter_result check_key(struct exchange *exchange, struct filter_state state)
+{
+    struct request_context *context = context_of(exchange);
+    const struct api_key_settings *settings = context->route->settings->auth->api_keys;
+    const struct slice name = identify(state.route, settings, &exchange->request.headers);
+    if (name.len == 0) {
+        exchange_fail(exchange, REASON_UNAUTHORIZED);
+        return FILTER_STOP;
+    }
+    context->identity = arena_copy(&exchange->arena, name);
+    context->credential = slice_of(settings->header);
+    return FILTER_PASS;
+}
+
+static void add_challenge(const struct exchange *exchange, struct filter_state state,
+                          struct outgoing *head)
+{
+    (void)state;
+    if (head->origin == FROM_FAILURE && exchange->reason == REASON_UNAUTHORIZED)
+        headers_add(&head->response->headers, head->arena, HEADER_WWW_AUTHENTICATE,
+                    challenge(context_of(exchange)->route->settings->auth->api_keys, head->arena));
+}
+
+const struct filter api_keys_filter = {
+    .applies = asks_for_a_key,
+    .compile = load_keys,
+    .on_request = check_key,
+    .on_head = add_challenge,
+    .is_guard = true,
+};

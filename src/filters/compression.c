@@ -1,7 +1,11 @@
-/* While the stage is out, its worker has both of its chains to itself. */
-#include "compression.h"
+/* Compresses a whole response, on a pool of its own. While the stage is out, its worker has both
+ * of its chains to itself. */
+#include "entity_tags.h"
+#include "filter.h"
+#include "negotiation.h"
+#include "proxy.h"
 
-#include "linkd/filters/proxy.h"
+#include "linkd/config/config.h"
 
 #define ZLIB_CONST
 #include <zlib.h>
@@ -14,7 +18,7 @@ enum { GZIP_WINDOW = MAX_WBITS + 16, MEMORY_LEVEL = 8 };
 struct compression {
     struct stage stage;
     struct timer patience;
-    struct answer *held;
+    struct whole_response *held;
     int level;
     struct chain packed; /* empty unless it is whole */
 };
@@ -54,7 +58,7 @@ static void run_job(struct job *job, struct loop *loop)
 {
     (void)loop;
     struct compression *compression = CONTAINER_OF(job, struct compression, stage.job);
-    gzip(&compression->held->bytes, compression->level, &compression->packed);
+    gzip(&compression->held->body, compression->level, &compression->packed);
     job_finish(job, RESULT_SERVED);
 }
 
@@ -68,19 +72,21 @@ static void stop_waiting(struct timer *timer)
 }
 
 /* A stage that was refused or withdrawn has packed nothing. */
-static void send_the_shorter(struct stage *stage)
+static void keep_the_shorter(struct stage *stage)
 {
     struct compression *compression = CONTAINER_OF(stage, struct compression, stage);
-    struct answer *held = compression->held;
-    struct chain *body = &held->bytes;
+    struct whole_response *held = compression->held;
     timer_cancel(&compression->patience);
-    if (compression->packed.len && compression->packed.len < body->len) {
-        mark_as_gzip(&held->head, &stage->exchange->arena);
-        body = &compression->packed;
+    if (compression->packed.len && compression->packed.len < held->body.len) {
+        struct headers *headers = &held->head.headers;
+        headers_add(headers, &stage->exchange->arena, HEADER_CONTENT_ENCODING, SLICE("gzip"));
+        headers_remove(headers, HEADER_ACCEPT_RANGES); /* they count the upstream's bytes */
+        entity_tags_mark(headers, &stage->exchange->arena);
+        chain_clear(&held->body);
+        chain_move(&held->body, &compression->packed);
     }
-    exchange_respond(stage->exchange, &held->head, body);
-    chain_clear(&held->bytes);
     chain_clear(&compression->packed);
+    pipeline_resume(stage->exchange);
 }
 
 static void dispose(struct stage *stage)
@@ -90,25 +96,57 @@ static void dispose(struct stage *stage)
     chain_clear(&compression->packed);
 }
 
-bool compression_wants(const struct exchange *exchange, struct response *response,
-                       struct arena *arena)
+static bool compresses(const struct generation *generation, const struct route_settings *route)
 {
-    return negotiate_gzip(&exchange->request, response, arena) &&
-           !block_store_is_spent(exchange->home->store);
+    (void)generation;
+    return route->compress;
 }
 
-void compression_respond(struct exchange *exchange, struct answer *held)
+/* Its state is the pool, which all routes share. */
+static void *find_pool(struct generation *generation, const struct route_settings *route,
+                       struct error *error)
 {
-    const struct generation *generation = context_of(exchange)->generation;
+    (void)route, (void)error;
+    struct live_pool *pool = generation_find(generation, "pool", SLICE(COMPRESSION_POOL));
+    if (pool)
+        return pool;
+    const struct compression_settings *compression = &generation->config->compression;
+    pool =
+        generation_add_pool(generation, COMPRESSION_POOL, compression->threads, compression->queue);
+    generation_keep(generation, "pool", SLICE(COMPRESSION_POOL), pool, NULL);
+    return pool;
+}
+
+static void negotiate(const struct exchange *exchange, struct filter_state state,
+                      struct outgoing *head)
+{
+    (void)state;
+    head->wants_body = head->origin == FROM_UPSTREAM &&
+                       negotiate_gzip(&exchange->request, head->response, head->arena) &&
+                       !block_store_is_spent(exchange->home->store);
+}
+
+static enum filter_result compress_body(struct exchange *exchange, struct filter_state state,
+                                        struct whole_response *response)
+{
     struct compression *compression = ARENA_NEW(&exchange->arena, struct compression);
     compression->stage.job.ops = &compression_ops;
     compression->stage.dispose = dispose;
-    compression->held = held;
-    compression->level = (int)generation->config->compression.level;
+    compression->held = response;
+    compression->level = (int)context_of(exchange)->generation->config->compression.level;
     compression->packed.store = exchange->home->store;
     timer_init(&compression->patience, exchange->home->loop, "giving up on gzip", stop_waiting);
-    timer_set(&compression->patience, clock_now() + MAX_WAIT);
+    timer_set(&compression->patience, loop_now() + MAX_WAIT);
 
     exchange_set_deadline(exchange, NEVER); /* the upstream has answered in time */
-    proxy_submit(exchange, &compression->stage, generation->compression, send_the_shorter);
+    proxy_submit(exchange, &compression->stage, state.route, keep_the_shorter);
+    return FILTER_STOP;
 }
+
+const struct filter compression_filter = {
+    .applies = compresses,
+    .compile = find_pool,
+    .on_head = negotiate,
+    .on_body = compress_body,
+};
+_Static_assert(COMPRESSION_MAX_BYTES <= HELD_BODY_LIMIT, "what is compressed can be held");

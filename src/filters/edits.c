@@ -1,41 +1,11 @@
-#include "edits.h"
+/* A route's `request_headers` and `response_headers`. */
+#include "field_names.h"
+#include "filter.h"
 
-static char fold(char c)
+static void set(struct headers *headers, const struct name_value *field, struct arena *arena)
 {
-    const char lower = ascii_lower(c);
-    return (lower >= 'a' && lower <= 'z') || (c >= '0' && c <= '9') ? lower : '-';
-}
-
-bool name_starts_like(struct slice name, struct slice prefix)
-{
-    if (name.len < prefix.len)
-        return false;
-    for (size_t i = 0; i < prefix.len; i++)
-        if (fold(name.at[i]) != fold(prefix.at[i]))
-            return false;
-    return true;
-}
-
-bool name_resembles(struct slice name, struct slice other)
-{
-    return name.len == other.len && name_starts_like(name, other);
-}
-
-bool name_has_odd_mark(struct slice name)
-{
-    for (size_t i = 0; i < name.len; i++)
-        if (fold(name.at[i]) != ascii_lower(name.at[i]))
-            return true;
-    return false;
-}
-
-void headers_remove_resembling(struct headers *headers, struct slice name)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < headers->count; i++)
-        if (!name_resembles(headers->items[i].name, name))
-            headers->items[kept++] = headers->items[i];
-    headers->count = kept;
+    headers_add_named(headers, arena, arena_copy(arena, slice_of(field->name)),
+                      arena_copy(arena, slice_of(field->value)));
 }
 
 static void edit(struct headers *headers, const struct header_edits *edits, struct arena *arena,
@@ -46,16 +16,63 @@ static void edit(struct headers *headers, const struct header_edits *edits, stru
     for (size_t i = 0; i < edits->set.count; i++)
         remove_all(headers, slice_of(edits->set.items[i].name));
     for (size_t i = 0; i < edits->set.count; i++)
-        headers_add_named(headers, arena, slice_of(edits->set.items[i].name),
-                          slice_of(edits->set.items[i].value));
+        set(headers, &edits->set.items[i], arena);
 }
 
-void edit_request(struct headers *headers, const struct header_edits *edits, struct arena *arena)
+static bool edits_requests(const struct generation *generation, const struct route_settings *route)
 {
-    edit(headers, edits, arena, headers_remove_resembling);
+    (void)generation;
+    return route->request_headers.set.count || route->request_headers.remove.count;
 }
 
-void edit_response(struct headers *headers, const struct header_edits *edits, struct arena *arena)
+/* A request's fields give way in any spelling, and a response's only in any letter case. */
+static enum filter_result edit_request(struct exchange *exchange, struct filter_state state)
 {
-    edit(headers, edits, arena, headers_remove_named);
+    (void)state;
+    struct request_context *context = context_of(exchange);
+    edit(&context->upstream_headers, &context->route->settings->request_headers, &exchange->arena,
+         headers_remove_resembling);
+    return FILTER_PASS;
 }
+
+const struct filter request_edits_filter = {.applies = edits_requests, .on_request = edit_request};
+
+static bool edits_responses(const struct generation *generation, const struct route_settings *route)
+{
+    (void)generation;
+    return route->response_headers.set.count || route->response_headers.remove.count;
+}
+
+/* Whether it describes the route's content, or would let a cache keep it. */
+static bool is_about_content(struct slice name)
+{
+    const enum header_id id = header_identify(name);
+    return id == HEADER_CONTENT_TYPE || id == HEADER_CONTENT_ENCODING ||
+           id == HEADER_CACHE_CONTROL || id == HEADER_ETAG ||
+           slice_equal_nocase(name, SLICE("Expires"));
+}
+
+/* A failure has the route's headers too, since a browser hides a response without those of CORS.
+ * It keeps all of its own. */
+static void add_to_failure(struct headers *headers, const struct name_values *fields,
+                           struct arena *arena)
+{
+    for (size_t i = 0; i < fields->count; i++) {
+        const struct slice name = slice_of(fields->items[i].name);
+        if (!is_about_content(name) && !headers_find_named(headers, name))
+            set(headers, &fields->items[i], arena);
+    }
+}
+
+static void edit_response(const struct exchange *exchange, struct filter_state state,
+                          struct outgoing *head)
+{
+    (void)state;
+    const struct header_edits *edits = &context_of(exchange)->route->settings->response_headers;
+    if (head->origin == FROM_FAILURE)
+        add_to_failure(&head->response->headers, &edits->set, head->arena);
+    else
+        edit(&head->response->headers, edits, head->arena, headers_remove_named);
+}
+
+const struct filter response_edits_filter = {.applies = edits_responses, .on_head = edit_response};

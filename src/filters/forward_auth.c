@@ -1,13 +1,18 @@
-#include "linkd/filters/forward_auth.h"
+/* Forward authentication: a service is asked whether a request may go on. Only a 2xx lets it. Any
+ * other response goes to the client, and the lack of one fails the exchange. */
+#include "field_names.h"
+#include "filter.h"
+#include "proxy.h"
 
-#include "edits.h"
-
-#include "linkd/base/table.h"
-#include "linkd/filters/proxy.h"
-#include "linkd/filters/replies.h"
+#include "linkd/http/escapes.h"
+#include "linkd/router/path.h"
 
 /* The longest body of a refusal, such as a login page. */
 #define MAX_REFUSAL (256 * KIB)
+
+struct request_state {
+    struct headers cookies; /* the Set-Cookie fields of the service's 2xx */
+};
 
 static const struct forward_auth_settings *settings_of(const struct request_context *context)
 {
@@ -21,36 +26,38 @@ static bool is_credential(struct slice name)
            slice_equal_nocase(name, SLICE("Authorization"));
 }
 
-static void add_vouched(struct live_upstream *upstream, struct slice name, struct table *listed,
-                        struct arena *arena)
+static bool asks_a_service(const struct generation *generation, const struct route_settings *route)
+{
+    (void)generation;
+    return route->auth && route->auth->forward;
+}
+
+/* A server can't tell by which route a request came, so no client may send it `name` on any. */
+static void add_vouched(struct service *service, struct slice name, struct arena *arena)
 {
     if (name.len == 0 || is_credential(name))
         return;
-    const struct slice key =
-        ARENA_JOIN(arena, slice_of(upstream->settings->name), SLICE(":"), name);
-    if (table_get(listed, key))
-        return;
+    for (const struct field_name *field = service->vouched; field; field = field->next)
+        if (name_resembles(name, field->name))
+            return;
     struct field_name *field = ARENA_NEW(arena, struct field_name);
-    *field = (struct field_name){name, upstream->vouched};
-    upstream->vouched = field;
-    table_put(listed, key, field);
+    *field = (struct field_name){name, service->vouched};
+    service->vouched = field;
 }
 
-void forward_auth_list_vouched(struct generation *generation)
+/* Its state is the service's upstream. */
+static void *compile(struct generation *generation, const struct route_settings *route,
+                     struct error *error)
 {
-    struct arena *arena = &generation->arena;
-    struct table listed = {0};
-    for (size_t i = 0; i < generation->routes.count; i++) {
-        const struct route_settings *route = generation->routes.items[i].settings;
-        if (!route->upstream || !route->auth || !route->auth->forward)
-            continue;
-        const struct forward_auth_settings *forward = route->auth->forward;
-        struct live_upstream *upstream = &generation->upstreams.items[route->upstream_index];
-        add_vouched(upstream, slice_of(forward->identity_from), &listed, arena);
-        for (size_t j = 0; j < forward->copy_headers.count; j++)
-            add_vouched(upstream, slice_of(forward->copy_headers.items[j]), &listed, arena);
+    (void)error;
+    const struct forward_auth_settings *settings = route->auth->forward;
+    if (route->upstream) {
+        struct service *service = generation->upstreams.items[route->upstream_index].service;
+        add_vouched(service, slice_of(settings->identity_from), &generation->arena);
+        for (size_t i = 0; i < settings->copy_headers.count; i++)
+            add_vouched(service, slice_of(settings->copy_headers.items[i]), &generation->arena);
     }
-    table_free(&listed);
+    return &generation->upstreams.items[settings->upstream_index];
 }
 
 /* Whether only the service may give this field. */
@@ -62,27 +69,50 @@ static bool is_vouched(const struct forward_auth_settings *settings, struct slic
     return name_resembles(name, slice_of(settings->identity_from));
 }
 
-/* The service needs the client's credentials even where it is to replace them. It is not shown a
- * client's own account of the request, nor conditions that it might take for its own resource's. */
+/* A service judges by these, so it hears them from linkd alone, whatever a trusted proxy said. */
+static bool describes_the_request(const struct header *header)
+{
+    const struct slice name = header->name;
+    return header->id == HEADER_X_FORWARDED_FOR || header->id == HEADER_X_FORWARDED_HOST ||
+           header->id == HEADER_X_FORWARDED_PROTO || header->id == HEADER_FORWARDED ||
+           name_starts_like(name, SLICE("X-Original-")) ||
+           name_resembles(name, SLICE("X-Forwarded-Method")) ||
+           name_resembles(name, SLICE("X-Forwarded-Uri"));
+}
+
+/* The service needs the client's credentials even where it is to replace them. It is not shown
+ * conditions that it might take for its own resource's. */
 static bool is_for_service(const struct forward_auth_settings *settings,
                            const struct header *header)
 {
     const struct slice name = header->name;
     if (is_credential(name))
         return true;
-    return !is_vouched(settings, name) && !name_starts_like(name, SLICE("X-Original-")) &&
-           !name_resembles(name, SLICE("X-Forwarded-Method")) &&
-           !name_resembles(name, SLICE("X-Forwarded-Uri")) &&
-           !name_starts_like(name, SLICE("If-")) && !name_resembles(name, SLICE("Range"));
+    return !is_vouched(settings, name) && !describes_the_request(header) &&
+           header->id != HEADER_EXPECT && !name_starts_like(name, SLICE("If-")) &&
+           !name_resembles(name, SLICE("Range"));
 }
 
-static struct slice upstream_value(const struct request_context *context, enum header_id id)
+/* In the spelling by which it was routed, so that the service's rules see what linkd's did. */
+static struct slice routed_host(struct exchange *exchange)
 {
-    const struct header *header = headers_find(&context->upstream_headers, id);
-    return header ? header->value : SLICE("");
+    const struct slice host = exchange->request.host, port = authority_split(host).port;
+    const struct slice name = arena_copy_lower(&exchange->arena, host_name(host));
+    return port.len ? ARENA_JOIN(&exchange->arena, name, SLICE(":"), port) : name;
 }
 
-static struct headers question_headers(struct exchange *exchange)
+static struct slice original_path(const struct request *request)
+{
+    return request->target.at[0] == '/' ? request->target : SLICE("");
+}
+
+static struct slice original_url(struct exchange *exchange, struct slice host)
+{
+    return ARENA_JOIN(&exchange->arena, context_scheme(context_of(exchange)), SLICE("://"), host,
+                      original_path(&exchange->request));
+}
+
+static struct headers question_headers(struct exchange *exchange, struct slice host)
 {
     const struct request_context *context = context_of(exchange);
     const struct request *request = &exchange->request;
@@ -92,15 +122,16 @@ static struct headers question_headers(struct exchange *exchange)
         if (is_for_service(settings_of(context), header))
             headers_append(&headers, arena, *header);
 
-    const struct slice url =
-        ARENA_JOIN(arena, upstream_value(context, HEADER_X_FORWARDED_PROTO), SLICE("://"),
-                   upstream_value(context, HEADER_X_FORWARDED_HOST),
-                   request->target.at[0] == '/' ? request->target : SLICE(""));
+    if (context->has_client_ip)
+        headers_add(&headers, arena, HEADER_X_FORWARDED_FOR, context->client);
+    if (host.len)
+        headers_add(&headers, arena, HEADER_X_FORWARDED_HOST, host);
+    headers_add(&headers, arena, HEADER_X_FORWARDED_PROTO, context_scheme(context));
     headers_add_named(&headers, arena, SLICE("X-Forwarded-Method"), request->method);
     headers_add_named(&headers, arena, SLICE("X-Forwarded-Uri"), request->target);
     headers_add_named(&headers, arena, SLICE("X-Original-Method"), request->method);
     headers_add_named(&headers, arena, SLICE("X-Original-URI"), request->target);
-    headers_add_named(&headers, arena, SLICE("X-Original-URL"), url);
+    headers_add_named(&headers, arena, SLICE("X-Original-URL"), original_url(exchange, host));
     return headers;
 }
 
@@ -122,48 +153,105 @@ static void take_verdict(struct exchange *exchange, const struct headers *verdic
     }
 }
 
-static void verdict_is_back(struct stage *stage)
+static struct headers cookies_of(const struct response *response, struct arena *arena)
 {
-    struct exchange *exchange = stage->exchange;
-    const struct request_context *context = context_of(exchange);
-    struct answer *answer = &context->auth_call->relay.answer;
-    if (stage->failure) {
-        exchange_fail(exchange, stage->failure);
-    } else if (answer->head.status / 100 != 2) {
-        reply_refusal(exchange, &answer->head, &answer->bytes);
+    struct headers cookies = {0};
+    HEADERS_FOR_EACH (header, &response->headers)
+        if (header->id == HEADER_SET_COOKIE)
+            headers_append(&cookies, arena, *header);
+    return cookies;
+}
+
+/* A person is looking at the page, and can log in. A script's request is better off with a 401. */
+static bool is_from_a_browser(const struct request *request)
+{
+    HEADERS_FOR_EACH (header, &request->headers)
+        if (header->id == HEADER_ACCEPT && slice_contains(header->value, SLICE("text/html")))
+            return true;
+    return false;
+}
+
+/* The configuration has checked that every brace starts `{url}` or `{path}`. */
+static struct slice login_location(struct exchange *exchange, struct slice rest)
+{
+    struct arena *arena = &exchange->arena;
+    struct slice location = SLICE(""), literal;
+    while (slice_next(&rest, '{', &literal)) {
+        struct slice name, value = SLICE("");
+        if (slice_next(&rest, '}', &name))
+            value = slice_equal(name, SLICE("url")) ? original_url(exchange, routed_host(exchange))
+                                                    : original_path(&exchange->request);
+        location = ARENA_JOIN(arena, location, literal, escape_component(value, arena));
+    }
+    return location;
+}
+
+static void send_to_login(struct exchange *exchange, const struct response *refusal)
+{
+    struct arena *arena = &exchange->arena;
+    const struct slice url = slice_of(settings_of(context_of(exchange))->login_url);
+    struct response response = {
+        .status = 302, .headers = cookies_of(refusal, arena), .body_length = BODY_ABSENT};
+    headers_add(&response.headers, arena, HEADER_LOCATION, login_location(exchange, url));
+    headers_add(&response.headers, arena, HEADER_CACHE_CONTROL, SLICE("no-store"));
+    pipeline_respond(exchange, FROM_FAILURE, &response, NULL);
+}
+
+static void on_verdict(struct exchange *exchange, void *state, struct response *verdict,
+                       struct chain *body)
+{
+    if (verdict->status / 100 == 2) {
+        ((struct request_state *)state)->cookies = cookies_of(verdict, &exchange->arena);
+        take_verdict(exchange, &verdict->headers);
+        pipeline_resume(exchange);
+    } else if (verdict->status == 401 && settings_of(context_of(exchange))->login_url &&
+               is_from_a_browser(&exchange->request)) {
+        send_to_login(exchange, verdict);
     } else {
-        chain_clear(&answer->bytes);
-        take_verdict(exchange, &answer->head.headers);
-        context->admit(exchange);
+        pipeline_respond(exchange, FROM_FAILURE, verdict, body);
     }
 }
 
-static enum delivery hold(const struct exchange *exchange, struct response *response,
-                          struct arena *arena)
+static enum filter_result ask(struct exchange *exchange, struct filter_state state)
 {
-    (void)exchange, (void)response, (void)arena;
-    return DELIVER_TO_HANDLER;
+    const struct request_context *context = context_of(exchange);
+    const struct forward_auth_settings *settings = settings_of(context);
+    const struct slice host = routed_host(exchange);
+    const struct subrequest question = {
+        .destination = {state.route, &context->generation->pools.items[settings->pool_index]},
+        .target = slice_of(settings->path),
+        .host = host,
+        .headers = question_headers(exchange, host),
+        .max_body = MAX_REFUSAL,
+        .done = on_verdict,
+        .state = state.request,
+    };
+    proxy_ask(exchange, &question);
+    return FILTER_STOP;
 }
 
-void forward_auth_ask(struct exchange *exchange, void (*admit)(struct exchange *))
+/* A service that has renewed a session may have voided the old one, so even a failure carries its
+ * cookies. They go first, so that an upstream which logs the user out has the last word. */
+static void add_cookies(const struct exchange *exchange, struct filter_state state,
+                        struct outgoing *head)
 {
-    struct request_context *context = context_of(exchange);
-    const struct generation *generation = context->generation;
-    const struct forward_auth_settings *settings = settings_of(context);
-    const struct call_request request = {
-        .method = SLICE("GET"),
-        .target = slice_of(settings->path),
-        .headers = question_headers(exchange),
-    };
-    const struct relay_rules rules = {
-        .review = hold,
-        .hold_limit = MAX_REFUSAL,
-        .idle_timeout = NEVER,
-        .is_side_call = true,
-    };
-    context->admit = admit;
-    context->auth_call = proxy_make_call(
-        exchange, &generation->upstreams.items[settings->upstream_index], request, &rules);
-    proxy_submit(exchange, &context->auth_call->relay.stage,
-                 &generation->pools.items[settings->pool_index], verdict_is_back);
+    (void)exchange;
+    const struct request_state *own = state.request;
+    if (own->cookies.count == 0)
+        return;
+    struct headers headers = {0};
+    HEADERS_FOR_EACH (header, &own->cookies)
+        headers_append(&headers, head->arena, *header);
+    HEADERS_FOR_EACH (header, &head->response->headers)
+        headers_append(&headers, head->arena, *header);
+    head->response->headers = headers;
 }
+
+const struct filter forward_auth_filter = {
+    .applies = asks_a_service,
+    .compile = compile,
+    .on_request = ask,
+    .on_head = add_cookies,
+    .request_size = sizeof(struct request_state),
+    .is_guard = true,
+};

@@ -1,32 +1,38 @@
 #include "ids.h"
 
-#include "linkd/base/random.h"
-
 #include <ctype.h>
+#include <sys/random.h>
 
-#define MAX_REQUEST_ID 128
+enum { ID_BYTES = 16, IDS_PER_DRAW = 256, MAX_REQUEST_ID = 128 };
 
-/* A traceparent: version, trace id, parent id and flags. linkd records no span, and marks its own
- * as sampled because most tracers would otherwise record nothing behind it. */
+/* A traceparent: version, trace id, parent id and flags. */
 static const struct slice shape =
-    SLICE_INIT("00-00000000000000000000000000000000-0000000000000000-01");
+    SLICE_INIT("00-00000000000000000000000000000000-0000000000000000-00");
 enum { TRACE_AT = 3, TRACE_LEN = 32, PARENT_AT = 36, PARENT_LEN = 16 };
 
-/* `len` is a multiple of 16. */
-static void write_random_digits(char *out, size_t len)
+/* Every client sees its own id, which must tell it nothing of another's. So they are the kernel's
+ * random bytes, drawn many at a time. A loop blocks all signals, so none cuts a draw short. */
+static const uint8_t *take_random_bytes(void)
 {
-    for (size_t done = 0; done < len; done += 16) {
-        uint64_t bits = random_u64();
-        for (size_t i = 0; i < 16; i++, bits >>= 4)
-            out[done + i] = hex_digit(bits);
+    static _Thread_local uint8_t drawn[IDS_PER_DRAW][ID_BYTES];
+    static _Thread_local size_t left;
+    if (left == 0) {
+        const ssize_t got = getrandom(drawn, sizeof drawn, 0);
+        ASSERT(got == sizeof drawn);
+        left = IDS_PER_DRAW;
     }
+    return drawn[--left];
 }
 
 struct slice request_id_make(struct arena *arena)
 {
-    const size_t len = 32;
+    const uint8_t *bytes = take_random_bytes();
+    const size_t len = (size_t)2 * ID_BYTES;
     char *text = arena_text(arena, len);
-    write_random_digits(text, len);
+    for (size_t i = 0; i < ID_BYTES; i++) {
+        text[2 * i] = hex_digit(bytes[i] >> 4);
+        text[2 * i + 1] = hex_digit(bytes[i]);
+    }
     return (struct slice){text, len};
 }
 
@@ -39,14 +45,6 @@ bool request_id_is_tame(struct slice id)
         if (!isalnum((unsigned char)id.at[i]) && !slice_has(marks, id.at[i]))
             return false;
     return true;
-}
-
-struct slice traceparent_make(struct arena *arena)
-{
-    char *text = memcpy(arena_text(arena, shape.len), shape.at, shape.len);
-    write_random_digits(text + TRACE_AT, TRACE_LEN);
-    write_random_digits(text + PARENT_AT, PARENT_LEN);
-    return (struct slice){text, shape.len};
 }
 
 static bool is_zero(struct slice traceparent, size_t at, size_t len)

@@ -8,9 +8,6 @@ struct slice request_id_make(struct arena *arena);
 /* Whether someone else's id is short and plain enough to go into logs and documents as it is. */
 bool request_id_is_tame(struct slice id);
 
-/* Starts a trace. */
-struct slice traceparent_make(struct arena *arena);
-
 bool traceparent_is_valid(struct slice traceparent);
 
 /* Of a valid one. */

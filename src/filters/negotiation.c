@@ -92,34 +92,6 @@ static void vary_by_encoding(struct headers *headers, struct arena *arena)
         headers_add(headers, arena, HEADER_VARY, SLICE("Accept-Encoding"));
 }
 
-/* A strong tag promises the same bytes. The weak one still works in If-None-Match, so the upstream
- * can answer that without knowing of the compression. */
-static struct slice weak_tag(struct slice tag, struct arena *arena)
-{
-    return slice_starts_with(tag, SLICE("W/")) ? tag : ARENA_JOIN(arena, SLICE("W/"), tag);
-}
-
-static void weaken_tags(struct headers *headers, struct arena *arena)
-{
-    for (size_t i = 0; i < headers->count; i++)
-        if (headers->items[i].id == HEADER_ETAG)
-            headers->items[i].value = weak_tag(headers->items[i].value, arena);
-}
-
-/* A 304 must have the tag under which the client holds the response. */
-static void keep_tag_weak(const struct request *request, struct headers *headers,
-                          struct arena *arena)
-{
-    const struct header *tag = headers_find(headers, HEADER_ETAG);
-    if (!tag)
-        return;
-    const struct slice weak = weak_tag(tag->value, arena);
-    HEADERS_FOR_EACH (header, &request->headers)
-        if (slice_equal_nocase(header->name, SLICE("If-None-Match")) &&
-            slice_contains(header->value, weak))
-            weaken_tags(headers, arena);
-}
-
 bool negotiate_gzip(const struct request *request, struct response *response, struct arena *arena)
 {
     struct headers *headers = &response->headers;
@@ -131,8 +103,6 @@ bool negotiate_gzip(const struct request *request, struct response *response, st
     if (response->status == 304 || response->status == 206) {
         if (is_textual(type) || (type.len == 0 && response->status == 304))
             vary_by_encoding(headers, arena);
-        if (response->status == 304)
-            keep_tag_weak(request, headers, arena);
         return false;
     }
 
@@ -143,11 +113,4 @@ bool negotiate_gzip(const struct request *request, struct response *response, st
     vary_by_encoding(headers, arena);
     return response_has_body(response, request->method) && accepts_gzip(&request->headers) &&
            !forbids_transform(&request->headers);
-}
-
-void mark_as_gzip(struct response *response, struct arena *arena)
-{
-    headers_add(&response->headers, arena, HEADER_CONTENT_ENCODING, SLICE("gzip"));
-    headers_remove(&response->headers, HEADER_ACCEPT_RANGES); /* they count the upstream's bytes */
-    weaken_tags(&response->headers, arena);
 }

@@ -12,6 +12,3 @@ bool accepts_gzip(const struct headers *request);
 /* Readies any response of a route that compresses, and says whether this one is to be compressed.
  * Those that could have been, or that stand for one that was, get their Vary here. */
 bool negotiate_gzip(const struct request *request, struct response *response, struct arena *arena);
-
-/* Describes a response as compressed, in all but its length. */
-void mark_as_gzip(struct response *response, struct arena *arena);

@@ -1,25 +1,12 @@
-#include "linkd/filters/proxy.h"
+/* The filters that send a request to its upstream, and all that the others need of a fetch. */
+#include "proxy.h"
 
-#include "compression.h"
-#include "edits.h"
+#include "filter.h"
 
 #include "linkd/base/random.h"
-#include "linkd/router/router.h"
+#include "linkd/filters/client.h"
 
-struct call *proxy_make_call(struct exchange *exchange, const struct live_upstream *upstream,
-                             struct call_request request, const struct relay_rules *rules)
-{
-    const struct limit_settings *limits = &context_of(exchange)->generation->config->limits;
-    request.upstream = upstream->upstream;
-    request.plan = upstream->plan;
-    request.response_limits = (struct head_limits){limits->response_head, limits->header_fields};
-    if (request.host.len == 0 && upstream->settings->host_header == HOST_HEADER_CLIENT)
-        request.host = exchange->request.host;
-    return call_create(exchange, &request, rules);
-}
-
-static struct slice find_tenant(const struct exchange *exchange,
-                                const struct request_context *context)
+static struct slice find_tenant(struct exchange *exchange, const struct request_context *context)
 {
     if (context->identity.len)
         return context->identity;
@@ -27,7 +14,7 @@ static struct slice find_tenant(const struct exchange *exchange,
     const struct header *given =
         name && context->is_trusted ? headers_find_named(&exchange->request.headers, slice_of(name))
                                     : NULL;
-    return given && given->value.len ? given->value : context->client;
+    return given && given->value.len ? given->value : client_network(exchange);
 }
 
 void proxy_submit(struct exchange *exchange, struct stage *stage, const struct live_pool *pool,
@@ -45,71 +32,139 @@ void proxy_submit(struct exchange *exchange, struct stage *stage, const struct l
     job->tenant_hash = slice_hash(job->tenant);
     job->method = exchange->request.method;
     job->path = exchange->request.path;
-    job->route = context->is_admitted ? route->hash : random_mix(route->hash);
+    job->route = pipeline_has_admitted(exchange) ? route->hash : random_mix(route->hash);
     job->resource = job->route ^ slice_hash(exchange->request.path);
     stage->then = then;
     exchange_submit(exchange, stage, pool->pool);
 }
 
-/* On the worker. */
-static enum delivery review(const struct exchange *exchange, struct response *response,
-                            struct arena *arena)
+static struct call *make_call(struct exchange *exchange, const struct live_upstream *upstream,
+                              struct call_request request, const struct relay_rules *rules)
 {
-    const struct request_context *context = context_of(exchange);
-    const struct route_settings *route = context->route->settings;
-    context_stamp(context, response, arena);
-    edit_response(&response->headers, &route->response_headers, arena);
-    return route->compress && compression_wants(exchange, response, arena) ? DELIVER_TO_HANDLER
-                                                                           : DELIVER_TO_CLIENT;
+    const struct limit_settings *limits = &context_of(exchange)->generation->config->limits;
+    request.upstream = upstream->upstream;
+    request.plan = upstream->plan;
+    request.response_limits = (struct head_limits){limits->response_head, limits->header_fields};
+    return call_create(exchange, &request, rules);
 }
 
+/* Empty for the server's own. */
+static struct slice host_for(const struct live_upstream *upstream, struct slice clients)
+{
+    return upstream->settings->host_header == HOST_HEADER_CLIENT ? clients : SLICE("");
+}
+
+static enum delivery hold(const struct exchange *exchange, struct response *response,
+                          struct arena *arena)
+{
+    (void)exchange, (void)response, (void)arena;
+    return DELIVER_TO_HANDLER;
+}
+
+static void subrequest_is_back(struct stage *stage)
+{
+    struct exchange *exchange = stage->exchange;
+    const struct request_context *context = context_of(exchange);
+    struct answer *response = &context->auth_call->relay.answer;
+    if (stage->failure) {
+        exchange_fail(exchange, stage->failure);
+        return;
+    }
+    context->subrequest->done(exchange, context->subrequest->state, &response->head,
+                              &response->bytes);
+    chain_clear(&response->bytes);
+}
+
+void proxy_ask(struct exchange *exchange, const struct subrequest *subrequest)
+{
+    struct request_context *context = context_of(exchange);
+    const struct destination *to = &subrequest->destination;
+    const struct call_request request = {
+        .method = SLICE("GET"),
+        .target = subrequest->target,
+        .host = host_for(to->upstream, subrequest->host),
+        .headers = subrequest->headers,
+    };
+    const struct relay_rules rules = {
+        .review = hold,
+        .hold_limit = subrequest->max_body,
+        .idle_timeout = NEVER,
+        .is_side_call = true,
+    };
+    context->subrequest = ARENA_NEW(&exchange->arena, struct subrequest);
+    *context->subrequest = *subrequest;
+    context->auth_call = make_call(exchange, to->upstream, request, &rules);
+    proxy_submit(exchange, &context->auth_call->relay.stage, to->pool, subrequest_is_back);
+}
+
+static enum filter_result read_body(struct exchange *exchange, struct filter_state state)
+{
+    (void)state;
+    const struct route_settings *route = context_of(exchange)->route->settings;
+    exchange->cancel_on_close = route->cancel_on_close;
+    exchange_read_body(exchange, (struct body_rules){route->buffer_request, route->max_body},
+                       pipeline_resume);
+    return FILTER_STOP;
+}
+
+const struct filter request_body_filter = {.applies = route_has_upstream, .on_request = read_body};
+
+/* On the fetch's thread. */
+static enum delivery filter_head(const struct exchange *exchange, struct response *response,
+                                 struct arena *arena)
+{
+    const filter_set wanting = pipeline_filter_head(exchange, FROM_UPSTREAM, response, arena);
+    context_of(exchange)->body_filters = wanting;
+    return wanting ? DELIVER_TO_HANDLER : DELIVER_TO_CLIENT;
+}
+
+/* The client has no response yet, so there is none or it was held. */
 static void call_is_back(struct stage *stage)
 {
+    struct exchange *exchange = stage->exchange;
+    const struct request_context *context = context_of(exchange);
+    struct answer *held = &context->call->relay.answer;
     if (stage->failure)
-        exchange_fail(stage->exchange, stage->failure);
-    else /* the client has no answer yet, so the response was held */
-        compression_respond(stage->exchange, &context_of(stage->exchange)->call->relay.answer);
+        exchange_fail(exchange, stage->failure);
+    else
+        pipeline_filter_body(exchange, context->body_filters, &held->head, &held->bytes);
 }
 
 /* A Host that the route sets is not among the fields of a call. */
-static struct slice take_host(struct headers *headers)
+static struct slice take_host(struct exchange *exchange)
 {
-    const struct header *header = headers_find(headers, HEADER_HOST);
+    struct request_context *context = context_of(exchange);
+    const struct header *header = context->route->settings->request_headers.set.count
+                                      ? headers_find(&context->upstream_headers, HEADER_HOST)
+                                      : NULL;
     if (!header)
-        return SLICE("");
+        return host_for(context->destination.upstream, exchange->request.host);
     const struct slice host = header->value;
-    headers_remove(headers, HEADER_HOST);
+    headers_remove(&context->upstream_headers, HEADER_HOST);
     return host;
 }
 
-void proxy_forward(struct exchange *exchange)
+static enum filter_result forward(struct exchange *exchange, struct filter_state state)
 {
+    (void)state;
     struct request_context *context = context_of(exchange);
-    const struct route *route = context->route;
-    const struct route_settings *settings = route->settings;
-    struct arena *arena = &exchange->arena;
-
-    if (context->identity.len) {
-        const struct slice name = slice_of(context->generation->config->identity_header);
-        headers_remove_named(&context->upstream_headers, name); /* it may be among `copy_headers` */
-        headers_add_named(&context->upstream_headers, arena, name, context->identity);
-    }
-    edit_request(&context->upstream_headers, &settings->request_headers, arena);
-    const struct slice host =
-        settings->request_headers.set.count ? take_host(&context->upstream_headers) : SLICE("");
-
+    const struct route_settings *route = context->route->settings;
+    const struct slice host = take_host(exchange);
     const struct call_request request = {
         .method = exchange->request.method,
-        .target = route_rewrite(route, exchange->request.target, arena),
+        .target = route_rewrite(context->route, exchange->request.target, &exchange->arena),
         .host = host,
         .headers = context->upstream_headers,
     };
     const struct relay_rules rules = {
-        .review = review,
-        .hold_limit = COMPRESSION_MAX_BYTES,
-        .idle_timeout = settings->idle_timeout,
-        .long_poll = settings->long_poll,
+        .review = filter_head,
+        .hold_limit = HELD_BODY_LIMIT,
+        .idle_timeout = route->idle_timeout,
+        .long_poll = route->long_poll,
     };
-    context->call = proxy_make_call(exchange, route->upstream, request, &rules);
-    proxy_submit(exchange, &context->call->relay.stage, route->pool, call_is_back);
+    context->call = make_call(exchange, context->destination.upstream, request, &rules);
+    proxy_submit(exchange, &context->call->relay.stage, context->destination.pool, call_is_back);
+    return FILTER_STOP;
 }
+
+const struct filter proxy_filter = {.applies = route_has_upstream, .on_request = forward};

@@ -1,87 +1,77 @@
-/* What outlives a reload, on the control thread.
- *
- * A pool or an upstream belongs jointly to the generations that have its name. The first of them
- * creates it, the newest configures it, and the last to go destroys it. */
-#include "internal.h"
+/* Applies each generation and retires it, on the control thread. */
+#include "lease.h"
 
 #include "linkd/accesslog/access_log.h"
 #include "linkd/admin/counters.h"
-#include "linkd/base/table.h"
+#include "linkd/filters/pipeline.h"
 
 #include <stdlib.h>
 
-/* The pools and upstreams of the gateway's generations, by name. */
-struct census {
-    struct table pools, upstreams;
+struct pool_resource {
+    struct resource resource;
+    struct pool *pool;
 };
 
-static struct census take_census(const struct gateway *gateway)
+static void maintain_pool(struct resource *resource)
 {
-    struct census census = {0};
-    LIST_FOR_EACH (link, &gateway->generations) {
-        const struct generation *generation = CONTAINER_OF(link, struct generation, link);
-        for (size_t i = 0; i < generation->pools.count; i++) {
-            const struct live_pool *live = &generation->pools.items[i];
-            table_put(&census.pools, slice_of(live->settings->name), live->pool);
-        }
-        for (size_t i = 0; i < generation->upstreams.count; i++) {
-            const struct live_upstream *live = &generation->upstreams.items[i];
-            table_put(&census.upstreams, slice_of(live->settings->name), live->upstream);
-        }
-    }
-    return census;
+    pool_maintain(CONTAINER_OF(resource, struct pool_resource, resource)->pool, loop_now());
 }
 
-static void census_free(struct census *census)
+static void destroy_pool(struct resource *resource)
 {
-    table_free(&census->pools);
-    table_free(&census->upstreams);
+    pool_destroy(CONTAINER_OF(resource, struct pool_resource, resource)->pool);
+}
+
+static void adopt_pool(struct generation *generation, struct live_pool *live)
+{
+    static const struct resource_kind kind = {"pool", sizeof(struct pool_resource), maintain_pool,
+                                              destroy_pool};
+    live->resource = generation_hold(generation, &kind, live->settings->name);
+    struct pool_resource *held = CONTAINER_OF(live->resource, struct pool_resource, resource);
+    if (held->pool)
+        pool_configure(held->pool, live->settings);
+    else
+        held->pool = pool_create(live->settings);
+    live->pool = held->pool;
+}
+
+struct upstream_resource {
+    struct resource resource;
+    struct upstream *upstream;
+};
+
+static void destroy_upstream(struct resource *resource)
+{
+    upstream_destroy(CONTAINER_OF(resource, struct upstream_resource, resource)->upstream);
+}
+
+static void adopt_upstream(struct generation *generation, struct live_upstream *live)
+{
+    static const struct resource_kind kind = {"upstream", sizeof(struct upstream_resource), NULL,
+                                              destroy_upstream};
+    live->resource = generation_hold(generation, &kind, live->settings->name);
+    struct upstream_resource *held =
+        CONTAINER_OF(live->resource, struct upstream_resource, resource);
+    if (held->upstream)
+        upstream_configure(held->upstream, live->plan);
+    else
+        held->upstream = upstream_create(generation->control, live->plan);
+    live->upstream = held->upstream;
 }
 
 static void adopt(struct gateway *gateway, struct generation *generation)
 {
-    struct census census = take_census(gateway);
-    for (size_t i = 0; i < generation->upstreams.count; i++) {
-        struct live_upstream *live = &generation->upstreams.items[i];
-        live->upstream = table_get(&census.upstreams, slice_of(live->settings->name));
-        if (live->upstream)
-            upstream_configure(live->upstream, live->plan);
-        else
-            live->upstream = upstream_create(gateway->control, live->plan);
-    }
-    for (size_t i = 0; i < generation->pools.count; i++) {
-        struct live_pool *live = &generation->pools.items[i];
-        live->pool = table_get(&census.pools, slice_of(live->settings->name));
-        if (live->pool)
-            pool_configure(live->pool, live->settings);
-        else
-            live->pool = pool_create(live->settings);
-    }
-    census_free(&census);
-
-    counters_attach(gateway->admin.counters, generation);
     generation->gateway = gateway;
+    generation->registry = &gateway->registry;
+    generation->control = gateway->control;
     list_append(&gateway->generations, &generation->link);
-}
 
-static void retire(struct gateway *gateway, struct generation *generation)
-{
-    link_remove(&generation->link);
-    counters_detach(gateway->admin.counters, generation);
-
-    struct census others = take_census(gateway);
-    for (size_t i = 0; i < generation->pools.count; i++) {
-        const struct live_pool *live = &generation->pools.items[i];
-        if (!table_get(&others.pools, slice_of(live->settings->name)))
-            pool_destroy(live->pool);
-    }
-    for (size_t i = 0; i < generation->upstreams.count; i++) {
-        const struct live_upstream *live = &generation->upstreams.items[i];
-        if (!table_get(&others.upstreams, slice_of(live->settings->name)))
-            upstream_destroy(live->upstream);
-    }
-    census_free(&others);
-    generation_destroy(generation);
+    for (size_t i = 0; i < generation->upstreams.count; i++)
+        adopt_upstream(generation, &generation->upstreams.items[i]);
+    for (size_t i = 0; i < generation->pools.count; i++)
+        adopt_pool(generation, &generation->pools.items[i]);
+    counters_attach(generation, gateway->loops.count);
+    pipelines_start(generation);
 }
 
 static void retire_unused(struct mail *mail, unsigned bits)
@@ -90,9 +80,12 @@ static void retire_unused(struct mail *mail, unsigned bits)
     struct gateway *gateway = CONTAINER_OF(mail, struct gateway, retirement);
     LIST_FOR_EACH (link, &gateway->generations) {
         struct generation *generation = CONTAINER_OF(link, struct generation, link);
-        if (atomic_load(&generation->references) == 0)
-            retire(gateway, generation);
+        if (atomic_load(&generation->references) == 0) {
+            link_remove(link);
+            generation_destroy(generation);
+        }
     }
+    registry_sweep(&gateway->registry);
 }
 
 struct gateway *gateway_create(struct loop *control, describe_daemon *describe, void *context)
@@ -104,26 +97,27 @@ struct gateway *gateway_create(struct loop *control, describe_daemon *describe, 
             {
                 .describe = describe,
                 .describe_context = context,
-                .counters = counters_create(),
                 .access_log = access_log_create(),
                 .phase = PHASE_SERVING,
             },
         .retirement = {.name = "retiring a configuration", .deliver = retire_unused},
     };
     list_init(&gateway->generations);
+    registry_init(&gateway->registry);
     return gateway;
 }
 
 void gateway_destroy(struct gateway *gateway)
 {
+    for (size_t i = 0; i < gateway->loops.count; i++)
+        lease_end(gateway->loops.items[i]);
     if (gateway->current)
         generation_release(gateway->current);
     mail_withdraw(gateway->control, &gateway->retirement);
     retire_unused(&gateway->retirement, 0);
-    ASSERT(list_is_empty(&gateway->generations));
+    ASSERT(list_is_empty(&gateway->generations) && list_is_empty(&gateway->registry.all));
 
     access_log_destroy(gateway->admin.access_log);
-    counters_destroy(gateway->admin.counters);
     for (size_t i = 0; i < gateway->loops.count; i++)
         free(gateway->loops.items[i]);
     free(gateway->loops.items);
@@ -146,7 +140,7 @@ struct loop_context *gateway_add_loop(struct gateway *gateway, struct loop *loop
 static void take_current(void *argument)
 {
     struct loop_context *context = argument;
-    context->generation = context->gateway->current;
+    lease_begin(context, context->gateway->current);
 }
 
 bool gateway_apply(struct gateway *gateway, struct generation *generation, struct error *error)
@@ -165,27 +159,12 @@ bool gateway_apply(struct gateway *gateway, struct generation *generation, struc
     return true;
 }
 
-static void maintain_pools(const struct gateway *gateway, nanos now)
-{
-    struct table done = {0};
-    LIST_FOR_EACH (link, &gateway->generations) {
-        const struct generation *generation = CONTAINER_OF(link, struct generation, link);
-        for (size_t i = 0; i < generation->pools.count; i++) {
-            const struct live_pool *live = &generation->pools.items[i];
-            const struct slice name = slice_of(live->settings->name);
-            if (!table_get(&done, name))
-                pool_maintain(live->pool, now);
-            table_put(&done, name, live->pool);
-        }
-    }
-    table_free(&done);
-}
-
 void gateway_maintain(struct gateway *gateway, nanos now)
 {
     if (!gateway->current)
         return;
-    maintain_pools(gateway, now);
+    registry_sweep(&gateway->registry);
+    registry_maintain(&gateway->registry);
     counters_maintain(gateway->current, now);
     access_log_maintain(gateway->admin.access_log, now);
 }

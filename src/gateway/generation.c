@@ -1,69 +1,43 @@
 /* Builds a generation from settings, and starts nothing. gateway.c gives it life. */
 #include "internal.h"
 
-#include "linkd/base/table.h"
 #include "linkd/config/config.h"
-#include "linkd/filters/api_keys.h"
-#include "linkd/filters/forward_auth.h"
-#include "linkd/filters/generation.h"
+#include "linkd/filters/pipeline.h"
+#include "linkd/router/reach.h"
+#include "linkd/router/services.h"
 
 #include <stdlib.h>
-
-static const struct pool_settings *compression_pool_settings(struct generation *generation)
-{
-    const struct compression_settings *compression = &generation->config->compression;
-    struct pool_settings *settings = ARENA_NEW(&generation->arena, struct pool_settings);
-    *settings = (struct pool_settings){
-        .name = COMPRESSION_POOL,
-        .threads = compression->threads,
-        .max_threads = compression->threads,
-        .requests_per_thread = 1,
-        .max_in_flight = compression->threads,
-        .queue = compression->queue,
-        .thread_idle = NEVER,
-    };
-    return settings;
-}
 
 static void list_pools(struct generation *generation)
 {
     const struct config *config = generation->config;
-    struct live_pool *pools =
-        ARENA_ARRAY(&generation->arena, struct live_pool, config->pools.count + 1);
-    generation->pools.items = pools;
+    generation->pools.items =
+        ARENA_ARRAY(&generation->arena, struct live_pool, config->pools.count + FILTER_POOLS);
     generation->pools.count = config->pools.count;
     for (size_t i = 0; i < config->pools.count; i++)
-        pools[i].settings = &config->pools.items[i];
-
-    for (size_t i = 0; i < config->routes.count; i++) {
-        const struct route_settings *route = &config->routes.items[i];
-        if (route->upstream)
-            pools[route->pool_index].serves_routes = true;
-        if (route->compress && !generation->compression) {
-            struct live_pool *added = &pools[generation->pools.count++];
-            added->settings = compression_pool_settings(generation);
-            generation->compression = added;
-        }
-    }
+        generation->pools.items[i].settings = &config->pools.items[i];
 }
 
-static bool plan_upstreams(struct generation *generation, struct error *error)
+static bool plan_upstreams(struct generation *generation, const size_t *service_of,
+                           struct error *error)
 {
     const struct config *config = generation->config;
-    generation->upstreams.items =
-        ARENA_ARRAY(&generation->arena, struct live_upstream, config->upstreams.count);
+    struct arena *arena = &generation->arena;
+    struct service *services = ARENA_ARRAY(arena, struct service, config->upstreams.count);
+    generation->upstreams.items = ARENA_ARRAY(arena, struct live_upstream, config->upstreams.count);
     for (size_t i = 0; i < config->upstreams.count; i++) {
         const struct upstream_settings *settings = &config->upstreams.items[i];
         struct upstream_plan *plan = upstream_plan_create(settings, error);
         if (!plan)
             return error_locate(error, settings->position);
-        generation->upstreams.items[generation->upstreams.count++] =
-            (struct live_upstream){.settings = settings, .plan = plan};
+        generation->upstreams.items[generation->upstreams.count++] = (struct live_upstream){
+            .settings = settings, .plan = plan, .service = &services[service_of[i]]};
     }
     return true;
 }
 
-static void list_routes(struct generation *generation)
+static bool build_router(struct generation *generation, const size_t *service_of,
+                         struct error *error)
 {
     const struct config *config = generation->config;
     generation->routes.items = ARENA_ARRAY(&generation->arena, struct route, config->routes.count);
@@ -71,44 +45,33 @@ static void list_routes(struct generation *generation)
     for (size_t i = 0; i < config->routes.count; i++) {
         const struct route_settings *settings = &config->routes.items[i];
         struct route *route = &generation->routes.items[i];
-        *route = (struct route){.settings = settings, .hash = slice_hash(slice_of(settings->name))};
+        *route = (struct route){
+            .settings = settings,
+            .service = settings->upstream ? service_of[settings->upstream_index] : NO_SERVICE,
+            .hash = slice_hash(slice_of(settings->name)),
+        };
         if (settings->upstream) {
-            route->pool = &generation->pools.items[settings->pool_index];
-            route->upstream = &generation->upstreams.items[settings->upstream_index];
+            struct live_pool *pool = &generation->pools.items[settings->pool_index];
+            pool->serves_routes = true;
+            route->destination =
+                (struct destination){&generation->upstreams.items[settings->upstream_index], pool};
         }
+        generation->compresses |= settings->compress;
     }
+    generation->router = router_create(config, generation->routes.items, error);
+    return generation->router != NULL;
 }
 
-/* `loaded` has the files read so far, so that routes which name the same one share it. */
-static bool load_keys_of(struct generation *generation, struct route *route, struct table *loaded,
-                         struct error *error)
+static bool compile_routes(struct generation *generation, struct error *error)
 {
-    const struct auth_settings *auth = route->settings->auth;
-    if (!auth || !auth->api_keys)
-        return true;
-    const struct slice file = slice_of(auth->api_keys->file);
-    struct api_keys *keys = table_get(loaded, file);
-    if (!keys) {
-        keys = api_keys_load(file.at, error);
-        if (!keys)
+    for (size_t i = 0; i < generation->routes.count; i++) {
+        struct route *route = &generation->routes.items[i];
+        route->pipeline = pipeline_compile(generation, route->settings, error);
+        if (!route->pipeline)
             return error_locate(error, route->settings->position);
-        table_put(loaded, file, keys);
-        generation->key_files.items[generation->key_files.count++] = keys;
     }
-    route->keys = keys;
-    return true;
-}
-
-static bool load_keys(struct generation *generation, struct error *error)
-{
-    generation->key_files.items =
-        ARENA_ARRAY(&generation->arena, struct api_keys *, generation->routes.count);
-    struct table loaded = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < generation->routes.count; i++)
-        ok = load_keys_of(generation, &generation->routes.items[i], &loaded, error);
-    table_free(&loaded);
-    return ok;
+    generation->unrouted = pipeline_compile(generation, NULL, error);
+    return generation->unrouted != NULL;
 }
 
 struct generation *generation_create(struct config *config, struct error *error)
@@ -116,30 +79,44 @@ struct generation *generation_create(struct config *config, struct error *error)
     struct generation *generation = xcalloc(1, sizeof *generation);
     generation->config = config;
     atomic_init(&generation->references, 1);
+    generation->identity_header = slice_of(config->identity_header);
     list_pools(generation);
 
-    if (plan_upstreams(generation, error)) {
-        list_routes(generation);
-        generation->router = router_create(config, generation->routes.items, error);
-        if (generation->router && load_keys(generation, error)) {
-            forward_auth_list_vouched(generation);
-            return generation;
-        }
-    }
+    const size_t *service_of = services_find(config, &generation->arena);
+    if (plan_upstreams(generation, service_of, error) &&
+        build_router(generation, service_of, error) && compile_routes(generation, error))
+        return generation;
     generation_destroy(generation);
     return NULL;
+}
+
+void generation_report_unreachable(const struct generation *generation, FILE *out)
+{
+    for (size_t i = 0; i < generation->routes.count; i++) {
+        const struct route *route = &generation->routes.items[i];
+        if (!route_is_reachable(generation->router, generation->config, route))
+            fprintf(out,
+                    "%s:%u: warning: no request can reach the route %s: other routes take all of "
+                    "its paths, or they could be read as a guard's\n",
+                    POSITION_ARG(route->settings->position), route->settings->name);
+    }
 }
 
 void generation_destroy(struct generation *generation)
 {
     router_destroy(generation->router);
-    for (size_t i = 0; i < generation->key_files.count; i++)
-        api_keys_destroy(generation->key_files.items[i]);
+    generation_clean_up(generation);
     for (size_t i = 0; i < generation->upstreams.count; i++)
         upstream_plan_destroy(generation->upstreams.items[i].plan);
     arena_free(&generation->arena);
     config_free(generation->config);
     free(generation);
+}
+
+struct generation *generation_retain(struct generation *generation)
+{
+    atomic_fetch_add_explicit(&generation->references, 1, memory_order_relaxed);
+    return generation;
 }
 
 void generation_release(struct generation *generation)

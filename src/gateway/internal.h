@@ -1,11 +1,19 @@
-/* The gateway and its loops, for the files of this module.
+/* The gateway and its loop contexts, for the files of this module.
  *
- * The control thread owns the gateway. Client loops read `phase`, and what is fixed once they run.
- * A loop context is its own loop's. */
+ * The control thread owns the gateway. Client loops read `admin`, and what is fixed once they run.
+ */
 #pragma once
 
 #include "linkd/filters/context.h"
 #include "linkd/gateway/gateway.h"
+
+/* The gateway as one client loop sees it. It is that loop's own. */
+struct loop_context {
+    struct gateway *gateway;
+    struct loop *loop;
+    size_t index;        /* among the gateway's loops */
+    struct lease *lease; /* on the generation that new requests get */
+};
 
 struct gateway {
     /* Fixed from the first generation on. */
@@ -16,9 +24,13 @@ struct gateway {
     struct mail retirement; /* tells the control thread that a generation has no references */
 
     /* For the control thread only. */
-    struct generation *current; /* its reference stands for those of the loops */
-    struct list generations;    /* all that were applied and are not yet freed */
+    struct generation *current;
+    struct list generations; /* all that were applied and are not yet freed */
+    struct registry registry;
 };
+
+/* For any thread that already has a reference. */
+struct generation *generation_retain(struct generation *generation);
 
 /* Frees what generation_create() made. */
 void generation_destroy(struct generation *generation);

@@ -25,7 +25,7 @@ nanos histogram_bound(unsigned bucket)
     return bounds[bucket];
 }
 
-void histogram_record(struct histogram *histogram, nanos duration)
+static unsigned bucket_of(nanos duration)
 {
     unsigned low = 0, high = HISTOGRAM_BUCKETS - 1;
     while (low < high) {
@@ -35,7 +35,12 @@ void histogram_record(struct histogram *histogram, nanos duration)
         else
             low = middle + 1;
     }
-    histogram->buckets[low]++;
+    return low;
+}
+
+void histogram_record(struct histogram *histogram, nanos duration)
+{
+    histogram->buckets[bucket_of(duration)]++;
     histogram->count++;
     histogram->longest = MAX(histogram->longest, duration);
     histogram->sum += (double)MAX(duration, 0);
@@ -66,4 +71,25 @@ struct histogram histogram_since(const struct histogram *now, const struct histo
     for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++)
         since.buckets[i] = now->buckets[i] - before->buckets[i];
     return since;
+}
+
+void live_histogram_record(struct live_histogram *histogram, nanos duration)
+{
+    _Atomic uint64_t *bucket = &histogram->buckets[bucket_of(duration)];
+    if (duration > histogram->longest)
+        histogram->longest = duration;
+    OWNER_ADD(&histogram->sum, (double)MAX(duration, 0));
+    OWNER_ADD(bucket, 1);
+}
+
+void histogram_add_live(struct histogram *total, const struct live_histogram *added)
+{
+    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        const uint64_t count = added->buckets[i];
+        total->buckets[i] += count;
+        total->count += count;
+    }
+    const nanos longest = added->longest;
+    total->longest = MAX(total->longest, longest);
+    total->sum += added->sum;
 }

@@ -5,24 +5,29 @@
 
 #include <stdlib.h>
 
-/* The most bytes that all the readings of one path may come to. A path of 8 KiB always fits. */
-#define READING_BUDGET ((NORMALISE_ALL + 1) * (8 * KIB))
+/* The most bytes that all the readings of one path may come to. */
+#define READING_BUDGET (256 * KIB)
 
 /* One set of routes, with a trie for each set of the liberties that alter their patterns. */
 struct view {
     unsigned relevant;
-    struct trie *tries[NORMALISE_ALL + 1];
+    struct trie **tries; /* by their flags; NULL until it has a route */
 };
 
-/* The routes to one upstream, under the paths that it sees. */
-struct upstream_view {
+/* The routes to one service, under the paths that it sees. */
+struct service_view {
     bool is_guarded, is_rewritten; /* it has tries only if both are so */
     struct view view;
 };
 
 struct guard {
     struct view front;
-    ARRAY_OF(struct upstream_view) upstreams;
+    ARRAY_OF(struct service_view) services;
+
+    /* The routes that pass a path on as it is, which tell whose paths a refusing route covers. It
+     * is empty unless some route refuses and some route rewrites. */
+    struct view verbatim;
+    bool any_refuses, any_rewrites;
 };
 
 static bool is_subset(unsigned some, unsigned all)
@@ -32,6 +37,8 @@ static bool is_subset(unsigned some, unsigned all)
 
 static void view_add(struct view *view, const struct route *route, struct slice path)
 {
+    if (!view->tries)
+        view->tries = xcalloc(view->relevant + 1, sizeof(struct trie *));
     for (unsigned flags = 0; flags <= view->relevant; flags++) {
         if (!is_subset(flags, view->relevant))
             continue;
@@ -43,34 +50,34 @@ static void view_add(struct view *view, const struct route *route, struct slice 
 
 static void view_free(struct view *view)
 {
-    for (size_t i = 0; i < COUNT_OF(view->tries); i++)
+    for (size_t i = 0; view->tries && i <= view->relevant; i++)
         trie_destroy(view->tries[i]);
+    free(view->tries);
 }
 
-/* False if there is nothing to guard. */
-static bool survey(struct guard *guard, const struct config *config)
+static void survey(struct guard *guard, const struct route *route, struct arena *scratch)
 {
-    bool any_guarded = false;
-    for (size_t i = 0; i < config->routes.count; i++) {
-        const struct route_settings *route = &config->routes.items[i];
-        const unsigned relevant = path_normalisations(slice_of(route->path));
-        any_guarded |= route->auth != NULL;
-        guard->front.relevant |= relevant;
-        if (!route->upstream)
-            continue;
-        struct upstream_view *behind = &guard->upstreams.items[route->upstream_index];
-        behind->is_guarded |= route->auth != NULL;
-        behind->is_rewritten |= route->strip_prefix != NULL;
-        behind->view.relevant |= relevant | path_normalisations(slice_of(route->replace_prefix));
-    }
-    return any_guarded;
+    const struct route_settings *settings = route->settings;
+    const unsigned relevant = path_normalisations(slice_of(settings->path), scratch);
+    guard->front.relevant |= relevant;
+    guard->any_refuses |= route_refuses(route);
+    if (route->service == NO_SERVICE)
+        return;
+    guard->verbatim.relevant |= relevant;
+    guard->any_rewrites |= settings->strip_prefix != NULL;
+
+    struct service_view *behind = &guard->services.items[route->service];
+    behind->is_guarded |= route_is_guard(route);
+    behind->is_rewritten |= settings->strip_prefix != NULL;
+    behind->view.relevant |=
+        relevant | path_normalisations(slice_of(settings->replace_prefix), scratch);
 }
 
 static struct view *view_behind(const struct guard *guard, const struct route *route)
 {
-    if (!route || !route->settings->upstream)
+    if (!route || route->service == NO_SERVICE)
         return NULL;
-    struct upstream_view *behind = &guard->upstreams.items[route->settings->upstream_index];
+    struct service_view *behind = &guard->services.items[route->service];
     return behind->is_guarded && behind->is_rewritten ? &behind->view : NULL;
 }
 
@@ -91,24 +98,34 @@ static void add_as_rewritten(struct view *view, const struct route *route, struc
         view_add(view, route, pattern);
 }
 
+static void add_route(struct guard *guard, const struct route *route, struct arena *scratch)
+{
+    const struct slice path = slice_of(route->settings->path);
+    view_add(&guard->front, route, path);
+    struct view *behind = view_behind(guard, route);
+    if (behind)
+        add_as_rewritten(behind, route, scratch);
+    if (guard->any_refuses && guard->any_rewrites && route->service != NO_SERVICE &&
+        !route->settings->strip_prefix)
+        view_add(&guard->verbatim, route, path);
+}
+
 struct guard *guard_create(const struct config *config, const struct route *routes)
 {
-    struct guard *guard = xcalloc(1, sizeof *guard);
-    guard->upstreams.count = config->upstreams.count;
-    guard->upstreams.items = xcalloc(guard->upstreams.count, sizeof *guard->upstreams.items);
-    if (!survey(guard, config)) {
-        guard_destroy(guard);
+    bool any_guard = false;
+    for (size_t i = 0; i < config->routes.count; i++)
+        any_guard |= route_is_guard(&routes[i]);
+    if (!any_guard)
         return NULL;
-    }
 
+    struct guard *guard = xcalloc(1, sizeof *guard);
+    guard->services.count = config->upstreams.count;
+    guard->services.items = xcalloc(guard->services.count, sizeof *guard->services.items);
     struct arena scratch = {0};
-    for (size_t i = 0; i < config->routes.count; i++) {
-        const struct route *route = &routes[i];
-        view_add(&guard->front, route, slice_of(route->settings->path));
-        struct view *behind = view_behind(guard, route);
-        if (behind)
-            add_as_rewritten(behind, route, &scratch);
-    }
+    for (size_t i = 0; i < config->routes.count; i++)
+        survey(guard, &routes[i], &scratch);
+    for (size_t i = 0; i < config->routes.count; i++)
+        add_route(guard, &routes[i], &scratch);
     arena_free(&scratch);
     return guard;
 }
@@ -118,22 +135,23 @@ void guard_destroy(struct guard *guard)
     if (!guard)
         return;
     view_free(&guard->front);
-    for (size_t i = 0; i < guard->upstreams.count; i++)
-        view_free(&guard->upstreams.items[i].view);
-    free(guard->upstreams.items);
+    view_free(&guard->verbatim);
+    for (size_t i = 0; i < guard->services.count; i++)
+        view_free(&guard->services.items[i].view);
+    free(guard->services.items);
     free(guard);
 }
 
-/* Whether whoever passes the check of `own` would pass that of `other`, which has one. */
+/* Whether whoever passes the check of `own` would pass that of `other`, which is a guard. */
 static bool has_same_check(const struct route *own, const struct route *other)
 {
-    if (!own->settings->auth)
-        return false;
-    const struct forward_auth_settings *a = own->settings->auth->forward;
-    const struct forward_auth_settings *b = other->settings->auth->forward;
-    if (a && b)
-        return a->upstream_index == b->upstream_index && strcmp(a->path, b->path) == 0;
-    return own->keys == other->keys;
+    const struct auth_settings *a = own->settings->auth, *b = other->settings->auth;
+    if (route_refuses(other))
+        return route_refuses(own);
+    if (a && a->forward && b->forward)
+        return a->forward->upstream_index == b->forward->upstream_index &&
+               strcmp(a->forward->path, b->forward->path) == 0;
+    return a && a->api_keys && b->api_keys && strcmp(a->api_keys->file, b->api_keys->file) == 0;
 }
 
 static int by_address(const void *a, const void *b)
@@ -147,12 +165,13 @@ static int by_address(const void *a, const void *b)
 enum strictness {
     ANY_GUARDED,
     OTHERWISE_GUARDED, /* but not those with the same check or the same pattern as its own */
+    REFUSING,          /* only those that refuse what would else have gone to its own service */
 };
 
 static bool is_barred(const struct pattern *pattern, const struct approach *approach,
                       enum strictness strictness)
 {
-    if (!pattern)
+    if (!pattern || !pattern->has_guard)
         return false;
     if (strictness == OTHERWISE_GUARDED &&
         bsearch(&approach->route, pattern->routes, pattern->count, sizeof *pattern->routes,
@@ -164,9 +183,9 @@ static bool is_barred(const struct pattern *pattern, const struct approach *appr
     const enum method_rank best = chosen ? route_rank(chosen, approach->method) : RANK_NONE;
     for (size_t i = 0; i < pattern->count; i++) {
         const struct route *other = pattern->routes[i];
-        if (other->settings->auth && other != approach->route &&
-            route_rank(other, approach->method) == best &&
-            (strictness == ANY_GUARDED || !has_same_check(approach->route, other)))
+        if ((strictness == REFUSING ? route_refuses(other) : route_is_guard(other)) &&
+            other != approach->route && route_rank(other, approach->method) == best &&
+            (strictness != OTHERWISE_GUARDED || !has_same_check(approach->route, other)))
             return true;
     }
     return false;
@@ -184,35 +203,64 @@ static struct slice toggle_final_slash(struct slice path, char *room)
     return path;
 }
 
-static bool reading_is_barred(const struct trie *trie, const struct approach *approach,
-                              enum strictness strictness, struct slice path, char *room)
+static const struct pattern *view_match(const struct view *view, unsigned flags,
+                                        const struct approach *approach, struct slice path)
 {
-    const struct pattern *pattern = trie_match(trie, approach->site, path);
-    if (is_barred(pattern, approach, strictness))
+    return trie_match(view->tries[flags & view->relevant], approach->site, approach->method, path);
+}
+
+/* One path, held against one view. */
+struct check {
+    const struct guard *guard;
+    const struct approach *approach;
+    const struct view *view;
+    enum strictness strictness;
+};
+
+static bool is_own_services(const struct check *check, unsigned flags, struct slice path)
+{
+    const struct pattern *pattern =
+        view_match(&check->guard->verbatim, flags, check->approach, path);
+    for (size_t i = 0; pattern && i < pattern->count; i++)
+        if (pattern->routes[i]->service == check->approach->route->service)
+            return true;
+    return false;
+}
+
+static bool reading_is_barred(const struct check *check, unsigned flags, struct slice path,
+                              char *room)
+{
+    const struct approach *approach = check->approach;
+    if (flags & NORMALISE_TWICE && path_climbs(path))
+        return true;
+    if (check->strictness == REFUSING && !is_own_services(check, flags, path))
+        return false;
+    const struct pattern *pattern = view_match(check->view, flags, approach, path);
+    if (is_barred(pattern, approach, check->strictness))
         return true;
     if (!approach->route)
         return false;
 
     /* Many frameworks serve /admin/ as /admin, which a wildcard must not be left to catch. */
-    const struct pattern *twin = trie_match(trie, approach->site, toggle_final_slash(path, room));
+    const struct pattern *twin =
+        view_match(check->view, flags, approach, toggle_final_slash(path, room));
     return twin && (!pattern || twin->kind > pattern->kind) &&
-           is_barred(twin, approach, OTHERWISE_GUARDED);
+           is_barred(twin, approach, check->strictness == REFUSING ? REFUSING : OTHERWISE_GUARDED);
 }
 
-static enum reason view_check(const struct view *view, const struct approach *approach,
-                              enum strictness strictness, struct slice path, struct arena *scratch)
+static enum reason check_readings(struct check check, struct slice path, struct arena *scratch)
 {
-    const unsigned relevant = view->relevant | path_normalisations(path);
+    const unsigned relevant = check.view->relevant | path_normalisations(path, scratch);
     if (path.len << __builtin_popcount(relevant) > READING_BUDGET)
         return REASON_TARGET_TOO_LONG;
 
     char *room = arena_text(scratch, path.len + 1);
-    for (unsigned flags = 0; flags <= relevant; flags++)
-        if (is_subset(flags, relevant) &&
-            reading_is_barred(view->tries[flags & view->relevant], approach, strictness,
-                              path_normalise(path, flags, room), room))
+    for (unsigned flags = relevant;; flags = (flags - 1) & relevant) { /* each subset */
+        if (reading_is_barred(&check, flags, path_normalise(path, flags, room), room))
             return REASON_BAD_REQUEST;
-    return REASON_NONE;
+        if (flags == 0)
+            return REASON_NONE;
+    }
 }
 
 enum reason guard_check(const struct guard *guard, const struct approach *approach,
@@ -221,11 +269,19 @@ enum reason guard_check(const struct guard *guard, const struct approach *approa
     if (approach->path.at[0] != '/')
         return REASON_NONE; /* `*` names no resource */
 
-    const enum reason reason =
-        view_check(&guard->front, approach, ANY_GUARDED, approach->path, scratch);
-    const struct view *behind = view_behind(guard, approach->route);
-    if (reason || !behind)
+    const struct route *route = approach->route;
+    enum reason reason = check_readings((struct check){guard, approach, &guard->front, ANY_GUARDED},
+                                        approach->path, scratch);
+    if (reason || !route || route->service == NO_SERVICE)
         return reason;
-    return view_check(behind, approach, OTHERWISE_GUARDED,
-                      route_rewrite(approach->route, approach->path, scratch), scratch);
+
+    const struct slice rewritten = route_rewrite(route, approach->path, scratch);
+    const struct view *behind = view_behind(guard, route);
+    if (behind)
+        reason = check_readings((struct check){guard, approach, behind, OTHERWISE_GUARDED},
+                                rewritten, scratch);
+    if (!reason && route->settings->strip_prefix && guard->verbatim.tries)
+        reason = check_readings((struct check){guard, approach, &guard->front, REFUSING}, rewritten,
+                                scratch);
+    return reason;
 }

@@ -1,4 +1,4 @@
-/* Keeps a request from reaching what an authenticated route guards by way of another route.
+/* Keeps a request from reaching what a guard protects by way of another route.
  *
  * linkd and an upstream may disagree on what a path means. So the path is matched again under
  * each set of liberties that an upstream may take, both as the client wrote it and as the
@@ -14,7 +14,7 @@ struct approach {
     const struct route *route; /* where they lead by linkd's own reading; may be NULL */
 };
 
-/* NULL if no route authenticates. */
+/* NULL if no route is a guard. */
 struct guard *guard_create(const struct config *config, const struct route *routes);
 void guard_destroy(struct guard *guard);
 

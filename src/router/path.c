@@ -2,96 +2,120 @@
 
 #include "linkd/base/address.h"
 
-/* One character of a path. */
-struct glyph {
-    char value;
-    size_t len; /* 3 if it was escaped */
-};
+#include "linkd/http/escapes.h"
 
-/* A `%` without two hexadecimal digits stands for itself. */
-static struct glyph glyph_at(struct slice path, size_t at)
+static bool separates(char c)
 {
-    if (path.at[at] == '%' && path.len - at >= 3) {
-        const int high = hex_value(path.at[at + 1]), low = hex_value(path.at[at + 2]);
-        if (high >= 0 && low >= 0)
-            return (struct glyph){(char)(high * 16 + low), 3};
-    }
-    return (struct glyph){path.at[at], 1};
+    return c == '/' || c == '\\';
 }
 
-/* Whether its escape says something that the character itself does not (RFC 3986, 2.2). */
-static bool is_reserved(char c)
+bool path_is_plain(struct slice path)
 {
-    return c && strchr(":/?#[]@!$&'()*+,;=%\\", c);
+    for (size_t i = 1; i < path.len; i++)
+        if (path.at[i] == '%' || (path.at[i] == '.' && separates(path.at[i - 1])))
+            return false;
+    return true;
 }
 
-bool path_has_dot_segment(struct slice path)
+/* Whether some upstream would find a segment of `wanted` dots and nothing else. */
+static bool has_dot_segment(struct slice rest, size_t wanted)
 {
     size_t dots = 0; /* in the segment so far; anything else makes it 3 */
-    for (size_t at = 0; at < path.len;) {
-        const struct glyph glyph = glyph_at(path, at);
-        const bool separates = glyph.value == '/' || glyph.value == '\\';
-        if ((separates || glyph.value == ';' || glyph.value == '\0') && (dots == 1 || dots == 2))
+    while (rest.len) {
+        const char c = url_char_take(&rest).value;
+        if ((separates(c) || c == ';' || c == '\0') && dots == wanted)
             return true;
-        dots = separates ? 0 : glyph.value == '.' ? dots + 1 : 3;
-        at += glyph.len;
+        dots = separates(c) ? 0 : c == '.' ? dots + 1 : 3;
     }
-    return dots == 1 || dots == 2;
+    return dots == wanted;
 }
 
-unsigned path_normalisations(struct slice path)
+bool path_climbs(struct slice path)
 {
-    unsigned relevant = 0;
-    for (size_t at = 0; at < path.len;) {
-        const struct glyph glyph = glyph_at(path, at);
-        if (glyph.len > 1 && is_reserved(glyph.value))
-            relevant |= NORMALISE_ESCAPES;
-        if (glyph.value == ';')
-            relevant |=
-                NORMALISE_LATE_PARAMETERS | (glyph.len == 1 ? NORMALISE_EARLY_PARAMETERS : 0);
-        else if (glyph.value == '\\')
-            relevant |= NORMALISE_BACKSLASH;
-        else if (glyph.value != ascii_lower(glyph.value))
-            relevant |= NORMALISE_CASE;
-        at += glyph.len;
-    }
-    return relevant;
+    return has_dot_segment(path, 2);
 }
 
-static char *write_glyph(char *out, struct glyph glyph, unsigned flags)
+/* For one decoding. */
+static unsigned flags_that_matter(struct slice rest)
 {
-    if (glyph.len == 1) {
-        *out++ = flags & NORMALISE_CASE ? ascii_lower(glyph.value) : glyph.value;
-        return out;
+    unsigned flags = has_dot_segment(rest, 1) ? NORMALISE_KEEP_DOTS : 0;
+    while (rest.len) {
+        const struct url_char c = url_char_take(&rest);
+        if (c.is_escaped && char_is_reserved(c.value))
+            flags |= NORMALISE_ESCAPES;
+        if (c.value == ';')
+            flags |= NORMALISE_LATE_PARAMETERS | (c.is_escaped ? 0 : NORMALISE_EARLY_PARAMETERS);
+        else if (c.value == '\\')
+            flags |= NORMALISE_BACKSLASH;
+        else if (c.value != ascii_lower(c.value))
+            flags |= NORMALISE_CASE;
     }
-    *out++ = '%';
-    *out++ = hex_digit((uint8_t)glyph.value >> 4);
-    *out++ = hex_digit((uint8_t)glyph.value);
-    return out;
+    return flags;
+}
+
+static bool has_escape(struct slice rest)
+{
+    while (rest.len)
+        if (url_char_take(&rest).is_escaped)
+            return true;
+    return false;
+}
+
+unsigned path_normalisations(struct slice path, struct arena *scratch)
+{
+    const unsigned once = flags_that_matter(path);
+    if (!slice_has(path, '%'))
+        return once;
+    const struct slice decoded = path_normalise(path, NORMALISE_ESCAPES | NORMALISE_KEEP_DOTS,
+                                                arena_text(scratch, path.len));
+    const unsigned between = once & NORMALISE_LATE_PARAMETERS ? NORMALISE_MIDDLE_PARAMETERS : 0;
+    if (!has_escape(decoded))
+        return once;
+    return once | NORMALISE_TWICE | between |
+           (flags_that_matter(decoded) & ~(unsigned)NORMALISE_EARLY_PARAMETERS);
+}
+
+/* At the end of a segment. */
+static char *drop_dot(const char *start, char *end, unsigned flags)
+{
+    const bool is_dot = end - start >= 2 && end[-1] == '.' && end[-2] == '/';
+    return is_dot && !(flags & NORMALISE_KEEP_DOTS) ? end - 1 : end;
+}
+
+/* It never writes past what it has read, so `rest` may lie in `room`. */
+static struct slice decode_once(struct slice rest, unsigned flags, char *room)
+{
+    char *out = room;
+    bool in_parameters = false;
+    while (rest.len) {
+        if (rest.at[0] == ';' && flags & NORMALISE_EARLY_PARAMETERS) {
+            rest = slice_from(rest, slice_find(rest, '/'));
+            continue;
+        }
+        struct url_char c = url_char_take(&rest);
+        c.is_escaped = c.is_escaped && !(flags & NORMALISE_ESCAPES) && char_is_reserved(c.value);
+        if (flags & NORMALISE_CASE)
+            c.value = ascii_lower(c.value);
+        if (!c.is_escaped && c.value == '\\' && flags & NORMALISE_BACKSLASH)
+            c.value = '/';
+        if (!c.is_escaped && c.value == '/')
+            out = drop_dot(room, out, flags);
+        if (!c.is_escaped && (c.value == ';' || c.value == '/'))
+            in_parameters = c.value == ';' && flags & NORMALISE_LATE_PARAMETERS;
+        if (!in_parameters)
+            out = url_char_put(out, c);
+    }
+    return (struct slice){room, (size_t)(drop_dot(room, out, flags) - room)};
 }
 
 struct slice path_normalise(struct slice path, unsigned flags, char *room)
 {
-    char *out = room;
-    bool in_parameters = false;
-    for (size_t at = 0; at < path.len;) {
-        if (path.at[at] == ';' && flags & NORMALISE_EARLY_PARAMETERS) {
-            at += slice_find(slice_from(path, at), '/');
-            continue;
-        }
-        struct glyph glyph = glyph_at(path, at);
-        at += glyph.len;
-        if (glyph.len > 1 && (flags & NORMALISE_ESCAPES || !is_reserved(glyph.value)))
-            glyph.len = 1;
-
-        if (glyph.len == 1 && glyph.value == '\\' && flags & NORMALISE_BACKSLASH)
-            glyph.value = '/';
-        if (glyph.len == 1 && (glyph.value == ';' || glyph.value == '/'))
-            in_parameters = glyph.value == ';' && flags & NORMALISE_LATE_PARAMETERS;
-        if (!in_parameters)
-            out = write_glyph(out, glyph, flags);
-    }
-    return (struct slice){room, (size_t)(out - room)};
+    if (!(flags & NORMALISE_TWICE))
+        return decode_once(path, flags, room);
+    const unsigned early = flags & NORMALISE_EARLY_PARAMETERS;
+    const unsigned middle = flags & NORMALISE_MIDDLE_PARAMETERS ? NORMALISE_EARLY_PARAMETERS : 0;
+    path = decode_once(path, early | NORMALISE_ESCAPES | NORMALISE_KEEP_DOTS, room);
+    return decode_once(path, (flags & ~early) | middle | NORMALISE_ESCAPES, room);
 }
 
 bool path_next_segment(struct slice *rest, struct slice *segment)
@@ -111,20 +135,46 @@ static bool same_segment(struct slice a, struct slice b, struct arena *arena)
                                             path_normalise(b, 0, arena_text(arena, b.len)));
 }
 
+/* Takes the segments of `prefix` off `rest`, with any `.` among them. */
+static bool take_prefix(struct slice *rest, struct slice prefix, struct arena *scratch)
+{
+    for (struct slice wanted, segment; path_next_segment(&prefix, &wanted) && wanted.len;) {
+        do {
+            if (!path_next_segment(rest, &segment))
+                return false;
+        } while (slice_equal(segment, SLICE(".")) || slice_equal_nocase(segment, SLICE("%2e")));
+        if (!same_segment(segment, wanted, scratch))
+            return false;
+    }
+    return true;
+}
+
+bool path_has_prefix(struct slice target, struct slice prefix, struct arena *scratch)
+{
+    struct slice path = slice_upto(target, slice_find(target, '?'));
+    return take_prefix(&path, prefix, scratch);
+}
+
 struct slice path_replace_prefix(struct slice target, struct slice prefix, struct slice replacement,
                                  struct arena *arena)
 {
-    struct slice rest = slice_upto(target, slice_find(target, '?')), wanted, segment;
+    struct slice rest = slice_upto(target, slice_find(target, '?'));
     const struct slice query = slice_from(target, rest.len);
-    while (path_next_segment(&prefix, &wanted) && wanted.len)
-        if (!path_next_segment(&rest, &segment) || !same_segment(segment, wanted, arena))
-            return target;
+    if (!take_prefix(&rest, prefix, arena))
+        return target;
 
     if (rest.len && replacement.len && replacement.at[replacement.len - 1] == '/')
         replacement.len--;
     else if (!rest.len && !replacement.len)
         replacement = SLICE("/");
     return ARENA_JOIN(arena, replacement, rest, query);
+}
+
+struct slice path_on_this_site(struct slice target, struct arena *arena)
+{
+    while (target.len && separates(target.at[0]))
+        target = slice_from(target, 1);
+    return ARENA_JOIN(arena, SLICE("/"), target);
 }
 
 struct slice host_name(struct slice host)

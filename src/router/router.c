@@ -8,7 +8,7 @@
 
 struct router {
     struct trie *trie;
-    struct guard *guard; /* NULL if no route authenticates */
+    struct guard *guard; /* NULL if no route is a guard */
 };
 
 static bool refuse_ties(const struct trie *trie, struct error *error)
@@ -54,13 +54,14 @@ struct routing route_request(const struct router *router, const struct request *
                              struct slice listener, struct arena *scratch)
 {
     struct slice path = request->path;
-    if (path_has_dot_segment(path))
-        return (struct routing){.refusal = REASON_BAD_REQUEST};
-    if (slice_has(path, '%'))
+    if (!path_is_plain(path)) {
+        if (path_climbs(path))
+            return (struct routing){.refusal = REASON_BAD_REQUEST};
         path = path_normalise(path, 0, arena_text(scratch, path.len));
+    }
 
     const struct site site = {listener, host_name(request->host)};
-    const struct pattern *pattern = trie_match(router->trie, site, path);
+    const struct pattern *pattern = trie_match(router->trie, site, request->method, path);
     const struct route *route = pattern ? pattern_choose(pattern, request->method) : NULL;
     if (pattern && !route)
         return (struct routing){.refusal = REASON_METHOD_NOT_ALLOWED, .pattern = pattern};
@@ -100,11 +101,6 @@ struct slice route_location(const struct route *route, const struct request *req
 
     struct slice target =
         request->target.at[0] == '/' ? route_rewrite(route, request->target, arena) : SLICE("/");
-    if (prefix.len + rest.len > 0)
-        return ARENA_JOIN(arena, prefix, rest, target);
-
-    /* A browser takes a location that starts with two slashes, of either kind, for another site. */
-    while (target.len && (target.at[0] == '/' || target.at[0] == '\\'))
-        target = slice_from(target, 1);
-    return ARENA_JOIN(arena, SLICE("/"), target);
+    return prefix.len + rest.len > 0 ? ARENA_JOIN(arena, prefix, rest, target)
+                                     : path_on_this_site(target, arena);
 }

@@ -1,5 +1,8 @@
 /* One trie, whose first level is the listener, whose second is the host, and whose others are the
- * segments of the path. A search takes the most specific branch, and backs out of a dead end. */
+ * segments of the path. A search takes the most specific branch, and backs out of a dead end.
+ *
+ * The first listener and host with a match wins, unless a later one has a guard on a more specific
+ * path: a site's catch-all must not hide the guards that were written for every site. */
 #include "linkd/router/trie.h"
 
 #include "linkd/base/table.h"
@@ -19,6 +22,7 @@ struct node {
 struct trie {
     struct arena arena;
     unsigned flags;
+    bool has_guard;
     struct node *root, *last_made;
 };
 
@@ -65,26 +69,36 @@ static struct node *exact_branch(struct trie *trie, struct node *node, struct sl
     return branch;
 }
 
-/* To a lax trie one segment may be several, or none. */
-static struct node *literal_branch(struct trie *trie, struct node *node, struct slice literal,
-                                   bool is_last)
+/* A path on its way into the trie. */
+struct cursor {
+    struct node *node;
+    char *specificity; /* the end of a text that has one letter for each segment */
+};
+
+/* A search tries the greatest first. */
+enum { BY_REST = 'a', BY_NAME, BY_LITERAL, BY_END };
+
+/* To a trie with flags one segment may be several, or none. */
+static void add_literal(struct trie *trie, struct cursor *at, struct slice literal, bool is_last)
 {
     const struct slice path = ARENA_JOIN(&trie->arena, SLICE("/"), literal);
     struct slice rest = path_normalise(path, trie->flags, arena_text(&trie->arena, path.len));
-    for (struct slice segment; path_next_segment(&rest, &segment);)
-        if (segment.len || is_last)
-            node = exact_branch(trie, node, segment);
-    return node;
+    for (struct slice segment; path_next_segment(&rest, &segment);) {
+        if (segment.len || is_last) {
+            at->node = exact_branch(trie, at->node, segment);
+            *at->specificity++ = BY_LITERAL;
+        }
+    }
 }
 
-static void join_pattern(struct trie *trie, struct pattern **slot, enum pattern_kind kind,
-                         const struct route *route)
+static struct pattern *join_pattern(struct trie *trie, struct pattern **slot,
+                                    const struct route *route)
 {
     if (!*slot)
         *slot = ARENA_NEW(&trie->arena, struct pattern);
     struct pattern *pattern = *slot;
     if (pattern->count && pattern->routes[pattern->count - 1] == route)
-        return;
+        return pattern;
 
     if (pattern->count == pattern->capacity) {
         pattern->capacity = MAX(2 * pattern->capacity, 1);
@@ -95,26 +109,37 @@ static void join_pattern(struct trie *trie, struct pattern **slot, enum pattern_
         pattern->routes = routes;
     }
     pattern->routes[pattern->count++] = route;
-    pattern->kind = kind;
+    pattern->names_host = route->settings->host.count > 0;
+    pattern->has_guard |= route_is_guard(route);
+    trie->has_guard |= pattern->has_guard;
+    return pattern;
 }
 
 static void add_path(struct trie *trie, struct node *node, const struct route *route,
                      struct slice rest)
 {
+    char *const specificity = arena_text(&trie->arena, rest.len + 2);
+    struct cursor at = {node, specificity};
     enum pattern_kind kind = PATTERN_LITERAL;
     for (struct slice segment; path_next_segment(&rest, &segment);) {
         if (rest.len == 0 && slice_equal(segment, SLICE("*"))) {
-            join_pattern(trie, &node->takes_rest, PATTERN_OPEN_ENDED, route);
-            return;
-        }
-        if (slice_starts_with(segment, SLICE("{"))) {
-            node = any_branch(trie, node);
+            kind = PATTERN_OPEN_ENDED;
+        } else if (slice_starts_with(segment, SLICE("{"))) {
+            at.node = any_branch(trie, at.node);
+            *at.specificity++ = BY_NAME;
             kind = PATTERN_NAMED;
         } else {
-            node = literal_branch(trie, node, segment, rest.len == 0);
+            add_literal(trie, &at, segment, rest.len == 0);
         }
     }
-    join_pattern(trie, &node->ends_here, kind, route);
+    const bool takes_rest = kind == PATTERN_OPEN_ENDED;
+    at.specificity[0] = takes_rest ? BY_REST : BY_END;
+    at.specificity[1] = '\0';
+
+    struct pattern *pattern =
+        join_pattern(trie, takes_rest ? &at.node->takes_rest : &at.node->ends_here, route);
+    pattern->kind = kind;
+    pattern->specificity = specificity;
 }
 
 void trie_add(struct trie *trie, const struct route *route, struct slice path)
@@ -177,14 +202,66 @@ static const struct pattern *match_path(const struct node *node, struct slice re
     return found ? found : node->takes_rest;
 }
 
-static const struct pattern *match_target(const struct node *paths, struct slice path)
+struct search {
+    const struct trie *trie;
+    struct slice method, path;
+    const struct pattern *winner;
+    const struct route *route; /* the first match's, for `method` */
+    const char *to_beat;       /* the specificity that a guard must exceed */
+};
+
+/* A method that none of an authenticating pattern's routes takes is that pattern's to refuse. */
+static bool would_be_hidden(const struct search *search, const struct pattern *pattern)
 {
-    return paths && slice_equal(path, SLICE("*")) ? paths->takes_rest : match_path(paths, path);
+    if (!pattern->has_guard)
+        return false;
+    const struct route *chosen = pattern_choose(pattern, search->method);
+    const enum method_rank best = chosen ? route_rank(chosen, search->method) : RANK_NONE;
+    for (size_t i = 0; i < pattern->count; i++) {
+        const struct route *other = pattern->routes[i];
+        const bool shares_service =
+            other->service != NO_SERVICE && other->service == search->route->service;
+        if (route_is_guard(other) && route_rank(other, search->method) == best &&
+            (shares_service || (chosen && route_refuses(other))))
+            return true;
+    }
+    return false;
+}
+
+/* An open route that leads to the same service exempts its path from the guards that come later. */
+static void consider_later(struct search *search, const struct pattern *pattern)
+{
+    if (strcmp(pattern->specificity, search->to_beat) <= 0)
+        return;
+    const struct route *route = pattern_choose(pattern, search->method);
+    if (would_be_hidden(search, pattern))
+        search->winner = pattern;
+    else if (!route || route->service != search->route->service)
+        return;
+    search->to_beat = pattern->specificity;
+}
+
+/* These return true once the search is over. */
+
+static bool search_paths(struct search *search, const struct node *paths)
+{
+    const struct pattern *pattern = paths && slice_equal(search->path, SLICE("*"))
+                                        ? paths->takes_rest
+                                        : match_path(paths, search->path);
+    if (!pattern)
+        return false;
+    if (search->winner) {
+        consider_later(search, pattern);
+        return false;
+    }
+    search->winner = pattern;
+    search->to_beat = pattern->specificity;
+    search->route = search->trie->has_guard ? pattern_choose(pattern, search->method) : NULL;
+    return search->route == NULL;
 }
 
 /* The host itself, and then each of its endings that starts with a dot, from the longest. */
-static const struct pattern *match_named_host(const struct node *hosts, struct slice host,
-                                              struct slice path)
+static bool search_named_hosts(struct search *search, const struct node *hosts, struct slice host)
 {
     char lower[MAX_HOST + 1];
     const struct slice ending = slice_from(host, host.len - MIN(host.len, sizeof lower));
@@ -192,30 +269,27 @@ static const struct pattern *match_named_host(const struct node *hosts, struct s
         lower[i] = ascii_lower(ending.at[i]);
 
     for (struct slice key = {lower, ending.len}; key.len;) {
-        const struct pattern *found = match_target(table_get(&hosts->exact, key), path);
-        if (found)
-            return found;
+        if (search_paths(search, table_get(&hosts->exact, key)))
+            return true;
         key = slice_from(key, 1);
         key = slice_from(key, slice_find(key, '.'));
     }
-    return NULL;
+    return false;
 }
 
-static const struct pattern *match_host(const struct node *hosts, struct slice host,
-                                        struct slice path)
+static bool search_hosts(struct search *search, const struct node *hosts, struct slice host)
 {
-    if (!hosts)
-        return NULL;
-    const struct pattern *found = hosts->exact.count ? match_named_host(hosts, host, path) : NULL;
-    return found ? found : match_target(hosts->any, path);
+    return hosts && ((hosts->exact.count && search_named_hosts(search, hosts, host)) ||
+                     search_paths(search, hosts->any));
 }
 
-const struct pattern *trie_match(const struct trie *trie, struct site site, struct slice path)
+const struct pattern *trie_match(const struct trie *trie, struct site site, struct slice method,
+                                 struct slice path)
 {
-    const struct node *root = trie->root;
-    const struct pattern *found =
-        match_host(table_get(&root->exact, site.listener), site.host, path);
-    return found ? found : match_host(root->any, site.host, path);
+    struct search search = {.trie = trie, .method = method, .path = path};
+    if (!search_hosts(&search, table_get(&trie->root->exact, site.listener), site.host))
+        search_hosts(&search, trie->root->any, site.host);
+    return search.winner;
 }
 
 enum method_rank route_rank(const struct route *route, struct slice method)

@@ -42,7 +42,7 @@ def test_a_response_is_compressed_and_its_headers_follow(protocol, exchange):
     headers = TEXT | {"ETag": '"v1"', "Accept-Ranges": "bytes", "Vary": "Origin"}
     packed = exchange(headers=headers)
     assert decoded(packed) == PAGE and len(packed.body) < len(PAGE) / 2
-    assert packed.headers["ETag"] == 'W/"v1"' and "Accept-Ranges" not in packed.headers
+    assert packed.headers["ETag"] == '"v1-linkd-gzip"' and "Accept-Ranges" not in packed.headers
 
     for asked in ({}, {"Accept-Encoding": "gzip;q=0, br"}):
         plain = exchange(asked, headers=headers)
@@ -86,10 +86,27 @@ def test_head_and_304_keep_caches_right(exchange):
     assert (head.headers["Content-Length"], head.headers["Vary"]) == ("4000", "Accept-Encoding")
     assert "Content-Encoding" not in head.headers
 
-    for held in ('W/"v1"', '"v1"'):
+    for held in ('"v1-linkd-gzip"', '"v1"'):
         unchanged = exchange(GZIP | {"If-None-Match": held}, 304, b"", {"ETag": '"v1"'})
         assert (unchanged.headers["ETag"], unchanged.headers["Vary"]) == (held, "Accept-Encoding")
-    assert exchange(headers=TEXT | {"ETag": 'W/"v2"'}).headers["ETag"] == 'W/"v2"'
+    assert exchange(headers=TEXT | {"ETag": 'W/"v2"'}).headers["ETag"] == 'W/"v2-linkd-gzip"'
+
+    plain_client = exchange({"If-None-Match": '"v1-linkd-gzip"'}, 304, b"", {"ETag": '"v1"'})
+    assert plain_client.headers["ETag"] == '"v1"'
+
+
+def test_the_upstream_gets_its_own_tags_back_on_any_route(gateway, upstream):
+    app = upstream()
+    config = one_route(app, route={"compress": True})
+    config["routes"].append({"path": "/*", "methods": "PUT", "upstream": "app"})
+    gw = gateway(config=config)
+
+    tags = '"a-linkd-gzip", W/"b-linkd-gzip","c-gzip", "d-linkd-gzip-2", e-linkd-gzip'
+    for method, name in (("GET", "If-None-Match"), ("PUT", "If-Match")):
+        gw.request(method, "/", {name: tags, "If-Range": '"a-linkd-gzip"'})
+        received = app.next_request().headers
+        assert received[name] == '"a", W/"b","c-gzip", "d-linkd-gzip-2", e'
+        assert received["If-Range"] == '"a-linkd-gzip"'
 
 
 def test_a_stream_is_not_held_and_a_cut_response_is_not_packed(gateway, upstream):

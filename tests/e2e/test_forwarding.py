@@ -27,12 +27,12 @@ def test_an_untrusted_clients_claims_are_replaced(gateway, upstream, protocol):
     response = gw.get("/", [("Host", "shop.example:81"), *CLAIMS, *MISSPELLED, ("X_Mine", "1")])
     assert re.fullmatch("[0-9a-f]{32}", response.headers["X-Request-Id"])
     assert len(set(app.requests[0].headers.names())) == len(app.requests[0].headers)
-    assert seen(app, "traceparent", "x-request-timeout-ms") == {
+    assert seen(app, "x-request-timeout-ms") == {
         "host": "shop.example:81", "x_mine": "1",
         "x-forwarded-for": "127.0.0.1", "x-real-ip": "127.0.0.1",
         "x-forwarded-proto": "http" if protocol == "http1" else "https",
         "x-forwarded-host": "shop.example:81",
-        "x-forwarded-port": (gw.tls_address or gw.address).rpartition(":")[2],
+        "x-forwarded-port": "81",
         "x-request-id": response.headers["X-Request-Id"],
     }
 
@@ -42,7 +42,7 @@ def test_a_trusted_proxys_are_kept(gateway, upstream):
     gw = gateway(app, trusted_proxies=["127.0.0.1"])
 
     assert gw.get("/", CLAIMS + MISSPELLED).headers["X-Request-Id"] == "claimed"
-    assert seen(app, "host", "traceparent", "x-request-timeout-ms") == {
+    assert seen(app, "host", "x-request-timeout-ms") == {
         **{name.lower(): value for name, value in CLAIMS},
         "x-forwarded-for": "192.0.2.1, 127.0.0.1", "x-real-ip": "192.0.2.1"}
 
@@ -76,7 +76,7 @@ def test_a_client_on_a_unix_socket_has_no_address(gateway, upstream, tmp_path):
     app = upstream()
     gw = gateway(app, listen=f"unix:{tmp_path}/s")
     gw.get("/", CLAIMS)
-    assert not {"x-forwarded-for", "x-real-ip", "x-forwarded-port"} & seen(app).keys()
+    assert not {"x-forwarded-for", "x-real-ip"} & seen(app).keys()
 
     gw.reload(gw.config | {"trusted_proxies": "unix"})
     gw.get("/", CLAIMS)
@@ -91,7 +91,7 @@ def test_a_tenant_is_believed_only_from_a_trusted_proxy(gateway, upstream):
         assert gw.access_log(count + 1)[-1]["tenant"] == tenant
 
 
-def test_a_valid_trace_is_continued_and_any_other_is_replaced(gateway, upstream):
+def test_a_valid_trace_is_continued_and_none_is_invented(gateway, upstream):
     app = upstream()
     gw = gateway(app)
     gw.get("/", {"traceparent": TRACEPARENT, "tracestate": "a=1"})
@@ -101,8 +101,7 @@ def test_a_valid_trace_is_continued_and_any_other_is_replaced(gateway, upstream)
     for parents in ([], [TRACEPARENT.upper()], [TRACEPARENT] * 2):
         gw.get("/", [*(("traceparent", parent) for parent in parents), ("tracestate", "a=1")])
         received = app.next_request().headers
-        assert re.fullmatch("00-[0-9a-f]{32}-[0-9a-f]{16}-01", received["traceparent"])
-        assert "tracestate" not in received
+        assert "traceparent" not in received and "tracestate" not in received
 
 
 def test_a_client_may_shorten_the_deadline_and_nothing_else(gateway, upstream):

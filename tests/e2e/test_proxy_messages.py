@@ -145,7 +145,7 @@ def test_interim_responses_come_before_the_answer(gateway, upstream, protocol):
     assert response.body == b"ok" and "Link" not in response.headers
 
 
-def test_expect_is_answered_here_and_goes_no_further(gateway, upstream, protocol):
+def test_expect_is_answered_here_and_the_upstream_sees_it_too(gateway, upstream, protocol):
     app = upstream(echo)
     client = gateway(app).connect()
     for body in (b"hi", b"x" * 2000000):
@@ -154,7 +154,8 @@ def test_expect_is_answered_here_and_goes_no_further(gateway, upstream, protocol
         assert call.next_interim().status == 100
         call.send(body)
         call.finish()
-        assert call.response().body == body and "Expect" not in app.requests[-1].headers
+        assert call.response().body == body
+        assert app.requests[-1].headers["Expect"] == "100-continue"
 
 
 def test_hop_by_hop_headers_stop_in_both_directions(gateway, upstream):

@@ -12,10 +12,12 @@
 static const char LAX_UPSTREAM_ROUTES[] =
     "- {path: /*, upstream: app}\n"
     "- {path: /admin/*, upstream: app, " GUARD "}\n"
+    "- {name: site, path: /*, host: host, upstream: app}\n"
+    "- {path: /private/*, respond: {status: 403}}\n"
     "- {path: /admin/login, upstream: app}\n"
     "- {path: '/files/{name}', upstream: app, " GUARD "}\n"
     "- {path: /Reports, methods: POST, upstream: app, " GUARD "}\n"
-    "- {path: /public/*, strip_prefix: /public, upstream: app}\n"
+    "- {name: /public/*, path: /public/*, strip_prefix: /public, host: host, upstream: alias}\n"
     "- {path: /secure/*, strip_prefix: /secure, replace_prefix: /vault, upstream: app, " GUARD "}\n"
     "- {path: /*, host: [staff.example, '*.staff.example'], upstream: app, " GUARD "}\n";
 
@@ -25,7 +27,10 @@ enum liberty {
     TURNS_BACKSLASHES = 4,
     DROPS_PARAMETERS_LAST = 8,
     IGNORES_CASE = 16,
-    ALL_LIBERTIES = 31,
+    DECODES_TWICE = 32,
+    DROPS_PARAMETERS_BETWEEN = 64,
+    KEEPS_DOTS = 128,
+    ALL_LIBERTIES = 255,
 };
 
 static inline void drop_parameters(char *path)
@@ -55,7 +60,12 @@ static inline bool reads_as_guarded(char *path, unsigned liberties)
 {
     if (liberties & DROPS_PARAMETERS_FIRST)
         drop_parameters(path);
-    decode(path, liberties & DECODES_ALL);
+    if (liberties & DECODES_TWICE) {
+        decode(path, true);
+        if (liberties & DROPS_PARAMETERS_BETWEEN)
+            drop_parameters(path);
+    }
+    decode(path, liberties & (DECODES_ALL | DECODES_TWICE));
     for (char *mark; liberties & TURNS_BACKSLASHES && (mark = strchr(path, '\\'));)
         *mark = '/';
     if (liberties & DROPS_PARAMETERS_LAST)
@@ -65,8 +75,10 @@ static inline bool reads_as_guarded(char *path, unsigned liberties)
     size_t count = 0;
     char *state = NULL;
     for (char *each = strtok_r(path, "/", &state); each; each = strtok_r(NULL, "/", &state)) {
-        if (strcmp(each, ".") == 0 || strcmp(each, "..") == 0)
+        if (strcmp(each, "..") == 0)
             return true;
+        if (strcmp(each, ".") == 0 && !(liberties & KEEPS_DOTS))
+            continue;
         if (count < COUNT_OF(segments))
             segments[count] = each;
         count++;
@@ -75,7 +87,8 @@ static inline bool reads_as_guarded(char *path, unsigned liberties)
     int (*differ)(const char *, const char *) = liberties & IGNORES_CASE ? strcasecmp : strcmp;
     if (!differ(segments[0], "admin"))
         return count != 2 || differ(segments[1], "login");
-    return !differ(segments[0], "vault") || (!differ(segments[0], "files") && count == 2) ||
+    return !differ(segments[0], "vault") || !differ(segments[0], "private") ||
+           (!differ(segments[0], "files") && count == 2) ||
            (!differ(segments[0], "Reports") && count == 1);
 }
 
@@ -87,10 +100,10 @@ static inline enum verdict judge(const struct generation *generation, const stru
     struct arena arena = {0};
     const struct route *route = route_request(generation->router, request, SLICE(""), &arena).route;
     enum verdict verdict = !route                  ? VERDICT_REFUSED
-                           : route->settings->auth ? VERDICT_GUARDED
+                           : route_is_guard(route) ? VERDICT_GUARDED
                                                    : VERDICT_HARMLESS;
+    const struct slice target = route ? route_rewrite(route, request->target, &arena) : SLICE("");
     for (unsigned taken = 0; verdict == VERDICT_HARMLESS && taken <= ALL_LIBERTIES; taken++) {
-        const struct slice target = route_rewrite(route, request->target, &arena);
         char *path = strndup(target.at, slice_find(target, '?'));
         ASSERT(path);
         if (reads_as_guarded(path, taken))

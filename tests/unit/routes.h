@@ -6,7 +6,8 @@
 #include "linkd/gateway/gateway.h"
 #include "linkd/router/router.h"
 
-/* `text` follows four lines, and may name the upstreams `app` and `gate`. NULL on an error. */
+/* `text` follows five lines, and may name the upstreams `app`, `gate` and `alias`, which has the
+ * server of `app`. NULL on an error. */
 static inline struct generation *try_routes(const char *text, struct error *error)
 {
     struct arena arena = {0};
@@ -14,6 +15,7 @@ static inline struct generation *try_routes(const char *text, struct error *erro
                                          SLICE("upstreams:\n"
                                                "  app: {servers: 'http://127.0.0.1:1'}\n"
                                                "  gate: {servers: 'http://127.0.0.1:2'}\n"
+                                               "  alias: {servers: 'http://localhost:1'}\n"
                                                "routes:\n"),
                                          slice_of(text));
     struct config *config = config_parse("test.conf", file, SLICE(""), error);

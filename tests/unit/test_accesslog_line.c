@@ -11,14 +11,15 @@
 /* The line for an exchange in which every text is `text`, and every number is at its longest. */
 static json_t *entry_of(struct slice text, struct slice path)
 {
-    const struct route_settings settings = {.name = text.at};
-    const struct pool_settings pool_settings = {.name = text.at};
-    const struct live_pool pool = {.settings = &pool_settings};
-    const struct route route = {.settings = &settings, .pool = &pool};
+    struct resource counters = {.name = text.at};
     struct call call = {.server = text, .retries = UINT32_MAX};
     call.relay.stage.job.started_at = NEVER / 2;
     call.relay.stage.ended_at = NEVER;
-    struct request_context context = {.route = &route, .call = &call, .auth_call = &call};
+    struct request_context context = {.has_route = true,
+                                      .route_counters = &counters,
+                                      .pool_counters = &counters,
+                                      .call = &call,
+                                      .auth_call = &call};
     context.request_id = context.trace_id = context.client = context.identity = context.tenant =
         text;
     struct header agent = {.name = SLICE("user-agent"), .value = text};

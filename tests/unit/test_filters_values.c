@@ -1,5 +1,5 @@
 /* The header values that the gateway reads. */
-#include "../../src/filters/edits.h"
+#include "../../src/filters/field_names.h"
 #include "../../src/filters/ids.h"
 #include "../../src/filters/negotiation.h"
 #include "unit.h"
@@ -80,7 +80,6 @@ END_TEST
 START_TEST(our_own_ids_pass_our_own_checks)
 {
     struct arena arena = {0};
-    ck_assert(traceparent_is_valid(traceparent_make(&arena)));
     ck_assert(request_id_is_tame(request_id_make(&arena)));
     ck_assert(!slice_equal(request_id_make(&arena), request_id_make(&arena)));
     ck_assert(!request_id_is_tame(arena_printf(&arena, "%0129d", 0)));

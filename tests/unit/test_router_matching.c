@@ -61,16 +61,19 @@ START_TEST(spellings_of_one_path_match_alike)
 }
 END_TEST
 
-START_TEST(dot_segments_are_refused_in_any_spelling)
+START_TEST(two_dots_are_refused_in_any_spelling_and_one_is_ignored)
 {
     static const char *const refused[] = {
-        "/.",      "/..",      "/a/./b",     "/a/../b", "/a/%2e",   "/a/.%2E/b", "/a/..%2fb",
-        "/a%2f..", "/a\\..\\", "/a%5c.%5Cb", "/..;x/b", "/..%3b/b", "/..%00",    "/a/..?x",
+        "/..",         "/a/../b", "/a/.%2E/b", "/a/..%2fb", "/a%2f..", "/a\\..\\",
+        "/a%5c..%5Cb", "/..;x/b", "/..%3b/b",  "/..%00",    "/a/..?x",
     };
     static const char *const taken[] = {
         "/...", "/.a", "/a.", "/a..b/c", "/.well-known/x", "/a?x=/../", "/a;..", "/%252e%252e/b",
     };
-    routes = make_routes("- {path: /*, upstream: app}\n");
+    routes = make_routes("- {path: /*, upstream: app}\n- {path: /x/y, upstream: app}\n"
+                         "- {path: /x/, upstream: app}\n");
+    EXPECT_GET("/./x/%2e/./y", "/x/y");
+    EXPECT_GET("/x/.", "/x/");
     for (size_t i = 0; i < COUNT_OF(refused); i++)
         EXPECT_GET(refused[i], "bad_request");
     for (size_t i = 0; i < COUNT_OF(taken); i++)
@@ -157,8 +160,8 @@ START_TEST(a_tie_names_both_lines)
         const struct slice text = arena_printf(
             &arena, "- {%s, upstream: app}\n- {%s, upstream: app}\n", ties[i][0], ties[i][1]);
         ck_assert_ptr_null(try_routes(text.at, &error));
-        ck_assert_msg(strstr(error.text, "test.conf:6:") == error.text &&
-                          strstr(error.text, "line 5"),
+        ck_assert_msg(strstr(error.text, "test.conf:7:") == error.text &&
+                          strstr(error.text, "line 6"),
                       "%s", error.text);
     }
     arena_free(&arena);
@@ -270,7 +273,8 @@ START_TEST(a_prefix_is_replaced_in_the_original_bytes)
 END_TEST
 
 UNIT_MAIN(literals_beat_names_which_beat_the_rest, spellings_of_one_path_match_alike,
-          dot_segments_are_refused_in_any_spelling, hosts_go_from_exact_to_wildcard_to_none,
-          a_listeners_own_routes_come_first, methods_choose_only_within_the_winning_pattern,
-          a_tie_names_both_lines, each_of_ten_thousand_routes_is_found,
-          the_trie_agrees_with_trying_every_route, a_prefix_is_replaced_in_the_original_bytes)
+          two_dots_are_refused_in_any_spelling_and_one_is_ignored,
+          hosts_go_from_exact_to_wildcard_to_none, a_listeners_own_routes_come_first,
+          methods_choose_only_within_the_winning_pattern, a_tie_names_both_lines,
+          each_of_ten_thousand_routes_is_found, the_trie_agrees_with_trying_every_route,
+          a_prefix_is_replaced_in_the_original_bytes)

@@ -3,6 +3,7 @@
 
 #include "linkd/exchange/exchange.h"
 
+struct pattern;
 struct snapshot;
 
 /* On a client loop, for the operational endpoints: adds what only the daemon knows. */
@@ -16,7 +17,6 @@ enum gateway_phase {
 
 /* What the endpoints report on. Only `phase` changes once the client loops run. */
 struct admin {
-    struct counters *counters;
     struct access_log *access_log;
     describe_daemon *describe;
     void *describe_context;
@@ -27,5 +27,5 @@ struct admin {
  * its sender may have it, answers, sets `is_operational` and returns true. It answers everything
  * that came to `admin_listen`.
  *
- * The caller asks in every phase, but not where a route has exactly the request's path. */
-bool admin_respond(struct admin *admin, struct exchange *exchange);
+ * `pattern` is what the router matched, or NULL. */
+bool admin_respond(struct admin *admin, struct exchange *exchange, const struct pattern *pattern);

@@ -119,6 +119,7 @@ struct forward_auth_settings {
     const char *path;
     struct strings copy_headers;
     const char *identity_from; /* the header of its answer that names the caller */
+    const char *login_url;     /* in which every brace starts `{url}` or `{path}` */
 };
 
 /* One of the two is set. */
@@ -146,7 +147,7 @@ struct route_settings {
     size_t upstream_index, pool_index;
     nanos deadline, idle_timeout;
     uint64_t buffer_request, max_body;
-    bool long_poll, cancel_on_close, compress;
+    bool long_poll, cancel_on_close, compress, rewrite_location;
     enum priority priority;
     const char *strip_prefix, *replace_prefix; /* the second takes the place of the first */
     struct header_edits request_headers, response_headers;

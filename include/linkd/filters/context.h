@@ -1,41 +1,54 @@
 /* What the gateway knows of one exchange. It is the exchange's `context`, and lives in its arena.
  *
- * Only the exchange's loop writes it, and never while a stage is out, so that stage's worker may
- * read it. */
+ * Only the exchange's loop writes it. While a stage is out, that stage's worker may read what was
+ * set before. */
 #pragma once
 
+#include "linkd/exchange/exchange.h"
 #include "linkd/filters/generation.h"
 
-/* The gateway as one client loop sees it. It is that loop's own. */
-struct loop_context {
-    struct gateway *gateway;
-    struct loop *loop;
-    size_t index;                  /* among the gateway's loops */
-    struct generation *generation; /* the one that new requests get */
+struct whole_response {
+    struct response head;
+    struct chain body;
 };
 
 struct request_context {
-    struct loop_context *loop;
-    struct generation *generation; /* pinned until the exchange is finished */
-    const struct pattern *pattern; /* NULL if none matched */
-    const struct route *route;     /* NULL if none matched */
+    /* Once a response has begun, a reload may take these away and leave NULL. */
+    const struct generation *generation;
+    const struct pattern *pattern;  /* NULL if none matched */
+    const struct route *route;      /* NULL if none matched */
+    struct destination destination; /* the route's, unless a filter chooses another */
+    const struct pipeline *pipeline;
+
+    /* The pipeline's own. */
+    size_t step; /* the request filter that it has reached */
+    char *filter_memory;
+    struct whole_response *held; /* NULL unless the body filters have it */
+    uint32_t body_filters;       /* those yet to see it; the fetch's thread sets it first */
 
     struct slice request_id;
-    struct slice peer;     /* the peer's address; empty on a Unix socket */
-    struct slice client;   /* the peer's address, or the one a trusted proxy gave; or "unix" */
-    struct slice identity; /* who it authenticated as; may be empty */
+    struct slice peer;       /* the peer's address; empty on a Unix socket */
+    struct slice client;     /* the peer's address, or the one a trusted proxy gave; or "unix" */
+    struct ip client_ip;     /* the same, if `has_client_ip` */
+    struct slice identity;   /* who it authenticated as; may be empty */
+    struct slice credential; /* the name of a field that proved it, which goes no further */
 
     /* These are set once an upstream is to be asked. */
-    struct headers upstream_headers; /* what goes there */
-    struct slice trace_id;           /* 32 hexadecimal digits */
-    struct slice tenant;             /* whose share it is shed from */
-    nanos budget;                    /* the route's deadline, or the client's if that is shorter */
+    struct headers upstream_headers;
+    struct slice public_host; /* the host and port that the client used, as far as linkd knows */
+    bool is_https;            /* and its scheme */
+    struct slice trace_id;    /* 32 hexadecimal digits, or empty */
+    struct slice tenant;      /* whose share it is shed from */
+    nanos budget;             /* the route's deadline, or the client's if that is shorter */
 
-    struct call *auth_call, *call;            /* NULL if they were not made */
-    void (*admit)(struct exchange *exchange); /* what follows `auth_call`, if it says yes */
+    struct subrequest *subrequest;
+    struct call *auth_call, *call; /* NULL if they were not made */
 
+    /* Under whose names it is logged and counted. The second may be NULL. */
+    struct resource *route_counters, *pool_counters;
+
+    bool has_route, has_client_ip;
     bool is_trusted;     /* the peer is among `trusted_proxies` */
-    bool is_admitted;    /* it has passed its route's authentication, if there is any */
     bool is_operational; /* an operational endpoint answered it */
     bool served_fallback;
 };
@@ -45,12 +58,21 @@ static inline struct request_context *context_of(const struct exchange *exchange
     return exchange->context;
 }
 
-/* Makes the exchange's context, unless it has one. The request need not be valid. */
-struct request_context *context_open(struct exchange *exchange);
+/* Makes a zeroed `context` the exchange's. The request need not be valid. */
+void context_init(struct request_context *context, struct exchange *exchange,
+                  const struct generation *generation);
 
-/* On any thread: gives a response its X-Request-Id, and a Date if it has none. */
-void context_stamp(const struct request_context *context, struct response *response,
-                   struct arena *arena);
+/* Once the exchange is finished. */
+void context_clear(struct request_context *context);
 
-/* Stamps a response and answers with it. `body` may be NULL. */
-void context_respond(struct exchange *exchange, struct response *response, struct chain *body);
+/* Chooses where the request goes. A filter may choose again, until the upstream has headers. */
+static inline void context_choose(struct request_context *context, struct destination destination)
+{
+    context->destination = destination;
+    context->pool_counters = destination.pool ? destination.pool->counters : NULL;
+}
+
+static inline struct slice context_scheme(const struct request_context *context)
+{
+    return context->is_https ? SLICE("https") : SLICE("http");
+}

@@ -1,18 +1,19 @@
-/* Everything that is built from one configuration.
+/* Everything that is built from one configuration, as filters see it. The gateway builds it.
  *
- * It is complete before any loop sees it, and then only `references` changes. Any thread may drop
- * one, and the control thread frees a generation that has none. */
+ * It is complete before any loop sees it, and then only `references` changes. The functions here
+ * are for the control thread, until then. */
 #pragma once
 
+#include "linkd/filters/resource.h"
+#include "linkd/pool/pool.h"
 #include "linkd/router/router.h"
 #include "linkd/upstream/upstream.h"
-
-#include <stdatomic.h>
 
 struct live_pool {
     const struct pool_settings *settings;
     struct pool *pool;
-    struct pool_counters *counters;
+    struct resource *resource; /* which keeps `pool` alive */
+    struct resource *counters;
     bool serves_routes; /* so it counts in the totals */
 };
 
@@ -21,33 +22,62 @@ struct field_name {
     const struct field_name *next;
 };
 
+/* What upstreams that share a server have in common. */
+struct service {
+    const struct field_name *vouched; /* what forward authentication tells it, on any route */
+};
+
 struct live_upstream {
     const struct upstream_settings *settings;
     struct upstream_plan *plan;
     struct upstream *upstream;
-    const struct field_name *vouched; /* what forward authentication tells it, on any route */
+    struct resource *resource; /* which keeps `upstream` alive */
+    struct service *service;
 };
 
 struct generation {
     struct config *config;
     struct arena arena;
 
-    /* As in `config`, and then the compression pool if a route needs it. */
+    /* As in `config`, and then the pools that filters added. */
     ARRAY_OF(struct live_pool) pools;
     ARRAY_OF(struct live_upstream) upstreams;
     ARRAY_OF(struct route) routes;
-    const struct live_pool *compression;
     struct router *router;
-    ARRAY_OF(struct api_keys *) key_files;
+    const struct pipeline *pipelines; /* a list of all */
+    const struct pipeline *unrouted;  /* for requests that have no route */
+    struct resource *unrouted_counters;
+    struct slice identity_header;
+    bool compresses; /* on some route */
 
-    atomic_size_t references;
-    struct gateway *gateway; /* NULL until it is applied, like each `pool` and `upstream` */
-    struct link link;        /* among the gateway's */
+    struct table kept;
+    struct cleanup *cleanups;
+
+    /* These are NULL until it is applied, like each pool, upstream and resource. */
+    struct gateway *gateway;
+    struct registry *registry;
+    struct loop *control;
+
+    atomic_size_t references; /* one for each loop that uses it, and not for each request */
+    struct link link;         /* among the gateway's */
 };
 
-/* For any thread that already has a reference. */
-static inline struct generation *generation_retain(struct generation *generation)
-{
-    atomic_fetch_add_explicit(&generation->references, 1, memory_order_relaxed);
-    return generation;
-}
+/* How many pools `pools` has room for, beyond those of `config`. */
+enum { FILTER_POOLS = 4 };
+
+/* A pool of threads for work that would hold up a loop. `name` outlives the generation. */
+struct live_pool *generation_add_pool(struct generation *generation, const char *name,
+                                      unsigned threads, unsigned queue);
+
+/* What routes share, such as a file that several of them name, is kept under a kind and a key.
+ * `destroy` may be NULL. */
+void generation_keep(struct generation *generation, const char *kind, struct slice key,
+                     void *object, void (*destroy)(void *object));
+void *generation_find(const struct generation *generation, const char *kind, struct slice key);
+
+/* Once it is applied: holds a resource for as long as the generation lives. */
+struct resource *generation_hold(struct generation *generation, const struct resource_kind *kind,
+                                 const char *name);
+
+/* Destroys all that it keeps, and lets go of all that it holds. */
+void generation_clean_up(struct generation *generation);

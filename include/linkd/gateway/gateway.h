@@ -6,6 +6,8 @@
 
 #include "linkd/admin/admin.h"
 
+#include <stdio.h>
+
 struct gateway;
 
 /* All that is built from one configuration. Each exchange pins the one that it began with. */
@@ -20,6 +22,9 @@ extern const struct exchange_handler gateway_handler;
 /* Takes `config`, even when it fails. It builds the routes and reads the files that they name, and
  * starts nothing, so `linkd -t` can call it. An error starts `FILE:LINE:`. */
 struct generation *generation_create(struct config *config, struct error *error);
+
+/* Writes a line for each route that no request can reach. */
+void generation_report_unreachable(const struct generation *generation, FILE *out);
 
 /* Drops the reference that generation_create() gave. */
 void generation_release(struct generation *generation);

@@ -14,6 +14,7 @@
     X(CONNECTION, "Connection") \
     X(CONTENT_ENCODING, "Content-Encoding") \
     X(CONTENT_LENGTH, "Content-Length") \
+    X(CONTENT_LOCATION, "Content-Location") \
     X(CONTENT_RANGE, "Content-Range") \
     X(CONTENT_TYPE, "Content-Type") \
     X(COOKIE, "Cookie") \
@@ -23,6 +24,8 @@
     X(FORWARDED, "Forwarded") \
     X(HOST, "Host") \
     X(HTTP2_SETTINGS, "HTTP2-Settings") \
+    X(IF_MATCH, "If-Match") \
+    X(IF_NONE_MATCH, "If-None-Match") \
     X(KEEP_ALIVE, "Keep-Alive") \
     X(LOCATION, "Location") \
     X(PROXY_AUTHENTICATE, "Proxy-Authenticate") \
@@ -30,6 +33,7 @@
     X(PROXY_CONNECTION, "Proxy-Connection") \
     X(PROXY_STATUS, "Proxy-Status") \
     X(RETRY_AFTER, "Retry-After") \
+    X(SET_COOKIE, "Set-Cookie") \
     X(TE, "TE") \
     X(TRACEPARENT, "traceparent") \
     X(TRACESTATE, "tracestate") \

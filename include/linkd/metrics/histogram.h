@@ -3,6 +3,8 @@
 
 #include "linkd/base/clock.h"
 
+#include <stdatomic.h>
+
 /* Ten to each power of ten from 10 µs to 100 s, and one for the rest. */
 #define HISTOGRAM_BUCKETS 72
 
@@ -23,3 +25,18 @@ nanos histogram_bound(unsigned bucket);
 
 /* What `now` has recorded since it was `before`. Its `longest` is only a bound. */
 struct histogram histogram_since(const struct histogram *now, const struct histogram *before);
+
+/* Adds to an atomic that only the calling thread writes, at the cost of a plain addition. */
+#define OWNER_ADD(atomic, amount)                                                                \
+    atomic_store_explicit(atomic, atomic_load_explicit(atomic, memory_order_relaxed) + (amount), \
+                          memory_order_relaxed)
+
+/* A histogram that one thread writes, and that any may read meanwhile. A zeroed one is empty. */
+struct live_histogram {
+    _Atomic nanos longest;
+    _Atomic double sum;
+    _Atomic uint64_t buckets[HISTOGRAM_BUCKETS];
+};
+
+void live_histogram_record(struct live_histogram *histogram, nanos duration);
+void histogram_add_live(struct histogram *total, const struct live_histogram *added);

@@ -2,22 +2,17 @@
  * number. Once it is built, any thread may ask. */
 #pragma once
 
-#include "linkd/config/settings.h"
-
-struct route {
-    const struct route_settings *settings;
-    const struct live_pool *pool; /* NULL, like `upstream`, if it answers by itself */
-    const struct live_upstream *upstream;
-    const struct api_keys *keys; /* NULL unless it asks for one */
-    struct route_counters *counters;
-    uint64_t hash; /* the same in every generation */
-};
+#include "linkd/router/route.h"
 
 /* The routes that share a listener, a host and a path pattern, in the order of their addresses. */
 struct pattern {
     const struct route **routes;
     size_t count, capacity;
     enum pattern_kind { PATTERN_OPEN_ENDED, PATTERN_NAMED, PATTERN_LITERAL } kind;
+    bool names_host, has_guard;
+
+    /* Of two patterns that match one path, the more specific has the greater text. */
+    const char *specificity;
 };
 
 /* Where a request arrived. */
@@ -37,8 +32,10 @@ void trie_add(struct trie *trie, const struct route *route, struct slice path);
 /* Finds two routes that would take the same request, if there are any. */
 bool trie_find_tie(const struct trie *trie, const struct route *tied[2]);
 
-/* The winning pattern for a normalised path, or NULL. `*` as a path matches only a catch-all. */
-const struct pattern *trie_match(const struct trie *trie, struct site site, struct slice path);
+/* The winning pattern for a normalised path, or NULL. `*` as a path matches only a catch-all.
+ * `method` decides only whether a guard takes the request from a less specific route. */
+const struct pattern *trie_match(const struct trie *trie, struct site site, struct slice method,
+                                 struct slice path);
 
 /* Of a pattern's routes, the highest rank for a method wins. */
 enum method_rank { RANK_NONE, RANK_TAKES_ALL, RANK_GET_FOR_HEAD, RANK_NAMED };

@@ -1,7 +1,6 @@
-/* Changes to the headers that pass through. */
+/* The spellings of a field's name. */
 #pragma once
 
-#include "linkd/config/settings.h"
 #include "linkd/http/headers.h"
 
 /* CGI and its heirs read `X-User`, `x_user` and `X.User` as one name. So a field that a client must
@@ -14,6 +13,5 @@ bool name_has_odd_mark(struct slice name);
 
 void headers_remove_resembling(struct headers *headers, struct slice name);
 
-/* A request's fields give way in any spelling, and a response's only in any letter case. */
-void edit_request(struct headers *headers, const struct header_edits *edits, struct arena *arena);
-void edit_response(struct headers *headers, const struct header_edits *edits, struct arena *arena);
+/* Forwarded, X-Real-IP or any X-Forwarded-*. */
+bool name_is_forwarding(struct slice name);

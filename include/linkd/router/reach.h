@@ -1,0 +1,8 @@
+/* Finds routes that other routes leave nothing for. */
+#pragma once
+
+#include "linkd/router/router.h"
+
+/* Whether any request would be given `route`, which is among the router's. */
+bool route_is_reachable(const struct router *router, const struct config *config,
+                        const struct route *route);

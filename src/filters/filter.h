@@ -1,0 +1,83 @@
+/* A filter is one piece of a route's policy, in one file. Every hook is optional.
+ *
+ * A request passes its route's filters in the order of the table in pipeline.c, until one answers.
+ * The response, whoever made it, passes them in the opposite order: first its head, and then its
+ * body, if a filter asked to hold that. */
+#pragma once
+
+#include "linkd/filters/context.h"
+#include "linkd/filters/pipeline.h"
+
+enum filter_result {
+    FILTER_PASS,
+    FILTER_STOP, /* it has answered, or has paused and will call pipeline_resume() */
+};
+
+struct filter_state {
+    void *route;   /* what `compile` made, which every loop shares */
+    void *request; /* `request_size` bytes, zeroed at first, that last as long as the exchange */
+};
+
+/* A response's head on its way out. */
+struct outgoing {
+    struct response *response;
+    enum response_origin origin;
+    struct arena *arena; /* for whatever is added to it */
+    bool wants_body;     /* a filter sets this to have its `on_body` called */
+};
+
+struct filter {
+    /* Whether a route has this filter. Without it all do, and so do requests that have no route. */
+    bool (*applies)(const struct generation *generation, const struct route_settings *route);
+
+    /* Makes its state for one route, or gives NULL and an error. `linkd -t` calls it too, so it may
+     * read files but starts nothing. Routes whose states are the same share a pipeline. */
+    void *(*compile)(struct generation *generation, const struct route_settings *route,
+                     struct error *error);
+
+    /* On the control thread, before any loop sees the generation, and once for each pipeline that
+     * has this state. Here a filter takes hold of what outlives a reload, by generation_hold(). */
+    void (*start)(struct generation *generation, void *state);
+
+    /* On the exchange's loop. */
+    enum filter_result (*on_request)(struct exchange *exchange, struct filter_state state);
+
+    /* Whether or not `on_request` was reached. An upstream's head comes here on its fetch's thread,
+     * perhaps while the loop sends a 504 through the same hook. So it writes nothing but `head`.
+     * A stream outlives its generation, so text from the settings is copied to `head->arena`. */
+    void (*on_head)(const struct exchange *exchange, struct filter_state state,
+                    struct outgoing *head);
+
+    /* On the exchange's loop, with the whole response, which it may change. */
+    enum filter_result (*on_body)(struct exchange *exchange, struct filter_state state,
+                                  struct whole_response *response);
+
+    size_t request_size;
+    bool is_guard; /* until a request has passed it, the route's `fallback` is not for it */
+};
+
+/* The longest body that is held for `on_body`. */
+#define HELD_BODY_LIMIT (1 * MIB)
+
+extern const struct filter api_keys_filter, compression_filter, entity_tags_filter,
+    forward_auth_filter, forwarding_filter, identity_filter, location_filter, proxy_filter,
+    redirect_filter, request_body_filter, request_edits_filter, respond_filter,
+    response_edits_filter, stamp_filter;
+
+/* The `applies` of a filter that every route with an upstream has. */
+bool route_has_upstream(const struct generation *generation, const struct route_settings *route);
+
+/* Goes on from the filter that paused. It may be called before that filter's hook returns. */
+void pipeline_resume(struct exchange *exchange);
+
+/* Which filters want a response's body: one bit for each of a pipeline's head filters. */
+typedef uint32_t filter_set;
+
+/* For a response that is not yet whole, on the thread that has it. If any filter wants its body,
+ * the caller gathers that for pipeline_filter_body(). */
+filter_set pipeline_filter_head(const struct exchange *exchange, enum response_origin origin,
+                                struct response *response, struct arena *arena);
+
+/* On the exchange's loop. Takes the bytes of `body`, and ends by sending the response. */
+void pipeline_filter_body(struct exchange *exchange, filter_set filters,
+                          const struct response *response, struct chain *body);

@@ -1,0 +1,125 @@
+/* Maps an upstream's Location and Content-Location back to what the client sees. */
+#include "filter.h"
+
+#include "linkd/router/path.h"
+
+/* A URL, or a reference that starts with a slash. */
+struct location {
+    struct slice origin;    /* all that comes before the path; may be empty */
+    struct slice authority; /* the end of that */
+    struct slice target, fragment;
+    bool is_https;
+};
+
+/* False for another scheme, and for a relative path, which is right as it is. */
+static bool parse(struct slice text, bool is_https, struct location *location)
+{
+    const size_t end = slice_find(text, '#');
+    *location = (struct location){.fragment = slice_from(text, end), .is_https = is_https};
+    text = slice_upto(text, end);
+
+    size_t authority_at = 0;
+    if (slice_starts_with_nocase(text, SLICE("http://")) ||
+        slice_starts_with_nocase(text, SLICE("https://"))) {
+        location->is_https = text.at[strlen("http")] != ':';
+        authority_at = strlen(location->is_https ? "https://" : "http://");
+    } else if (slice_starts_with(text, SLICE("//"))) {
+        authority_at = strlen("//");
+    } else {
+        location->target = text;
+        return slice_starts_with(text, SLICE("/"));
+    }
+    const struct slice rest = slice_from(text, authority_at);
+    location->authority = slice_upto(rest, MIN(slice_find(rest, '/'), slice_find(rest, '?')));
+    location->origin = slice_upto(text, authority_at + location->authority.len);
+    location->target = slice_from(text, location->origin.len);
+    return true;
+}
+
+static uint64_t port_of(struct slice authority, bool is_https)
+{
+    uint64_t port;
+    if (slice_to_u64(authority_split(authority).port, &port))
+        return port;
+    return is_https ? 443 : 80;
+}
+
+static bool names_host(const struct location *location, struct slice host)
+{
+    return slice_equal_nocase(host_name(location->authority), host_name(host)) &&
+           port_of(location->authority, location->is_https) == port_of(host, location->is_https);
+}
+
+/* A server on a Unix socket knows itself as `localhost`, if it is not given the client's host. */
+static bool names_a_server(const struct location *location,
+                           const struct upstream_settings *upstream)
+{
+    const struct slice name = host_without_brackets(host_name(location->authority));
+    const uint64_t port = port_of(location->authority, location->is_https);
+    for (size_t i = 0; i < upstream->servers.count; i++) {
+        const struct server_settings *server = &upstream->servers.items[i];
+        if (server->host ? server->port == port && slice_equal_nocase(name, slice_of(server->host))
+                         : upstream->host_header == HOST_HEADER_UPSTREAM &&
+                               names_host(location, SLICE("localhost")))
+            return true;
+    }
+    return false;
+}
+
+/* An application that writes the client's host, or none, may have been told of the prefix as well.
+ * So a path that is more plainly under the client's prefix than under its own is left alone. */
+static struct slice restore_prefix(const struct exchange *exchange, struct slice target,
+                                   bool may_know_prefix, struct arena *arena)
+{
+    const struct route_settings *route = context_of(exchange)->route->settings;
+    const struct slice public = slice_of(route->strip_prefix);
+    const struct slice own = slice_of(route->replace_prefix ? route->replace_prefix : "/");
+    if (public.len == 0 || !path_has_prefix(exchange->request.path, public, arena) ||
+        (may_know_prefix && public.len > own.len && path_has_prefix(target, public, arena)))
+        return target;
+    return path_replace_prefix(target, own, public, arena);
+}
+
+static struct slice map(const struct exchange *exchange, struct slice text, struct arena *arena)
+{
+    const struct request_context *context = context_of(exchange);
+    struct location location;
+    if (!parse(text, context->is_https, &location))
+        return text;
+    const bool is_public = location.origin.len == 0 ||
+                           names_host(&location, context->public_host) ||
+                           names_host(&location, exchange->request.host);
+    if (!is_public && !names_a_server(&location, context->destination.upstream->settings))
+        return text;
+
+    struct slice origin = location.origin;
+    if (!is_public)
+        origin = context->public_host.len ? ARENA_JOIN(arena, context_scheme(context), SLICE("://"),
+                                                       context->public_host)
+                                          : SLICE("");
+    const struct slice target = restore_prefix(exchange, location.target, is_public, arena);
+    if (is_public && slice_equal(target, location.target))
+        return text;
+    return ARENA_JOIN(arena, origin, origin.len ? target : path_on_this_site(target, arena),
+                      location.fragment);
+}
+
+static bool rewrites(const struct generation *generation, const struct route_settings *route)
+{
+    (void)generation;
+    return route->upstream && route->rewrite_location;
+}
+
+static void rewrite(const struct exchange *exchange, struct filter_state state,
+                    struct outgoing *head)
+{
+    (void)state;
+    const struct headers *headers = &head->response->headers;
+    for (size_t i = 0; head->origin == FROM_UPSTREAM && i < headers->count; i++) {
+        struct header *header = &headers->items[i];
+        if (header->id == HEADER_LOCATION || header->id == HEADER_CONTENT_LOCATION)
+            header->value = map(exchange, header->value, head->arena);
+    }
+}
+
+const struct filter location_filter = {.applies = rewrites, .on_head = rewrite};

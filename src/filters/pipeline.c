@@ -1,0 +1,204 @@
+#include "linkd/filters/pipeline.h"
+
+#include "filter.h"
+
+#include <stdalign.h>
+
+/* A request goes down this table, and its response comes back up. */
+static const struct filter *const filters[] = {
+    &api_keys_filter,     /* before the body, which a stranger should not get to send */
+    &request_body_filter, /* before the deadline starts */
+    &forwarding_filter,   /* the upstream is chosen by now, and from here on it has headers */
+    &forward_auth_filter,
+    &identity_filter,
+    &compression_filter,
+    &entity_tags_filter,
+    &request_edits_filter,
+    &response_edits_filter,
+    &stamp_filter,
+    &location_filter,
+
+    /* A route has one of these, and it answers. */
+    &proxy_filter,
+    &redirect_filter,
+    &respond_filter,
+};
+_Static_assert(COUNT_OF(filters) <= 8 * sizeof(filter_set), "each filter has a bit");
+
+/* A filter as one route has it. Steps are compared as bytes, so they have no padding. */
+struct step {
+    const struct filter *filter;
+    void *state;
+    size_t offset; /* of its part of a request's `filter_memory` */
+};
+
+struct steps {
+    struct step *items;
+    size_t count;
+};
+
+struct pipeline {
+    struct steps request, head; /* the body filters are among the second */
+    size_t guarded;             /* the request steps up to and including the last guard */
+    size_t memory;              /* for each request */
+    struct steps all;
+    const struct pipeline *next; /* among its generation's */
+};
+
+bool route_has_upstream(const struct generation *generation, const struct route_settings *route)
+{
+    (void)generation;
+    return route->upstream != NULL;
+}
+
+static struct pipeline *assemble(struct generation *generation, struct steps all, size_t memory)
+{
+    struct arena *arena = &generation->arena;
+    struct pipeline *pipeline = ARENA_NEW(arena, struct pipeline);
+    *pipeline = (struct pipeline){
+        .request.items = ARENA_ARRAY(arena, struct step, all.count),
+        .head.items = ARENA_ARRAY(arena, struct step, all.count),
+        .memory = memory,
+        .all = {ARENA_ARRAY(arena, struct step, all.count), all.count},
+        .next = generation->pipelines,
+    };
+    for (size_t i = 0; i < all.count; i++) {
+        const struct step down = all.items[i], up = all.items[all.count - 1 - i];
+        pipeline->all.items[i] = down;
+        if (down.filter->on_request)
+            pipeline->request.items[pipeline->request.count++] = down;
+        if (down.filter->is_guard)
+            pipeline->guarded = pipeline->request.count;
+        if (up.filter->on_head)
+            pipeline->head.items[pipeline->head.count++] = up;
+    }
+    generation->pipelines = pipeline;
+    return pipeline;
+}
+
+const struct pipeline *pipeline_compile(struct generation *generation,
+                                        const struct route_settings *route, struct error *error)
+{
+    struct step steps[COUNT_OF(filters)];
+    size_t count = 0, memory = 0;
+    for (size_t i = 0; i < COUNT_OF(filters); i++) {
+        const struct filter *filter = filters[i];
+        if (filter->applies && !(route && filter->applies(generation, route)))
+            continue;
+        void *state = filter->compile ? filter->compile(generation, route, error) : NULL;
+        if (filter->compile && !state)
+            return NULL;
+        steps[count++] = (struct step){filter, state, memory};
+        memory += roundup(filter->request_size, alignof(max_align_t));
+    }
+
+    const struct slice key = {(const char *)steps, count * sizeof *steps};
+    struct pipeline *pipeline = generation_find(generation, "pipeline", key);
+    if (!pipeline) {
+        pipeline = assemble(generation, (struct steps){steps, count}, memory);
+        generation_keep(generation, "pipeline", key, pipeline, NULL);
+    }
+    return pipeline;
+}
+
+void pipelines_start(struct generation *generation)
+{
+    for (const struct pipeline *each = generation->pipelines; each; each = each->next)
+        for (size_t i = 0; i < each->all.count; i++)
+            if (each->all.items[i].filter->start)
+                each->all.items[i].filter->start(generation, each->all.items[i].state);
+}
+
+static struct filter_state state_of(const struct request_context *context, const struct step *step)
+{
+    const bool has_memory = step->filter->request_size > 0;
+    return (struct filter_state){step->state,
+                                 has_memory ? context->filter_memory + step->offset : NULL};
+}
+
+static void filter_request(struct exchange *exchange)
+{
+    struct request_context *context = context_of(exchange);
+    const struct steps *steps = &context->pipeline->request;
+    for (;; context->step++) {
+        ASSERT(context->step < steps->count);
+        const struct step *step = &steps->items[context->step];
+        if (step->filter->on_request(exchange, state_of(context, step)) == FILTER_STOP)
+            return;
+    }
+}
+
+void pipeline_run(struct exchange *exchange)
+{
+    struct request_context *context = context_of(exchange);
+    context->pipeline = context->route->pipeline;
+    if (context->pipeline->memory)
+        context->filter_memory = arena_alloc(&exchange->arena, context->pipeline->memory);
+    filter_request(exchange);
+}
+
+bool pipeline_has_admitted(const struct exchange *exchange)
+{
+    const struct request_context *context = context_of(exchange);
+    return context->step >= context->pipeline->guarded;
+}
+
+filter_set pipeline_filter_head(const struct exchange *exchange, enum response_origin origin,
+                                struct response *response, struct arena *arena)
+{
+    const struct request_context *context = context_of(exchange);
+    const struct steps *steps = &context->pipeline->head;
+    filter_set wanting = 0;
+    for (size_t i = 0; i < steps->count; i++) {
+        struct outgoing head = {.response = response, .origin = origin, .arena = arena};
+        steps->items[i].filter->on_head(exchange, state_of(context, &steps->items[i]), &head);
+        wanting |= (filter_set)head.wants_body << i;
+    }
+    return wanting;
+}
+
+static void filter_body(struct exchange *exchange)
+{
+    struct request_context *context = context_of(exchange);
+    while (context->body_filters) {
+        const struct step *step =
+            &context->pipeline->head.items[__builtin_ctz(context->body_filters)];
+        context->body_filters &= context->body_filters - 1;
+        if (step->filter->on_body(exchange, state_of(context, step), context->held) == FILTER_STOP)
+            return;
+    }
+    exchange_respond(exchange, &context->held->head, &context->held->body);
+}
+
+void pipeline_filter_body(struct exchange *exchange, filter_set wanting,
+                          const struct response *response, struct chain *body)
+{
+    struct request_context *context = context_of(exchange);
+    context->held = ARENA_NEW(&exchange->arena, struct whole_response);
+    *context->held = (struct whole_response){*response, {.store = exchange->home->store}};
+    chain_move(&context->held->body, body);
+    context->body_filters = wanting;
+    filter_body(exchange);
+}
+
+void pipeline_resume(struct exchange *exchange)
+{
+    struct request_context *context = context_of(exchange);
+    if (context->held) {
+        filter_body(exchange);
+    } else {
+        context->step++;
+        filter_request(exchange);
+    }
+}
+
+/* A failure waits for nothing, so its body is not filtered. */
+void pipeline_respond(struct exchange *exchange, enum response_origin origin,
+                      struct response *response, struct chain *body)
+{
+    const filter_set wanting = pipeline_filter_head(exchange, origin, response, &exchange->arena);
+    if (wanting && body && origin != FROM_FAILURE)
+        pipeline_filter_body(exchange, wanting, response, body);
+    else
+        exchange_respond(exchange, response, body);
+}

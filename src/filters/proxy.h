@@ -1,0 +1,25 @@
+/* How a filter hands work to a pool. For the exchange's loop, after the forwarding filter. */
+#pragma once
+
+#include "linkd/filters/context.h"
+
+/* Submits any stage, under the request's priority and tenant. `then` may run at once. */
+void proxy_submit(struct exchange *exchange, struct stage *stage, const struct live_pool *pool,
+                  void (*then)(struct stage *));
+
+/* A GET that a filter sends to a service of its own, under the request's deadline. */
+struct subrequest {
+    struct destination destination;
+    struct slice target;
+    struct slice host; /* in place of the client's, where the upstream is to be given that */
+    struct headers headers;
+    size_t max_body;
+
+    /* Only with a whole response; the lack of one fails the exchange. The head lasts as long as the
+     * exchange, and bytes that are left in `body` are dropped. */
+    void (*done)(struct exchange *exchange, void *state, struct response *head, struct chain *body);
+    void *state;
+};
+
+/* A request may make one, which the log shows as its authentication. */
+void proxy_ask(struct exchange *exchange, const struct subrequest *subrequest);
