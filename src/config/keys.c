@@ -203,7 +203,7 @@ static const struct type pools_from =
 static const struct key header_edit_keys[] = {
     KEY(set, header_value_type, NULL, "Headers that replace any of the same name.",
         SHAPE_NAMED, &settable_header_type),
-    KEY(remove, own_header_type, NULL, "Headers to drop.", SHAPE_LIST),
+    KEY(remove, removable_header_type, NULL, "Headers to drop.", SHAPE_LIST),
 };
 static const struct type header_edits =
     SECTION_TYPE(header_edit_keys, "a mapping", .finish = finish_header_edits);

@@ -88,6 +88,11 @@ static fault tidy_own_header(struct scalar *in)
                                                     : tidy_settable_header(in);
 }
 
+static fault tidy_removable_header(struct scalar *in)
+{
+    return header_identify(in->text) == HEADER_EXPECT ? NULL : tidy_own_header(in);
+}
+
 static fault tidy_custom_header(struct scalar *in)
 {
     return header_identify(in->text) == HEADER_OTHER ? tidy_settable_header(in) : "has another use";
@@ -186,6 +191,8 @@ const struct type settable_header_type = {
     TEXT_TYPE(tidy_settable_header, "an end-to-end header's name")};
 const struct type own_header_type = {
     TEXT_TYPE(tidy_own_header, "an end-to-end header's name, other than Host")};
+const struct type removable_header_type = {
+    TEXT_TYPE(tidy_removable_header, "an end-to-end header's name, other than Host")};
 const struct type header_value_type = {TEXT_TYPE(tidy_header_value, "one line of up to 16KiB")};
 const struct type media_type_type = {
     TEXT_TYPE(tidy_media_type, "a media type, such as application/json")};

@@ -1,8 +1,7 @@
 #include "linkd/filters/client.h"
 
-#include "field_names.h"
-
 #include "linkd/filters/context.h"
+#include "linkd/http/field_names.h"
 
 /* The least that an IPv6 subscriber is given (RFC 6177). */
 enum { SUBSCRIBER_BITS = 64 };

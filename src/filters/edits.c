@@ -1,6 +1,7 @@
 /* A route's `request_headers` and `response_headers`. */
-#include "field_names.h"
 #include "filter.h"
+
+#include "linkd/http/field_names.h"
 
 static void set(struct headers *headers, const struct name_value *field, struct arena *arena)
 {

@@ -1,10 +1,10 @@
 /* Forward authentication: a service is asked whether a request may go on. Only a 2xx lets it. Any
  * other response goes to the client, and the lack of one fails the exchange. */
-#include "field_names.h"
 #include "filter.h"
 #include "proxy.h"
 
 #include "linkd/http/escapes.h"
+#include "linkd/http/field_names.h"
 #include "linkd/router/path.h"
 
 /* The longest body of a refusal, such as a login page. */

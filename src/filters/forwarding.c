@@ -1,8 +1,9 @@
 /* Makes the headers that go to an upstream, in one pass over the client's, and starts the deadline.
  */
-#include "field_names.h"
 #include "filter.h"
 #include "ids.h"
+
+#include "linkd/http/field_names.h"
 
 /* Five forwarding fields, two ids, an identity and an expectation. */
 #define ADDED_FIELDS 9

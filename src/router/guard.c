@@ -215,6 +215,7 @@ struct check {
     const struct approach *approach;
     const struct view *view;
     enum strictness strictness;
+    struct arena *scratch;
 };
 
 static bool is_own_services(const struct check *check, unsigned flags, struct slice path)
@@ -227,6 +228,23 @@ static bool is_own_services(const struct check *check, unsigned flags, struct sl
     return false;
 }
 
+/* A route whose own pattern is rewritten into a refused one was written to lead there. */
+static bool is_meant(const struct check *check, unsigned flags, const struct pattern *refused)
+{
+    const struct route *route = check->approach->route;
+    struct slice own = route_rewrite(route, slice_of(route->settings->path), check->scratch);
+    own = path_normalise(own, flags, arena_text(check->scratch, own.len));
+    return view_match(check->view, flags, check->approach, own) == refused;
+}
+
+static bool bars(const struct check *check, unsigned flags, const struct pattern *pattern,
+                 enum strictness strictness)
+{
+    if (check->strictness != REFUSING)
+        return is_barred(pattern, check->approach, strictness);
+    return is_barred(pattern, check->approach, REFUSING) && !is_meant(check, flags, pattern);
+}
+
 static bool reading_is_barred(const struct check *check, unsigned flags, struct slice path,
                               char *room)
 {
@@ -236,7 +254,7 @@ static bool reading_is_barred(const struct check *check, unsigned flags, struct 
     if (check->strictness == REFUSING && !is_own_services(check, flags, path))
         return false;
     const struct pattern *pattern = view_match(check->view, flags, approach, path);
-    if (is_barred(pattern, approach, check->strictness))
+    if (bars(check, flags, pattern, check->strictness))
         return true;
     if (!approach->route)
         return false;
@@ -245,16 +263,19 @@ static bool reading_is_barred(const struct check *check, unsigned flags, struct 
     const struct pattern *twin =
         view_match(check->view, flags, approach, toggle_final_slash(path, room));
     return twin && (!pattern || twin->kind > pattern->kind) &&
-           is_barred(twin, approach, check->strictness == REFUSING ? REFUSING : OTHERWISE_GUARDED);
+           bars(check, flags, twin, OTHERWISE_GUARDED);
 }
 
-static enum reason check_readings(struct check check, struct slice path, struct arena *scratch)
+static enum reason check_readings(struct check check, const struct view *view,
+                                  enum strictness strictness, struct slice path)
 {
-    const unsigned relevant = check.view->relevant | path_normalisations(path, scratch);
+    check.view = view;
+    check.strictness = strictness;
+    const unsigned relevant = view->relevant | path_normalisations(path, check.scratch);
     if (path.len << __builtin_popcount(relevant) > READING_BUDGET)
         return REASON_TARGET_TOO_LONG;
 
-    char *room = arena_text(scratch, path.len + 1);
+    char *room = arena_text(check.scratch, path.len + 1);
     for (unsigned flags = relevant;; flags = (flags - 1) & relevant) { /* each subset */
         if (reading_is_barred(&check, flags, path_normalise(path, flags, room), room))
             return REASON_BAD_REQUEST;
@@ -263,25 +284,27 @@ static enum reason check_readings(struct check check, struct slice path, struct 
     }
 }
 
+/* `seen` is the path that the upstream goes by. */
+static enum reason check_path(struct check check, struct slice seen)
+{
+    const struct route *route = check.approach->route;
+    const struct view *front = &check.guard->front, *behind = view_behind(check.guard, route);
+    enum reason reason = check_readings(check, front, ANY_GUARDED, check.approach->path);
+    if (!reason && behind)
+        reason = check_readings(check, behind, OTHERWISE_GUARDED, seen);
+    if (!reason && route && route->service != NO_SERVICE && route->settings->strip_prefix &&
+        check.guard->verbatim.tries)
+        reason = check_readings(check, front, REFUSING, seen);
+    return reason;
+}
+
 enum reason guard_check(const struct guard *guard, const struct approach *approach,
                         struct arena *scratch)
 {
     if (approach->path.at[0] != '/')
         return REASON_NONE; /* `*` names no resource */
-
-    const struct route *route = approach->route;
-    enum reason reason = check_readings((struct check){guard, approach, &guard->front, ANY_GUARDED},
-                                        approach->path, scratch);
-    if (reason || !route || route->service == NO_SERVICE)
-        return reason;
-
-    const struct slice rewritten = route_rewrite(route, approach->path, scratch);
-    const struct view *behind = view_behind(guard, route);
-    if (behind)
-        reason = check_readings((struct check){guard, approach, behind, OTHERWISE_GUARDED},
-                                rewritten, scratch);
-    if (!reason && route->settings->strip_prefix && guard->verbatim.tries)
-        reason = check_readings((struct check){guard, approach, &guard->front, REFUSING}, rewritten,
-                                scratch);
-    return reason;
+    const bool is_rewritten = approach->route && !approach->is_path_from_header;
+    return check_path((struct check){.guard = guard, .approach = approach, .scratch = scratch},
+                      is_rewritten ? route_rewrite(approach->route, approach->path, scratch)
+                                   : approach->path);
 }

@@ -12,6 +12,7 @@ struct approach {
     struct site site;
     struct slice method, path; /* as the client sent them */
     const struct route *route; /* where they lead by linkd's own reading; may be NULL */
+    bool is_path_from_header;  /* so the route does not rewrite it */
 };
 
 /* NULL if no route is a guard. */

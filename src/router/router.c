@@ -1,6 +1,7 @@
 #include "linkd/router/router.h"
 
 #include "guard.h"
+#include "overrides.h"
 
 #include "linkd/router/path.h"
 
@@ -67,8 +68,10 @@ struct routing route_request(const struct router *router, const struct request *
         return (struct routing){.refusal = REASON_METHOD_NOT_ALLOWED, .pattern = pattern};
 
     if (router->guard) {
-        const struct approach approach = {site, request->method, request->path, route};
-        const enum reason refusal = guard_check(router->guard, &approach, scratch);
+        const struct approach approach = {site, request->method, request->path, route, false};
+        enum reason refusal = guard_check(router->guard, &approach, scratch);
+        if (!refusal && route && route->service != NO_SERVICE)
+            refusal = overrides_check(router->guard, &approach, &request->headers, scratch);
         if (refusal)
             return (struct routing){.refusal = refusal};
     }

@@ -264,3 +264,86 @@ def test_what_a_service_vouches_for_cannot_be_claimed_on_another_route(gateway, 
         assert (users(request), request.headers["Authorization"]) == ([], "Bearer mine")
     gw.get("/other", claims)
     assert users(other.next_request()) == ["root"] * 4
+
+
+def test_no_header_overrides_its_way_past_a_guard(gateway, upstream):
+    app = upstream()
+    config = one_route(app)
+    config["routes"] += [{"path": "/admin/*", "respond": {"status": 403}},
+                         {"path": "/books/*", "upstream": "app"},
+                         {"path": "/books/*", "methods": "DELETE", "respond": {"status": 403}}]
+    gw = gateway(config=config)
+
+    for headers in ({"X-HTTP-Method-Override": "delete"}, {"X_Method_Override": "DELETE"},
+                    {"X-Original-URL": "/Admin/x?a"}, {"X-Rewrite-URL": "/x/../admin"}):
+        assert gw.request("POST", "/books/1", headers).status == 400, headers
+    assert gw.request("POST", "/", {"X-HTTP-Method": "DELETE",
+                                    "X-Original-URL": "/books/1"}).status == 400
+    assert app.requests == []
+    assert gw.request("POST", "/books/1", {"X-HTTP-Method-Override": "PUT",
+                                           "X-Original-URL": "/shop/books/1"}).text == "ok"
+
+
+def test_the_service_hears_only_what_linkd_believes(gateway, upstream):
+    app, service = upstream(), upstream()
+    gw = gateway(config=asking(app, service, trusted_proxies=["127.0.0.1"]))
+
+    gw.request("PUT", "/x", {
+        "Host": "Shop.Example.:8443", "X-Forwarded-Host": "open.example", "Expect": "100-continue",
+        "X-Forwarded-For": "10.0.0.1, 192.0.2.9", "Forwarded": "host=open.example",
+        "X-Forwarded-Proto": "https://open.example/?"}, "body")
+    asked = service.next_request().headers
+    assert asked["Host"] == asked["X-Forwarded-Host"] == "shop.example:8443"
+    assert asked["X-Original-URL"] == "http://shop.example:8443/x"
+    assert asked["X-Forwarded-For"] == asked["X-Real-IP"] == "192.0.2.9"
+    assert "open.example" not in str(asked) and "Expect" not in asked
+    assert app.next_request().headers["X-Forwarded-Host"] == "open.example"
+
+
+def test_vouched_headers_are_dropped_under_a_servers_other_name(gateway, upstream):
+    app, other = upstream(), upstream()
+    config = asking(app, upstream())
+    config["upstreams"] |= {"alias": {"servers": app.url}, "other": {"servers": other.url}}
+    config["routes"] += [{"path": f"/{name}", "upstream": name} for name in ("alias", "other")]
+    gw = gateway(config=config)
+
+    for name in ("alias", "other"):
+        gw.get(f"/{name}", {"X-Groups": "root"})
+    assert "X-Groups" not in app.next_request().headers
+    assert other.next_request().headers["X-Groups"] == "root"
+
+
+def test_the_services_cookies_reach_the_client_with_any_response(gateway, upstream, protocol):
+    app = upstream(lambda request: request.respond(200, "ok", {"Set-Cookie": "app=1"}))
+    renewed = [("Set-Cookie", "sso_0=a"), ("Set-Cookie", "sso_1=b")]
+    gw = gateway(config=asking(app, upstream(lambda request: request.respond(202, "", renewed))))
+
+    assert gw.get().headers.all("Set-Cookie") == ["sso_0=a", "sso_1=b", "app=1"]
+    app.stop()
+    failure = gw.get()
+    assert (failure.status, failure.headers.all("Set-Cookie")) == (502, ["sso_0=a", "sso_1=b"])
+
+
+def test_a_browser_is_sent_to_log_in_and_nobody_else_is(gateway, upstream):
+    service = upstream(lambda request: request.respond(401, "no", {"Set-Cookie": "sso="}))
+    config = asking(upstream(), service)
+    config["routes"][0]["auth"]["forward"]["login_url"] = "https://sso.example/?rd={url}&p={path}"
+    gw = gateway(config=config)
+    browser = {"Host": "shop.example", "Accept": "text/html,*/*;q=0.8"}
+
+    response = gw.get("/a%20b?c=1&d", browser)
+    path = "%2Fa%2520b%3Fc%3D1%26d"
+    assert (response.status, response.headers["Set-Cookie"]) == (302, "sso=")
+    assert response.headers["Location"] == \
+        f"https://sso.example/?rd=http%3A%2F%2Fshop.example{path}&p={path}"
+    assert gw.get("/", {"Accept": "*/*"}).status == 401
+    service.handler = lambda request: request.respond(403)
+    assert gw.get("/", browser).status == 403
+
+
+@pytest.mark.parametrize("url", ["login", "//sso.example", "/login?rd=$request_uri", "/{path}",
+                                 "/login?rd={target}"])
+def test_a_bad_login_url_is_a_configuration_error(linkd, url):
+    auth = {"forward": {"upstream": "app", "login_url": url}}
+    result = linkd("-t", config=one_route("http://127.0.0.1:1", route={"auth": auth}))
+    assert result.returncode == 78 and "login_url" in result.stderr

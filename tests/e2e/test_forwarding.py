@@ -142,14 +142,15 @@ def test_a_route_edits_headers_both_ways(gateway, upstream):
         ("Server", "secret"), ("X-Frame-Options", "a"), ("x-frame-options", "b"), ("X-Kept", "1")]))
     gw = gateway(app, route={
         "request_headers": {"set": {"X-Role": "guest", "X-Forwarded-Proto": "https"},
-                            "remove": ["Cookie"]},
+                            "remove": ["Cookie", "Expect"]},
         "response_headers": {"set": {"X-Frame-Options": "DENY", "Cache-Control": "max-age=600"},
                              "remove": ["server"]}})
 
-    headers = gw.get("/", [("x-role", "root"), ("X_Role", "root"), ("Cookie", "a=1")]).headers
+    headers = gw.request("PUT", "/", [("x-role", "root"), ("X_Role", "root"), ("Cookie", "a=1"),
+                                      ("Expect", "100-continue")], "body").headers
     received = app.next_request().headers
     assert (received["X-Role"], received["X-Forwarded-Proto"]) == ("guest", "https")
-    assert "X_Role" not in received and "Cookie" not in received
+    assert not {"x_role", "cookie", "expect"} & set(received.names())
     assert (headers["X-Frame-Options"], headers["X-Kept"]) == ("DENY", "1")
     assert "Server" not in headers and headers["Cache-Control"] == "max-age=600"
 
@@ -169,3 +170,53 @@ def test_the_host_that_the_upstream_sees(gateway, upstream, settings, host):
     gateway(app, **settings).get("/", {"Host": "shop.example"})
     received = app.next_request().headers
     assert (received["Host"], received["X-Forwarded-Host"]) == (host or app.address, "shop.example")
+
+
+def test_the_forwarded_port_is_the_one_that_the_client_used(gateway, upstream):
+    app = upstream()
+    gw = gateway(app, trusted_proxies=["127.0.0.1"], protocol="tls")
+    for protocol, headers, port in (
+            ("http1", {"Host": "shop.example"}, "80"),
+            ("tls", {"Host": "shop.example"}, "443"),
+            ("tls", {"Host": "[::1]:8443"}, "8443"),
+            ("http1", {"Host": "linkd:8000", "X-Forwarded-Proto": "https"}, "443"),
+            ("http1", {"X-Forwarded-Proto": "https", "X-Forwarded-Host": "a.example:444"}, "444"),
+            ("http1", {"X-Forwarded-Proto": "https", "X-Forwarded-Port": "445"}, "445")):
+        gw.connect(protocol).get("/", headers)
+        assert app.next_request().headers["X-Forwarded-Port"] == port, headers
+
+
+def test_an_ipv6_client_is_its_network_as_a_tenant(gateway, upstream):
+    gw = gateway(upstream(), trusted_proxies=["127.0.0.1"])
+    cases = [("2001:db8:0:1::1", "2001:db8:0:1::/64"), ("2001:db8:0:1:ff::2", "2001:db8:0:1::/64"),
+             ("2001:db8:0:2::1", "2001:db8:0:2::/64"), ("::ffff:192.0.2.1", "192.0.2.1")]
+    for count, (client, tenant) in enumerate(cases, 1):
+        gw.get("/", {"X-Forwarded-For": client})
+        assert gw.access_log(count)[-1]["tenant"] == tenant
+
+
+STRIP = {"path": "/app/*", "strip_prefix": "/app"}
+
+
+@pytest.mark.parametrize("route, cases", [
+    ({}, {"{own}/a?b#c": "http://shop.example/a?b#c", "{own}": "http://shop.example",
+          "/a": None, "https://shop.example/a": None, "http://127.0.0.1:1/a": None,
+          "{own}.example/a": None, "{own}@other.example/": None}),
+    (STRIP, {"/login#top": "/app/login#top", "/": "/app/", "{own}/a": "http://shop.example/app/a",
+             "{own}/app/a": "http://shop.example/app/app/a", "/app/a": None, "login": None,
+             "https://SHOP.example/a": "https://SHOP.example/app/a", "//other.example/a": None,
+             "https://other.example/a?next=/a": None, "mailto:a@shop.example": None}),
+    (STRIP | {"replace_prefix": "/app/v2"}, {"/app/v2/a": "/app/a", "/app/v20": None}),
+    ({"strip_prefix": "/", "replace_prefix": "/v2"},
+     {"/v2": "/", "/v2//other.example": "/other.example", "/v2/\\other.example": "/other.example"}),
+    (STRIP | {"rewrite_location": False}, {"/login": None, "{own}/a": None}),
+])
+def test_a_location_is_mapped_back_to_what_the_client_sees(gateway, upstream, route, cases):
+    app = upstream(hold)
+    gw = gateway(app, route=route)
+    for given, expected in cases.items():
+        given = given.format(own=app.url)
+        call = gw.start("GET", "/app/x", {"Host": "shop.example"})
+        app.next_request().respond(302, "", {"Location": given, "Content-Location": given})
+        headers = call.response().headers
+        assert headers["Location"] == headers["Content-Location"] == (expected or given)

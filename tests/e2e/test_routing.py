@@ -1,5 +1,7 @@
 """Which route takes a request, and what a route can do besides passing it on."""
 
+import re
+
 import pytest
 from harness import hold, one_route, wait_until
 
@@ -166,3 +168,42 @@ def test_a_pool_that_leaves_and_returns_is_the_same_while_a_request_holds_it(gat
     held.respond(200, "at last")
     assert call.response().text == "at last"
     wait_until(lambda: app.open_connections == 0, "the pool's connections to go with it")
+
+
+def test_a_dot_segment_is_matched_as_absent_and_passed_on(gateway, upstream):
+    app = upstream()
+    gw = gateway(config=routed(app, {"path": "/debs/{name}"},
+                               {"path": "/api/*", "strip_prefix": "/api"}))
+    for sent, received in (("/debs/./a.deb", "/debs/./a.deb"), ("/./api/./x", "/./x")):
+        assert gw.get(sent).status == 200
+        assert app.next_request().target == received
+
+
+def test_a_sites_health_is_its_own_to_tell(gateway, upstream):
+    app = upstream(lambda request: request.respond(503, "database down"))
+    gw = gateway(config=routed(app, {"path": "/*"}, {"path": "/*", "host": "*.example.com"}))
+    for path in ("/healthz", "/readyz"):
+        assert gw.get(path, {"Host": "shop.example.com"}).text == "database down"
+        assert gw.get(path, {"Host": "other.test"}).text == "ok\n"
+
+
+def test_a_test_names_each_route_that_no_request_can_reach(linkd):
+    unreachable = [
+        {"name": "misread", "path": "/Vault/*"},
+        {"name": "behind-the-listener", "path": "/a", "host": "a.example", "listener": None},
+        {"name": "covered", "path": "/b/*"},
+    ]
+    reachable = [
+        {"path": "/*"}, {"path": "/b"}, {"path": "/b/"}, {"path": "/b/{id}/*"},
+        {"path": "/c/*"}, {"path": "/c"}, {"path": "/c/"}, {"path": "/c/{id}"},
+        {"path": "/d", "methods": "PUT", "host": "*.example"},
+        {"path": "/admin/*", "respond": {"status": 403}, "listener": None},
+        {"path": "/vault/*", "auth": {"forward": "app"}},
+    ]
+    routes = [{key: value for key, value in {"listener": "only", **route}.items() if value}
+              for route in unreachable + reachable]
+    result = linkd("-t", config=routed("http://127.0.0.1:1", *routes,
+                                       listen=[{"address": "127.0.0.1:2", "name": "only"}]))
+    named = re.findall(r"linkd.conf:\d+: warning: no request can reach the route (\S+):",
+                       result.stderr)
+    assert (result.returncode, named) == (0, [route["name"] for route in unreachable])

@@ -1,7 +1,7 @@
 /* The header values that the gateway reads. */
-#include "../../src/filters/field_names.h"
 #include "../../src/filters/ids.h"
 #include "../../src/filters/negotiation.h"
+#include "linkd/http/field_names.h"
 #include "unit.h"
 
 static bool accepts(const char *value)

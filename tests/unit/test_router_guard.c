@@ -228,16 +228,21 @@ END_TEST
 
 START_TEST(a_refusal_covers_only_the_service_that_has_its_path)
 {
-    routes = make_routes("- {path: /*, upstream: app}\n"
-                         "- {path: /admin/*, respond: {status: 401}}\n"
-                         "- {path: /gone/*, respond: {status: 410}}\n"
-                         "- {path: /v1/*, strip_prefix: /v1, upstream: alias}\n"
-                         "- {path: /wiki/*, strip_prefix: /wiki, upstream: gate}\n");
+    routes = make_routes(
+        "- {path: /*, upstream: app}\n"
+        "- {path: /admin/*, respond: {status: 401}}\n"
+        "- {path: /office/*, strip_prefix: /office, replace_prefix: /admin, upstream: app}\n"
+        "- {path: /admin/keys, respond: {status: 403}}\n"
+        "- {path: /gone/*, respond: {status: 410}}\n"
+        "- {path: /v1/*, strip_prefix: /v1, upstream: alias}\n"
+        "- {path: /wiki/*, strip_prefix: /wiki, upstream: gate}\n");
     EXPECT("GET", "/admin%2Flogin/", "bad_request");
     EXPECT("GET", "/admin%252Flogin", "bad_request");
     EXPECT("GET", "/x/%252e%252e/admin", "bad_request");
     EXPECT("GET", "/v1/admin/x", "bad_request");
     EXPECT("GET", "/wiki/admin/x", "/wiki/*");
+    EXPECT("GET", "/office/X", "/office/*");
+    EXPECT("GET", "/office/keys", "bad_request");
     EXPECT("GET", "/GONE/x", "/*");
     EXPECT("GET", "/100%2525/a%2520b", "/*");
     generation_release(routes);

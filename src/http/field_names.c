@@ -1,4 +1,4 @@
-#include "field_names.h"
+#include "linkd/http/field_names.h"
 
 static char fold(char c)
 {

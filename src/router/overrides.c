@@ -1,0 +1,74 @@
+#include "overrides.h"
+
+#include "linkd/http/field_names.h"
+#include "linkd/router/path.h"
+
+#include <ctype.h>
+
+/* Every method is tried with every path, so their number needs a bound. */
+enum { MAX_OVERRIDES = 2 };
+
+/* The request's own, and then the distinct ones that its headers give. */
+struct choices {
+    struct slice items[1 + MAX_OVERRIDES];
+    size_t count;
+};
+
+static bool offer(struct choices *choices, struct slice added)
+{
+    for (size_t i = 0; i < choices->count; i++)
+        if (slice_equal(choices->items[i], added))
+            return true;
+    if (choices->count == COUNT_OF(choices->items))
+        return false;
+    choices->items[choices->count++] = added;
+    return true;
+}
+
+static bool overrides_method(struct slice name)
+{
+    return name_resembles(name, SLICE("X-HTTP-Method-Override")) ||
+           name_resembles(name, SLICE("X-HTTP-Method")) ||
+           name_resembles(name, SLICE("X-Method-Override"));
+}
+
+static bool overrides_path(struct slice name)
+{
+    return name_resembles(name, SLICE("X-Original-URL")) ||
+           name_resembles(name, SLICE("X-Rewrite-URL"));
+}
+
+static struct slice method_in(struct slice value, struct arena *scratch)
+{
+    value = slice_trim(slice_upto(value, slice_find(value, ',')));
+    char *upper = arena_text(scratch, value.len);
+    for (size_t i = 0; i < value.len; i++)
+        upper[i] = (char)toupper((unsigned char)value.at[i]);
+    return (struct slice){upper, value.len};
+}
+
+enum reason overrides_check(const struct guard *guard, const struct approach *approach,
+                            const struct headers *headers, struct arena *scratch)
+{
+    struct choices methods = {{approach->method}, 1}, paths = {{approach->path}, 1};
+    HEADERS_FOR_EACH (header, headers) {
+        const struct slice value = header->value;
+        if (overrides_method(header->name) && !offer(&methods, method_in(value, scratch)))
+            return REASON_BAD_REQUEST;
+        if (!overrides_path(header->name) || !slice_starts_with(value, SLICE("/")))
+            continue;
+        const struct slice path = slice_upto(value, slice_find(value, '?'));
+        if (path_climbs(path) || !offer(&paths, path))
+            return REASON_BAD_REQUEST;
+    }
+
+    enum reason reason = REASON_NONE;
+    for (size_t i = 1; !reason && i < methods.count * paths.count; i++) {
+        struct approach overridden = *approach;
+        overridden.method = methods.items[i % methods.count];
+        overridden.path = paths.items[i / methods.count];
+        overridden.is_path_from_header = i >= methods.count;
+        reason = guard_check(guard, &overridden, scratch);
+    }
+    return reason;
+}

@@ -1,0 +1,8 @@
+/* Headers that some frameworks take in place of the request's own method or path. */
+#pragma once
+
+#include "guard.h"
+
+/* As guard_check(), for the approach as such a framework would see it. */
+enum reason overrides_check(const struct guard *guard, const struct approach *approach,
+                            const struct headers *headers, struct arena *scratch);
