@@ -120,11 +120,11 @@ static void put_request(struct access_line *line, const struct request *request)
 static void put_handling(struct access_line *line, const struct request_context *context)
 {
     const struct resource *route = context->route_counters, *pool = context->pool_counters;
-    const struct call *call = context->call;
+    const struct fetch *fetch = context->fetch ? context->fetch->fetch : NULL;
     put_text(line, KEY("route"), slice_of(context->has_route ? route->name : NULL), ROOM_NAME);
     put_text(line, KEY("pool"), slice_of(pool ? pool->name : NULL), ROOM_NAME);
-    put_text(line, KEY("server"), call ? call->server : SLICE(""), ROOM_NAME);
-    put_count(line, KEY("retries"), call ? call->retries : 0);
+    put_text(line, KEY("server"), fetch ? fetch->server : SLICE(""), ROOM_NAME);
+    put_count(line, KEY("retries"), fetch ? fetch->retries : 0);
     put(line, KEY("fallback"));
     put(line, context->served_fallback ? SLICE("true") : SLICE("false"));
 }

@@ -1,39 +1,38 @@
 #include "linkd/accesslog/summary.h"
 
-static nanos time_in_queue(const struct call *call)
+static nanos time_in_queue(const struct subscription *fetch)
 {
-    if (!call)
+    if (!fetch)
         return 0;
-    const struct stage *stage = &call->relay.stage;
-    const nanos left_at = stage->job.started_at ? stage->job.started_at : stage->ended_at;
-    return MAX(left_at - stage->job.submitted_at, 0);
+    const struct stage *stage = &fetch->stage;
+    const nanos left_at = stage->job->started_at ? stage->job->started_at : stage->ended_at;
+    return MAX(left_at - stage->job->submitted_at, 0);
 }
 
-static nanos time_in_slot(const struct call *call)
+static nanos time_in_slot(const struct subscription *fetch)
 {
-    if (!call || !call->relay.stage.job.started_at)
+    if (!fetch || !fetch->stage.job->started_at)
         return NOT_REACHED;
-    return MAX(call->relay.stage.ended_at - call->relay.stage.job.started_at, 0);
+    return MAX(fetch->stage.ended_at - fetch->stage.job->started_at, 0);
 }
 
 struct summary summarise(const struct exchange *exchange)
 {
     const struct request_context *context = context_of(exchange);
-    const bool was_submitted = context->auth_call || context->call;
+    const bool was_submitted = context->auth_fetch || context->fetch;
     struct summary summary = {
         .status = exchange->answer ? exchange->answer->head.status
                                    : reason_info(exchange->reason)->status,
         .queue_time = was_submitted
-                          ? time_in_queue(context->auth_call) + time_in_queue(context->call)
+                          ? time_in_queue(context->auth_fetch) + time_in_queue(context->fetch)
                           : NOT_REACHED,
-        .auth_time = time_in_slot(context->auth_call),
-        .upstream_time = time_in_slot(context->call),
+        .auth_time = time_in_slot(context->auth_fetch),
+        .upstream_time = time_in_slot(context->fetch),
         .total_time = MAX(exchange->ended_at - exchange->began_at, 0),
     };
-    const struct relay *relay = context->call ? &context->call->relay : NULL;
-    const nanos head_at = relay && relay->is_stream ? relay->passed_on_at : 0;
-    summary.upstream_latency =
-        head_at ? head_at - relay->stage.job.started_at : summary.upstream_time;
+    const struct fetch *fetch = context->fetch ? context->fetch->fetch : NULL;
+    const nanos head_at = fetch && fetch->is_stream ? fetch->passed_on_at : 0;
+    summary.upstream_latency = head_at ? head_at - fetch->job.started_at : summary.upstream_time;
     summary.total_latency = head_at ? head_at - exchange->began_at : summary.total_time;
     return summary;
 }

@@ -177,7 +177,7 @@ void counters_record(const struct exchange *exchange, size_t loop)
     const struct summary summary = summarise(exchange);
     record_for_route(own_shard(context->route_counters, loop, sizeof(struct route_shard)), exchange,
                      &summary);
-    if (context->call)
+    if (context->fetch)
         record_for_pool(own_shard(context->pool_counters, loop, sizeof(struct pool_shard)),
                         exchange, &summary);
 }

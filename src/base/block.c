@@ -100,15 +100,39 @@ struct block *block_take(struct block_store *store, size_t size)
     struct block *block = store ? check_out(store, capacity) : NULL;
     if (!block)
         block = xmalloc(footprint(capacity));
-    *block = (struct block){.store = store, .capacity = capacity};
+    *block = (struct block){.store = store, .data = block->own_data, .capacity = capacity};
     return block;
+}
+
+struct block *block_view(struct block *block)
+{
+    struct block *view = xmalloc(sizeof *view);
+    *view = (struct block){
+        .data = block->data,
+        .start = block->start,
+        .end = block->end,
+        .capacity = block->end,
+        .owner = block->owner ? block->owner : block,
+    };
+    view->owner->views++;
+    return view;
+}
+
+/* The block to free, or NULL while another holds its bytes. */
+static struct block *let_go(struct block *block)
+{
+    struct block *owner = block->owner ? block->owner : block;
+    if (block->owner)
+        free(block);
+    return owner->views == 0 || owner->views-- == 0 ? owner : NULL;
 }
 
 void block_give_back(struct block *first)
 {
     for (struct block *block = first, *next; block; block = next) {
         next = block->next;
-        if (!block->store || !check_in(block->store, block))
+        block = let_go(block);
+        if (block && (!block->store || !check_in(block->store, block)))
             free(block);
     }
 }

@@ -73,6 +73,22 @@ void chain_move(struct chain *to, struct chain *from)
     *from = (struct chain){.store = from->store};
 }
 
+void chain_add_block(struct chain *chain, struct block *block)
+{
+    link_blocks(chain, block, block);
+    chain->len += block->end - block->start;
+}
+
+void chain_share(struct chain *to, const struct chain *from)
+{
+    for (struct block *block = from->first; block; block = block->next) {
+        if (bytes_of(block).len <= MIN(room_at_end(to), BLOCK_SMALL))
+            chain_append(to, bytes_of(block));
+        else
+            chain_add_block(to, block_view(block));
+    }
+}
+
 struct slice chain_peek(const struct chain *chain)
 {
     return chain->first ? bytes_of(chain->first) : SLICE("");

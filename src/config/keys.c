@@ -30,6 +30,7 @@ static const struct type log_levels = WORDS("error", "warning", "info", "debug")
 static const struct type host_headers = WORDS("client", "upstream");
 static const struct type growths = WORDS("eager", "queue_first");
 static const struct type full_policies = WORDS("reject", "drop_oldest");
+static const struct type closing_rules = WORDS("auto", "true", "false");
 static const struct type priorities = WORDS("critical", "normal", "low");
 
 /* Listeners and limits */
@@ -90,7 +91,7 @@ static const struct key server_keys[] = {
     KEY(url, server_url_type, NULL,
         "With no scheme it is http, and with no port 80 or 443. A name stands for all of its "
         "addresses.", .flags = REQUIRED | IDENTIFIES),
-    KEY(weight, count, "1", "Its share of the requests in flight.", RANGE(1, 1000)),
+    KEY(weight, count, "1", "Its share of the requests.", RANGE(1, 1000)),
 };
 static const struct type server = SECTION_TYPE(server_keys, "a URL or a mapping",
     .first_key_stands_alone = true, .finish = finish_server);
@@ -99,6 +100,7 @@ static const struct type server = SECTION_TYPE(server_keys, "a URL or a mapping"
 #define SECTION struct health_check_settings
 static const struct key health_check_keys[] = {
     KEY(path, target_type, NULL, "What to GET from each server.", .flags = REQUIRED),
+    KEY(host, authority_type, NULL, "What to send as `Host`, in place of the server's own name."),
     KEY(interval, duration, "5s", "The time between checks.",
         RANGE(10 * MILLISECOND, DURATION_MAX)),
     KEY(timeout, duration, "1s", "How long a check may take.", ANY_TIME),
@@ -113,15 +115,20 @@ static const struct condition when_verifying =
 
 #define SECTION struct upstream_settings
 static const struct key upstream_keys[] = {
-    KEY(servers, server, NULL, "A request goes to the one with the fewest in flight.",
+    KEY(servers, server, NULL, "They take turns, and one that is slow gets fewer.",
         SHAPE_LIST, .flags = REQUIRED),
-    KEY(connect_timeout, duration, "1s", "How long connecting to a server may take.", ANY_TIME),
+    KEY(connect_timeout, duration, "auto",
+        "How long connecting to a server may take. With `auto`, another is tried after 1s, and the "
+        "last may take 10s.", .flags = AUTO, ANY_TIME),
     KEY(host_header, host_headers, "client", "Whose name the server gets in `Host`."),
     KEY(tls_verify, boolean, "true", "Check the server's certificate and name.",
         .only = &with_https),
     KEY(ca_file, file_type, NULL, "The authorities to trust in place of the system's, in PEM.",
         .only = &when_verifying),
-    KEY(max_idle_connections, count, "256", "The most connections that each worker keeps idle.",
+    KEY(tls_name, tls_name_type, NULL,
+        "The name to ask for by SNI and to verify, in place of the one in the server's URL.",
+        .only = &with_https),
+    KEY(max_idle_connections, count, "256", "The most connections that each thread keeps idle.",
         RANGE(0, 100000)),
     KEY(max_idle_time, duration, "4s",
         "How long an idle connection may still be reused. Keep it below the server's own limit.",
@@ -306,8 +313,9 @@ static const struct key route_keys[] = {
         .flags = MAY_BE_OFF, RANGE(1, (uint64_t)MIB * MIB), .only = &proxying),
     KEY(long_poll, boolean, "false", "A request gives up its slot as soon as it is sent.",
         .only = &proxying),
-    KEY(cancel_on_close, boolean, "false",
-        "Cancel a running request when its client stops sending, though that may be a half-close.",
+    KEY(cancel_on_close, closing_rules, "auto",
+        "Whether to cancel a running request when its client stops sending. With `auto` that is "
+        "passed on as a half-close, and the server decides.",
         .only = &proxying),
     KEY(compress, boolean, "false", "Compress textual responses of 1KiB to 1MiB with gzip.",
         .only = &proxying),

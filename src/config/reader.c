@@ -143,7 +143,7 @@ static bool read_scalar(struct reader *reader, const struct key *key, const stru
                          value_expected(key, &reader->scratch));
     if (key->type->is_watched && reader->files && *(const char **)value)
         config_files_note(reader->files, *(const char **)value);
-    origin->is_auto = key->flags & AUTO && *(const unsigned *)value == 0;
+    origin->is_auto = value_is_auto(key, in.text);
     return true;
 }
 

@@ -116,6 +116,19 @@ static fault parse_authority(struct slice text, struct slice *host, uint16_t *po
     return tidy_host(host, scratch);
 }
 
+static fault tidy_authority(struct scalar *in)
+{
+    struct slice host;
+    uint16_t port;
+    return has_any(in->text, "/") ? "is a URL"
+                                  : parse_authority(in->text, &host, &port, in->scratch);
+}
+
+static fault tidy_tls_name(struct scalar *in)
+{
+    return has_any(in->text, "/:") ? "is more than a name" : tidy_host_name(&in->text, in->scratch);
+}
+
 /* Paths */
 
 /* Writes it as routing sees a request's: with escapes for what needs them, and for no more. */
@@ -324,6 +337,8 @@ static fault tidy_source_url(struct scalar *in)
     return found ? found : check_visible(in->text);
 }
 
+const struct type authority_type = {TEXT_TYPE(tidy_authority, "a host, perhaps with a port")};
+const struct type tls_name_type = {TEXT_TYPE(tidy_tls_name, "a host's name, such as app.internal")};
 const struct type host_type = {
     TEXT_TYPE(tidy_host_pattern, "a host, such as example.com or *.example.com")};
 const struct type pattern_type = {

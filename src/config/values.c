@@ -129,7 +129,8 @@ static fault parse_number(const struct key *key, struct slice text, uint64_t *va
 static fault parse_word(const char *const *words, struct slice text, unsigned *value)
 {
     for (*value = 0; words[*value]; ++*value)
-        if (is_word(text, words[*value]))
+        if (is_word(text, words[*value]) || (means_on(text) && means_on(slice_of(words[*value]))) ||
+            (means_off(text) && means_off(slice_of(words[*value]))))
             return NULL;
     return "is not allowed";
 }
@@ -161,6 +162,11 @@ static fault parse_text(const struct key *key, struct scalar *in, struct arena *
     return found;
 }
 
+bool value_is_auto(const struct key *key, struct slice text)
+{
+    return key->flags & AUTO && is_word(slice_trim(text), "auto");
+}
+
 fault value_parse(const struct key *key, struct scalar *in, struct arena *arena, void *value)
 {
     const struct slice text = slice_trim(in->text);
@@ -173,16 +179,16 @@ fault value_parse(const struct key *key, struct scalar *in, struct arena *arena,
         *(bool *)value = means_on(text);
         return means_on(text) || means_off(text) ? NULL : "is not allowed";
     case KIND_COUNT:
-        if (!(key->flags & AUTO && is_word(text, "auto")))
+        if (!value_is_auto(key, text))
             found = parse_number(key, text, &number);
         *(unsigned *)value = (unsigned)number;
         return found;
     case KIND_DURATION:
-        found = is_off ? NULL : parse_number(key, text, &number);
+        found = is_off || value_is_auto(key, text) ? NULL : parse_number(key, text, &number);
         *(nanos *)value = is_off ? NEVER : (nanos)number;
         return found;
     case KIND_SIZE:
-        found = is_off ? NULL : parse_number(key, text, &number);
+        found = is_off || value_is_auto(key, text) ? NULL : parse_number(key, text, &number);
         *(uint64_t *)value = is_off ? UNLIMITED : number;
         return found;
     case KIND_WORD:

@@ -4,6 +4,7 @@
 #include "keys.h"
 
 /* `off`, `false` or `no`. */
+bool value_is_auto(const struct key *key, struct slice text);
 bool means_off(struct slice text);
 
 /* `on`, `true` or `yes`. */

@@ -36,7 +36,7 @@ static bool use_envelope(struct pools_from *centre, const json_t *envelope, stru
     return use_document(centre, slice_of(json_string_value(content)), error);
 }
 
-static bool use_result(struct pools_from *centre, const struct fetch_result *result,
+static bool use_result(struct pools_from *centre, const struct download_result *result,
                        struct error *error)
 {
     if (result->error)
@@ -69,10 +69,10 @@ static void note_poll(struct pools_from *centre, const struct error *trouble)
     figures->last_error = trouble ? centre->trouble.text : NULL;
 }
 
-static void on_fetched(const struct fetch_result *result, void *context)
+static void on_fetched(const struct download_result *result, void *context)
 {
     struct pools_from *centre = context;
-    centre->fetch = NULL;
+    centre->download = NULL;
     timer_set(&centre->poll, centre->asked_at + centre->settings->interval);
     struct error error;
     note_poll(centre, use_result(centre, result, &error) ? NULL : &error);
@@ -81,7 +81,7 @@ static void on_fetched(const struct fetch_result *result, void *context)
 static void on_poll(struct timer *timer)
 {
     struct pools_from *centre = CONTAINER_OF(timer, struct pools_from, poll);
-    const struct fetch_request request = {
+    const struct download_request request = {
         .url = centre->settings->url,
         .headers = centre->settings->headers,
         .timeout = FETCH_TIMEOUT,
@@ -90,7 +90,7 @@ static void on_poll(struct timer *timer)
         .context = centre,
     };
     centre->asked_at = clock_now();
-    centre->fetch = fetch_start(centre->control, &request);
+    centre->download = download_start(centre->control, &request);
 }
 
 void pools_from_init(struct pools_from *centre, struct loop *control, take_pools *take)
@@ -101,9 +101,9 @@ void pools_from_init(struct pools_from *centre, struct loop *control, take_pools
 
 static void stop_polling(struct pools_from *centre)
 {
-    if (centre->fetch)
-        fetch_cancel(centre->fetch);
-    centre->fetch = NULL;
+    if (centre->download)
+        download_cancel(centre->download);
+    centre->download = NULL;
     timer_cancel(&centre->poll);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "linkd/metrics/snapshot.h"
-#include "linkd/upstream/fetch.h"
+#include "linkd/upstream/download.h"
 
 struct pools_from;
 
@@ -18,7 +18,7 @@ struct pools_from {
     struct loop *control;
     take_pools *take;
     struct timer poll;
-    struct fetch *fetch;
+    struct download *download;
     nanos asked_at;
     struct arena arena;
     struct error trouble;

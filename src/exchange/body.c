@@ -3,10 +3,12 @@
 
 static void write_upload(struct exchange *exchange, struct slice bytes)
 {
+    struct chain piece = {.store = exchange->home->store};
+    chain_append(&piece, bytes);
     bool wake;
-    pipe_write(&exchange->upload, bytes, &wake);
+    pipe_write(&exchange->upload, &piece, &wake);
     if (wake)
-        exchange_signal(exchange, SIGNAL_UPLOAD);
+        exchange_signal(exchange, FETCH_UPLOAD);
 }
 
 static void finish_buffering(struct exchange *exchange)
@@ -92,7 +94,7 @@ void exchange_end_body(struct exchange *exchange)
         bool wake;
         pipe_close(&exchange->upload, FLOW_ENDED, &wake);
         if (wake)
-            exchange_signal(exchange, SIGNAL_UPLOAD);
+            exchange_signal(exchange, FETCH_UPLOAD);
     }
 }
 
@@ -128,6 +130,6 @@ enum flow exchange_pull_body(struct exchange *exchange, struct chain *out)
     const enum flow flow = pipe_take(&exchange->download, out, &wake);
     exchange->bytes_out += out->len - before;
     if (wake)
-        exchange_signal(exchange, SIGNAL_DOWNLOAD);
+        exchange_signal(exchange, FETCH_DOWNLOAD);
     return flow;
 }

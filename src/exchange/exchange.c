@@ -41,14 +41,18 @@ static void conclude(struct exchange *exchange)
 
 static void cancel_stage(struct exchange *exchange, enum job_result why)
 {
-    if (exchange->stage_is_out)
-        pool_cancel(&exchange->stage->job, why, SIGNAL_CANCEL);
+    if (!exchange->stage_is_out)
+        return;
+    if (exchange->stage->subscriber)
+        fetch_unsubscribe(exchange->stage->subscriber, why);
+    else
+        pool_cancel(exchange->stage->job, why, 0);
 }
 
 void exchange_signal(struct exchange *exchange, unsigned bits)
 {
     if (exchange->stage_is_out)
-        pool_signal(&exchange->stage->job, bits);
+        pool_signal(exchange->stage->job, bits);
 }
 
 /* A 504 is counted once its stage is back, so that `expired` is always part of `completed`. */
@@ -120,28 +124,28 @@ void exchange_fail(struct exchange *exchange, enum reason reason)
 static void on_deadline(struct timer *timer)
 {
     struct exchange *exchange = CONTAINER_OF(timer, struct exchange, timer);
-    if (!is_late(exchange, clock_now())) {
+    if (!is_late(exchange, loop_now())) {
         timer_set(timer, atomic_load(&exchange->deadline));
         return;
     }
     cancel_stage(exchange, RESULT_TIMED_OUT);
-    const bool has_started = exchange->stage && exchange->stage->job.started_at;
+    const bool has_started = exchange->stage && exchange->stage->job->started_at;
     exchange_fail(exchange, has_started ? REASON_DEADLINE_UPSTREAM : REASON_DEADLINE_IN_QUEUE);
     conclude(exchange);
 }
 
 void exchange_set_deadline(struct exchange *exchange, nanos budget)
 {
-    const nanos deadline = budget == NEVER ? NEVER : clock_now() + budget;
+    const nanos deadline = budget == NEVER ? NEVER : loop_now() + budget;
     exchange->has_deadline = budget != NEVER;
     atomic_store(&exchange->deadline, deadline);
 }
 
 static enum reason submit(struct stage *stage, struct pool *pool)
 {
-    if (stage->job.submitted_at >= stage->job.deadline)
+    if (stage->job->submitted_at >= stage->job->deadline)
         return REASON_DEADLINE_IN_QUEUE;
-    switch (pool_submit(pool, &stage->job)) {
+    switch (pool_submit(pool, stage->job)) {
     case ADMIT_FULL:
         return REASON_QUEUE_FULL;
     case ADMIT_SHED:
@@ -157,42 +161,39 @@ void exchange_submit(struct exchange *exchange, struct stage *stage, struct pool
     ASSERT(!exchange->stage_is_out && !is_decided(exchange));
     stage->exchange = exchange;
     stage->previous = exchange->stage;
-    stage->job.home = exchange->home->loop;
-    stage->job.submitted_at = loop_now();
-    stage->job.deadline = atomic_load(&exchange->deadline);
+    stage->job->home = exchange->home->loop;
+    stage->job->submitted_at = loop_now();
+    stage->job->deadline = atomic_load(&exchange->deadline);
     exchange->stage = stage;
 
     const enum reason refusal = submit(stage, pool);
     if (refusal) {
         stage->failure = refusal;
-        stage->ended_at = stage->job.submitted_at;
+        stage->ended_at = stage->job->submitted_at;
         stage->then(stage);
         return;
     }
     stage->pool = pool;
     exchange->stage_is_out = true;
     exchange->stage_knows_input_ended = false;
-    timer_set(&exchange->timer, stage->job.deadline);
+    timer_set(&exchange->timer, stage->job->deadline);
 }
 
-void stage_done(struct job *job, enum job_end end)
+void stage_return(struct stage *stage, enum reason failure, unsigned news)
 {
-    static const enum reason failures[] = {
-        [JOB_WITHDRAWN] = REASON_CLIENT_CLOSED,
-        [JOB_EXPIRED] = REASON_DEADLINE_IN_QUEUE,
-        [JOB_DROPPED] = REASON_QUEUE_FULL,
-        [JOB_SHED] = REASON_OVERLOADED,
-    };
-    struct stage *stage = CONTAINER_OF(job, struct stage, job);
-    if (end != JOB_FINISHED)
-        stage->failure = failures[end];
-    stage->ended_at = clock_now();
-    mail_post(stage->exchange->home->loop, &stage->exchange->mail, stage->news | NEWS_RETURNED);
+    stage->failure = failure;
+    stage->ended_at = loop_now();
+    mail_post(stage->exchange->home->loop, &stage->exchange->mail, news | NEWS_RETURNED);
+}
+
+void job_stage_done(struct job *job, enum job_end end)
+{
+    stage_return(&CONTAINER_OF(job, struct job_stage, job)->stage, reason_of_job_end(end), 0);
 }
 
 static void take_answer(struct exchange *exchange)
 {
-    if (is_late(exchange, clock_now()))
+    if (is_late(exchange, loop_now()))
         exchange_fail(exchange, REASON_DEADLINE_UPSTREAM);
     else
         decide(exchange, exchange->relayed);
@@ -203,7 +204,7 @@ static void take_stage_back(struct exchange *exchange)
     struct stage *stage = exchange->stage;
     count_expiry(exchange);
     if (!is_decided(exchange)) {
-        if (!stage->failure && is_late(exchange, clock_now()))
+        if (!stage->failure && is_late(exchange, loop_now()))
             stage->failure = REASON_DEADLINE_UPSTREAM;
         stage->then(stage);
     } else if (exchange->answer == exchange->relayed) {
@@ -238,7 +239,7 @@ struct exchange *exchange_create(struct exchange_home *home, const struct peer *
     exchange->client = client;
     exchange->peer = *peer;
     exchange->peer.listener = arena_copy(&exchange->arena, peer->listener);
-    exchange->began_at = clock_now();
+    exchange->began_at = loop_now();
     atomic_init(&exchange->deadline, NEVER);
     exchange->next_interim = &exchange->interims;
     exchange->whole_body.store = exchange->own_answer.bytes.store = home->store;
@@ -264,13 +265,18 @@ bool exchange_end_input(struct exchange *exchange)
     exchange->stage_knows_input_ended = true;
     if (exchange->answer == &exchange->own_answer)
         return true;
-    return !exchange->cancel_on_close && !pool_client_left(&exchange->stage->job);
+    if (exchange->cancel_on_close == CANCEL_ALWAYS)
+        return false;
+    const struct stage *stage = exchange->stage;
+    return stage->subscriber
+               ? !fetch_client_left(stage->subscriber, exchange->cancel_on_close == CANCEL_AUTO)
+               : !pool_client_left(stage->job);
 }
 
 void exchange_release(struct exchange *exchange, enum reason reason)
 {
     exchange->client = NULL;
-    exchange->ended_at = clock_now();
+    exchange->ended_at = loop_now();
     if (!exchange->reason)
         exchange->reason = reason;
     timer_cancel(&exchange->timer);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "linkd/exchange/client.h"
+#include "linkd/upstream/fetch.h"
 
 #include <stdatomic.h>
 
@@ -10,13 +11,6 @@ enum {
     NEWS_PROGRESS = 1 << 0, /* a pipe, the interim responses or the deadline changed */
     NEWS_ANSWER = 1 << 1,   /* `relayed` is set */
     NEWS_RETURNED = 1 << 2, /* the stage is back, and no more mail will come of it */
-};
-
-/* From the loop to the worker, as signals to the stage's job. */
-enum {
-    SIGNAL_CANCEL = JOB_SIGNAL(0),
-    SIGNAL_UPLOAD = JOB_SIGNAL(1),   /* there is more to read */
-    SIGNAL_DOWNLOAD = JOB_SIGNAL(2), /* there is room to write */
 };
 
 /* The worker appends to a list of these, and the loop follows it. */
@@ -33,4 +27,8 @@ static inline bool exchange_is_tunnel(const struct exchange *exchange)
 /* Any thread: starts `bytes` with the head as the client's protocol sends it. */
 void answer_encode(struct answer *answer, const struct exchange *exchange);
 
+/* Any thread: the stage is over, and the exchange may be freed at once. */
+void stage_return(struct stage *stage, enum reason failure, unsigned news);
+
+/* To the fetch that is out, if any. */
 void exchange_signal(struct exchange *exchange, unsigned bits);

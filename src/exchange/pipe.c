@@ -34,10 +34,10 @@ bool pipe_has_room(struct pipe *pipe)
     return has_room;
 }
 
-void pipe_write(struct pipe *pipe, struct slice bytes, bool *wake)
+void pipe_write(struct pipe *pipe, struct chain *bytes, bool *wake)
 {
     pthread_mutex_lock(&pipe->lock);
-    chain_append(&pipe->bytes, bytes);
+    chain_move(&pipe->bytes, bytes);
     *wake = pipe->reader_waits;
     pipe->reader_waits = false;
     pthread_mutex_unlock(&pipe->lock);

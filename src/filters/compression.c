@@ -16,7 +16,7 @@ enum { GZIP_WINDOW = MAX_WBITS + 16, MEMORY_LEVEL = 8 };
 #define MAX_WAIT (500 * MILLISECOND)
 
 struct compression {
-    struct stage stage;
+    struct job_stage work;
     struct timer patience;
     struct whole_response *held;
     int level;
@@ -57,24 +57,24 @@ static void gzip(const struct chain *plain, int level, struct chain *out)
 static void run_job(struct job *job, struct loop *loop)
 {
     (void)loop;
-    struct compression *compression = CONTAINER_OF(job, struct compression, stage.job);
+    struct compression *compression = CONTAINER_OF(job, struct compression, work.job);
     gzip(&compression->held->body, compression->level, &compression->packed);
     job_finish(job, RESULT_SERVED);
 }
 
-static const struct job_ops compression_ops = {.start = run_job, .done = stage_done};
+static const struct job_ops compression_ops = {.start = run_job, .done = job_stage_done};
 
 /* A job that is running finishes all the same. */
 static void stop_waiting(struct timer *timer)
 {
     struct compression *compression = CONTAINER_OF(timer, struct compression, patience);
-    pool_cancel(&compression->stage.job, RESULT_UNKNOWN, 0);
+    pool_cancel(&compression->work.job, RESULT_UNKNOWN, 0);
 }
 
 /* A stage that was refused or withdrawn has packed nothing. */
 static void keep_the_shorter(struct stage *stage)
 {
-    struct compression *compression = CONTAINER_OF(stage, struct compression, stage);
+    struct compression *compression = CONTAINER_OF(stage, struct compression, work.stage);
     struct whole_response *held = compression->held;
     timer_cancel(&compression->patience);
     if (compression->packed.len && compression->packed.len < held->body.len) {
@@ -91,7 +91,7 @@ static void keep_the_shorter(struct stage *stage)
 
 static void dispose(struct stage *stage)
 {
-    struct compression *compression = CONTAINER_OF(stage, struct compression, stage);
+    struct compression *compression = CONTAINER_OF(stage, struct compression, work.stage);
     timer_cancel(&compression->patience);
     chain_clear(&compression->packed);
 }
@@ -130,8 +130,8 @@ static enum filter_result compress_body(struct exchange *exchange, struct filter
                                         struct whole_response *response)
 {
     struct compression *compression = ARENA_NEW(&exchange->arena, struct compression);
-    compression->stage.job.ops = &compression_ops;
-    compression->stage.dispose = dispose;
+    compression->work.job.ops = &compression_ops;
+    compression->work.stage.dispose = dispose;
     compression->held = response;
     compression->level = (int)context_of(exchange)->generation->config->compression.level;
     compression->packed.store = exchange->home->store;
@@ -139,7 +139,7 @@ static enum filter_result compress_body(struct exchange *exchange, struct filter
     timer_set(&compression->patience, loop_now() + MAX_WAIT);
 
     exchange_set_deadline(exchange, NEVER); /* the upstream has answered in time */
-    proxy_submit(exchange, &compression->stage, state.route, keep_the_shorter);
+    proxy_submit_job(exchange, &compression->work, state.route, keep_the_shorter);
     return FILTER_STOP;
 }
 

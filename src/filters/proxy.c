@@ -17,35 +17,45 @@ static struct slice find_tenant(struct exchange *exchange, const struct request_
     return given && given->value.len ? given->value : client_network(exchange);
 }
 
-void proxy_submit(struct exchange *exchange, struct stage *stage, const struct live_pool *pool,
-                  void (*then)(struct stage *))
+static void submit(struct exchange *exchange, struct stage *stage, const struct live_pool *pool,
+                   void (*then)(struct stage *))
 {
-    struct request_context *context = context_of(exchange);
+    const struct request_context *context = context_of(exchange);
     const struct route *route = context->route;
-    context->tenant = find_tenant(exchange, context);
-
-    struct job *job = &stage->job;
-    job->label = context->request_id;
+    struct job *job = stage->job;
     job->deadline_shortened = context->budget < route->settings->deadline;
     job->priority = route->settings->priority;
-    job->tenant = context->tenant;
     job->tenant_hash = slice_hash(job->tenant);
-    job->method = exchange->request.method;
-    job->path = exchange->request.path;
     job->route = pipeline_has_admitted(exchange) ? route->hash : random_mix(route->hash);
     job->resource = job->route ^ slice_hash(exchange->request.path);
     stage->then = then;
     exchange_submit(exchange, stage, pool->pool);
 }
 
-static struct call *make_call(struct exchange *exchange, const struct live_upstream *upstream,
-                              struct call_request request, const struct relay_rules *rules)
+void proxy_submit_job(struct exchange *exchange, struct job_stage *stage,
+                      const struct live_pool *pool, void (*then)(struct stage *))
 {
-    const struct limit_settings *limits = &context_of(exchange)->generation->config->limits;
-    request.upstream = upstream->upstream;
-    request.plan = upstream->plan;
-    request.response_limits = (struct head_limits){limits->response_head, limits->header_fields};
-    return call_create(exchange, &request, rules);
+    struct request_context *context = context_of(exchange);
+    stage->stage.job = &stage->job;
+    stage->job.label = context->request_id;
+    stage->job.tenant = context->tenant = find_tenant(exchange, context);
+    stage->job.method = exchange->request.method;
+    stage->job.path = exchange->request.path;
+    submit(exchange, &stage->stage, pool, then);
+}
+
+static struct subscription *make_fetch(struct exchange *exchange,
+                                       const struct live_upstream *upstream,
+                                       struct fetch_order *order,
+                                       const struct subscription_rules *rules)
+{
+    struct request_context *context = context_of(exchange);
+    const struct limit_settings *limits = &context->generation->config->limits;
+    order->upstream = upstream->upstream;
+    order->response_limits = (struct head_limits){limits->response_head, limits->header_fields};
+    order->label = context->request_id;
+    order->tenant = context->tenant = find_tenant(exchange, context);
+    return exchange_fetch(exchange, order, rules);
 }
 
 /* Empty for the server's own. */
@@ -65,7 +75,7 @@ static void subrequest_is_back(struct stage *stage)
 {
     struct exchange *exchange = stage->exchange;
     const struct request_context *context = context_of(exchange);
-    struct answer *response = &context->auth_call->relay.answer;
+    struct answer *response = &context->auth_fetch->answer;
     if (stage->failure) {
         exchange_fail(exchange, stage->failure);
         return;
@@ -79,22 +89,22 @@ void proxy_ask(struct exchange *exchange, const struct subrequest *subrequest)
 {
     struct request_context *context = context_of(exchange);
     const struct destination *to = &subrequest->destination;
-    const struct call_request request = {
-        .method = SLICE("GET"),
-        .target = subrequest->target,
-        .host = host_for(to->upstream, subrequest->host),
-        .headers = subrequest->headers,
-    };
-    const struct relay_rules rules = {
-        .review = hold,
-        .hold_limit = subrequest->max_body,
+    struct fetch_order order = {
+        .request.method = SLICE("GET"),
+        .request.target = subrequest->target,
+        .request.host = host_for(to->upstream, subrequest->host),
+        .request.headers = subrequest->headers,
         .idle_timeout = NEVER,
-        .is_side_call = true,
+    };
+    const struct subscription_rules rules = {
+        .filter_head = hold,
+        .hold_limit = subrequest->max_body,
+        .is_subrequest = true,
     };
     context->subrequest = ARENA_NEW(&exchange->arena, struct subrequest);
     *context->subrequest = *subrequest;
-    context->auth_call = make_call(exchange, to->upstream, request, &rules);
-    proxy_submit(exchange, &context->auth_call->relay.stage, to->pool, subrequest_is_back);
+    context->auth_fetch = make_fetch(exchange, to->upstream, &order, &rules);
+    submit(exchange, &context->auth_fetch->stage, to->pool, subrequest_is_back);
 }
 
 static enum filter_result read_body(struct exchange *exchange, struct filter_state state)
@@ -119,18 +129,18 @@ static enum delivery filter_head(const struct exchange *exchange, struct respons
 }
 
 /* The client has no response yet, so there is none or it was held. */
-static void call_is_back(struct stage *stage)
+static void fetch_is_back(struct stage *stage)
 {
     struct exchange *exchange = stage->exchange;
     const struct request_context *context = context_of(exchange);
-    struct answer *held = &context->call->relay.answer;
+    struct answer *held = &context->fetch->answer;
     if (stage->failure)
         exchange_fail(exchange, stage->failure);
     else
         pipeline_filter_body(exchange, context->body_filters, &held->head, &held->bytes);
 }
 
-/* A Host that the route sets is not among the fields of a call. */
+/* A Host that the route sets is not among the fields of a fetch. */
 static struct slice take_host(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
@@ -150,20 +160,20 @@ static enum filter_result forward(struct exchange *exchange, struct filter_state
     struct request_context *context = context_of(exchange);
     const struct route_settings *route = context->route->settings;
     const struct slice host = take_host(exchange);
-    const struct call_request request = {
-        .method = exchange->request.method,
-        .target = route_rewrite(context->route, exchange->request.target, &exchange->arena),
-        .host = host,
-        .headers = context->upstream_headers,
-    };
-    const struct relay_rules rules = {
-        .review = filter_head,
-        .hold_limit = HELD_BODY_LIMIT,
+    struct fetch_order order = {
+        .request.method = exchange->request.method,
+        .request.target = route_rewrite(context->route, exchange->request.target, &exchange->arena),
+        .request.host = host,
+        .request.headers = context->upstream_headers,
         .idle_timeout = route->idle_timeout,
         .long_poll = route->long_poll,
     };
-    context->call = make_call(exchange, context->destination.upstream, request, &rules);
-    proxy_submit(exchange, &context->call->relay.stage, context->destination.pool, call_is_back);
+    const struct subscription_rules rules = {
+        .filter_head = filter_head,
+        .hold_limit = HELD_BODY_LIMIT,
+    };
+    context->fetch = make_fetch(exchange, context->destination.upstream, &order, &rules);
+    submit(exchange, &context->fetch->stage, context->destination.pool, fetch_is_back);
     return FILTER_STOP;
 }
 

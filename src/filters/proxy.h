@@ -3,9 +3,10 @@
 
 #include "linkd/filters/context.h"
 
-/* Submits any stage, under the request's priority and tenant. `then` may run at once. */
-void proxy_submit(struct exchange *exchange, struct stage *stage, const struct live_pool *pool,
-                  void (*then)(struct stage *));
+/* Submits a stage that is no fetch, under the request's priority and tenant. `then` may run at
+ * once. */
+void proxy_submit_job(struct exchange *exchange, struct job_stage *stage,
+                      const struct live_pool *pool, void (*then)(struct stage *));
 
 /* A GET that a filter sends to a service of its own, under the request's deadline. */
 struct subrequest {

@@ -97,6 +97,15 @@ void headers_add_named(struct headers *headers, struct arena *arena, struct slic
     headers_append(headers, arena, (struct header){name, value, header_identify(name)});
 }
 
+struct headers headers_copy(const struct headers *headers, struct arena *arena)
+{
+    const size_t count = headers->count;
+    const struct headers copy = {ARENA_ARRAY(arena, struct header, count), count, count};
+    if (count)
+        memcpy(copy.items, headers->items, count * sizeof *copy.items);
+    return copy;
+}
+
 const struct header *headers_find(const struct headers *headers, enum header_id id)
 {
     HEADERS_FOR_EACH (header, headers)

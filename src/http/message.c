@@ -65,3 +65,9 @@ struct slice response_media_type(const struct response *response)
     const struct header *type = headers_find(&response->headers, HEADER_CONTENT_TYPE);
     return type ? slice_trim(slice_upto(type->value, slice_find(type->value, ';'))) : SLICE("");
 }
+
+bool response_is_endless(const struct response *response)
+{
+    return response->status == 101 ||
+           slice_equal_nocase(response_media_type(response), SLICE("text/event-stream"));
+}

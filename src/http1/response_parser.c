@@ -1,7 +1,12 @@
+/* The head is read a line at a time, since llhttp refuses much that real servers send. */
 #include "linkd/http1/response_parser.h"
+
+#include "chunk_decoder.h"
 
 /* Each stays in the arena, where it takes many times the bytes that it came in. */
 enum { MAX_INTERIM_HEADS = 256 };
+
+enum { MAX_QUOTED = 120 };
 
 void response_parser_init(struct response_parser *parser, struct arena *arena,
                           struct head_limits limits, struct slice method)
@@ -9,101 +14,286 @@ void response_parser_init(struct response_parser *parser, struct arena *arena,
     *parser = (struct response_parser){.arena = arena, .limits = limits, .method = method};
 }
 
-/* `HTTP/1.1 200 OK`, where the phrase and the space before it are optional. */
-static bool read_status_line(struct response_parser *parser, struct slice line)
+static struct slice grow(struct growing_text *text, struct slice more, struct arena *arena)
 {
-    struct slice version, code;
+    if (text->len + more.len >= text->capacity) {
+        text->capacity = 2 * (text->len + more.len) + 1;
+        char *larger = arena_text(arena, text->capacity);
+        text->at = text->len ? memcpy(larger, text->at, text->len) : larger;
+    }
+    memcpy(text->at + text->len, more.at, more.len);
+    text->len += more.len;
+    return (struct slice){text->at, text->len};
+}
+
+/* A copy with a space for each control byte. */
+static struct slice copy_clean(struct slice text, struct arena *arena, bool *was_clean)
+{
+    char *copy = memcpy(arena_text(arena, text.len), text.at, text.len);
+    *was_clean = is_field_value(text);
+    for (size_t i = 0; !*was_clean && i < text.len; i++)
+        if (!is_field_value((struct slice){copy + i, 1}))
+            copy[i] = ' ';
+    return (struct slice){copy, text.len};
+}
+
+static enum response_event refuse(struct response_parser *parser, const char *fault,
+                                  struct slice line)
+{
+    bool was_clean;
+    line = copy_clean(slice_upto(line, MAX_QUOTED), parser->arena, &was_clean);
+    parser->fault = arena_printf(parser->arena, "%s: \"%.*s\"", fault, SLICE_ARG(line)).at;
+    return RESPONSE_INVALID;
+}
+
+static enum response_event refuse_field(struct response_parser *parser, const char *fault,
+                                        const struct header *field)
+{
+    return refuse(parser, fault, ARENA_JOIN(parser->arena, field->name, SLICE(": "), field->value));
+}
+
+/* The head's lines */
+
+/* `HTTP/1.1 200 OK`, where the phrase and the space before it are optional. */
+static enum response_event read_status_line(struct response_parser *parser, struct slice line)
+{
+    parser->is_http_1_1 = slice_starts_with(line, SLICE("HTTP/1.1 "));
+    struct slice rest = slice_trim(slice_from(line, strlen("HTTP/1.1 "))), code;
     uint64_t status;
-    if (!slice_next(&line, ' ', &version) || !slice_next(&line, ' ', &code) || code.len != 3 ||
-        !slice_to_u64(code, &status) || status < 100 || !is_field_value(line))
-        return false;
+    if (!(parser->is_http_1_1 || slice_starts_with(line, SLICE("HTTP/1.0 "))) ||
+        !slice_next(&rest, ' ', &code) || code.len != 3 || !slice_to_u64(code, &status) ||
+        status < 100)
+        return refuse(parser, "its response starts with no status line", line);
 
-    if (slice_equal(version, SLICE("HTTP/1.1")))
-        parser->version = HTTP_1_1;
-    else if (slice_equal(version, SLICE("HTTP/1.0")))
-        parser->version = HTTP_1_0;
-    else
-        return false;
-
+    bool was_clean;
     parser->response = (struct response){
         .status = (uint16_t)status,
-        .phrase = arena_copy(parser->arena, line),
+        .phrase = slice_trim(copy_clean(rest, parser->arena, &was_clean)),
         .body_length = BODY_ABSENT,
     };
-    return true;
+    parser->place = AT_FIELDS;
+    return RESPONSE_MORE;
 }
 
-/* A folded line starts with a space, so it has no valid name. */
-static bool read_field(struct response_parser *parser, struct slice line)
+static bool is_framing(enum header_id id)
 {
-    const size_t colon = slice_find(line, ':');
-    if (parser->response.headers.count >= parser->limits.fields || colon == line.len ||
-        !is_token(slice_upto(line, colon)) || !is_field_value(slice_from(line, colon)))
-        return false;
-
-    line = arena_copy(parser->arena, line);
-    headers_add_named(&parser->response.headers, parser->arena, slice_upto(line, colon),
-                      slice_trim(slice_from(line, colon + 1)));
-    return true;
+    return id == HEADER_CONTENT_LENGTH || id == HEADER_TRANSFER_ENCODING;
 }
 
-static bool settle_body(struct response_parser *parser)
-{
-    struct response *response = &parser->response;
-    if (!declared_body_length(&response->headers, parser->version, &response->body_length))
-        return false;
-    const bool has_body = response_has_body(response, parser->method);
-    parser->omits_body =
-        !has_body && (response->body_length > 0 || response->body_length == BODY_UNSIZED);
-    if (!has_body)
-        response->body_length = response_content_length(response, parser->method);
-    else if (response->body_length == BODY_ABSENT)
-        response->body_length = BODY_UNSIZED;
-    return true;
-}
-
-static enum head_event settle_switch(struct response_parser *parser)
+static enum response_event read_continuation(struct response_parser *parser, struct slice line)
 {
     struct headers *headers = &parser->response.headers;
-    const struct header *found = headers_find(headers, HEADER_UPGRADE);
-    if (!found)
-        return HEAD_INVALID;
-    const struct header upgrade = *found;
-    headers_keep_end_to_end(headers);
-    headers_append(headers, parser->arena, upgrade);
-    return HEAD_FINAL;
+    if (parser->dropped_last_field)
+        return RESPONSE_MORE;
+    if (headers->count == 0)
+        return refuse(parser, "its response has a line that continues no field", line);
+
+    struct header *field = &headers->items[headers->count - 1];
+    struct growing_text *value = &parser->folded_value;
+    bool was_clean;
+    const struct slice more = slice_trim(copy_clean(line, parser->arena, &was_clean));
+    if (value->len == 0)
+        grow(value, field->value, parser->arena);
+    if (value->len > 0 && more.len > 0)
+        grow(value, SLICE(" "), parser->arena);
+    field->value = grow(value, more, parser->arena);
+    parser->has_doubtful_framing |= is_framing(field->id);
+    return RESPONSE_MORE;
 }
 
-static enum head_event settle(struct response_parser *parser)
+static bool is_one_word(struct slice text)
 {
-    if (!settle_body(parser))
-        return HEAD_INVALID;
-    if (parser->response.status == 101)
-        return settle_switch(parser);
-    headers_keep_end_to_end(&parser->response.headers);
-    if (parser->response.status >= 200)
-        return HEAD_FINAL;
-    return ++parser->interim_count > MAX_INTERIM_HEADS ? HEAD_INVALID : HEAD_INTERIM;
+    return text.len > 0 && !slice_has(text, ' ') && !slice_has(text, '\t');
 }
 
-enum head_event response_parser_line(struct response_parser *parser, struct slice line)
+static enum response_event read_field(struct response_parser *parser, struct slice line)
 {
-    parser->bytes_seen += line.len;
-    if (parser->bytes_seen > parser->limits.bytes || !line.len || line.at[line.len - 1] != '\n')
-        return HEAD_INVALID;
-    const bool is_bare_lf = line.len == 1 || line.at[line.len - 2] != '\r';
-    line.len -= is_bare_lf ? 1 : 2;
+    struct headers *headers = &parser->response.headers;
+    if (headers->count >= parser->limits.fields)
+        return refuse(parser, "its response has more fields than limits.header_fields", line);
 
-    if (!parser->in_head) {
-        parser->in_head = true;
-        parser->uses_bare_lf = is_bare_lf;
-        return read_status_line(parser, line) ? HEAD_MORE : HEAD_INVALID;
+    bool was_clean;
+    line = copy_clean(line, parser->arena, &was_clean);
+    const size_t colon = slice_find(line, ':');
+    const struct slice name = slice_trim(slice_upto(line, colon));
+    const bool is_valid = is_token(name);
+    if (colon == line.len || name.at != line.at || !(is_valid || is_one_word(name)))
+        return refuse(parser, "its response has a line that is no field", line);
+
+    /* A name such as `X-Id[0]` is plain enough, but no client need accept it. */
+    parser->dropped_last_field = !is_valid;
+    parser->folded_value = (struct growing_text){0};
+    if (!is_valid)
+        return RESPONSE_MORE;
+    headers_add_named(headers, parser->arena, name, slice_trim(slice_from(line, colon + 1)));
+    parser->has_doubtful_framing |=
+        (!was_clean || name.len < colon) && is_framing(headers->items[headers->count - 1].id);
+    return RESPONSE_MORE;
+}
+
+/* The whole head */
+
+struct framing_fields {
+    bool is_chunked;
+    int64_t length;
+    unsigned count;
+    const struct header *bad_coding, *bad_length;
+};
+
+static void note_coding(struct framing_fields *found, const struct header *field, struct slice item)
+{
+    if (slice_equal_nocase(item, SLICE("chunked")))
+        found->is_chunked = true;
+    else if (!slice_equal_nocase(item, SLICE("identity")))
+        found->bad_coding = field;
+}
+
+static void note_length(struct framing_fields *found, const struct header *field, struct slice item)
+{
+    uint64_t length;
+    if (!slice_to_u64(item, &length) || length > INT64_MAX ||
+        (found->length != BODY_ABSENT && found->length != (int64_t)length))
+        found->bad_length = field;
+    else
+        found->length = (int64_t)length;
+}
+
+static struct framing_fields find_framing(const struct headers *headers)
+{
+    struct framing_fields found = {.length = BODY_ABSENT};
+    HEADERS_FOR_EACH (field, headers) {
+        if (!is_framing(field->id))
+            continue;
+        struct slice rest = field->value, item = rest;
+        for (slice_next(&rest, ',', &item);;) {
+            found.count++;
+            (field->id == HEADER_CONTENT_LENGTH ? note_length : note_coding)(&found, field,
+                                                                             slice_trim(item));
+            if (!slice_next(&rest, ',', &item))
+                break;
+        }
     }
-    /* Some small servers end every line with LF. A lone one was more likely inside a value. */
-    if (is_bare_lf != parser->uses_bare_lf)
-        return HEAD_INVALID;
-    if (line.len)
-        return read_field(parser, line) ? HEAD_MORE : HEAD_INVALID;
-    parser->in_head = false;
-    return settle(parser);
+    return found;
+}
+
+/* Chunks win over a length (RFC 9112, 6.3). A server that frames in two minds may not agree with
+ * linkd on where its response ends, so its connection carries no other. */
+static enum response_event read_framing(struct response_parser *parser)
+{
+    struct response *response = &parser->response;
+    const struct framing_fields found = find_framing(&response->headers);
+    if (found.bad_coding)
+        return refuse_field(parser, "its response has an unknown coding", found.bad_coding);
+    if (found.bad_length && !found.is_chunked)
+        return refuse_field(parser, "its response has no one length", found.bad_length);
+    parser->has_doubtful_framing |= found.is_chunked && found.count > 1;
+
+    response->body_length = found.is_chunked ? BODY_UNSIZED : found.length;
+    if (response->status == 101) {
+        response->body_length = BODY_ABSENT;
+        parser->body_end = UNTIL_CLOSE;
+    } else if (!response_has_body(response, parser->method)) {
+        parser->omits_body = found.is_chunked || found.length > 0;
+        response->body_length = response_content_length(response, parser->method);
+    } else if (response->body_length >= 0) {
+        parser->body_left = (uint64_t)response->body_length;
+    } else {
+        response->body_length = BODY_UNSIZED;
+        parser->body_end = found.is_chunked ? UNTIL_LAST_CHUNK : UNTIL_CLOSE;
+    }
+    return RESPONSE_HEAD;
+}
+
+/* A 101 says what it switches to, and a 426 what it would. */
+static void keep_end_to_end(struct response *response, struct arena *arena)
+{
+    const bool keeps_upgrade = response->status == 101 || response->status == 426;
+    const struct header *found =
+        keeps_upgrade ? headers_find(&response->headers, HEADER_UPGRADE) : NULL;
+    const struct header upgrade = found ? *found : (struct header){0};
+    headers_keep_end_to_end(&response->headers);
+    if (found)
+        headers_append(&response->headers, arena, upgrade);
+}
+
+static enum response_event end_head(struct response_parser *parser)
+{
+    struct response *response = &parser->response;
+    parser->dropped_last_field = false;
+    if (response->status < 200 && response->status != 101) {
+        parser->place = AT_STATUS;
+        keep_end_to_end(response, parser->arena);
+        return ++parser->interim_count <= MAX_INTERIM_HEADS
+                   ? RESPONSE_INTERIM
+                   : refuse(parser, "it sent too many interim responses", response->phrase);
+    }
+    if (read_framing(parser) == RESPONSE_INVALID)
+        return RESPONSE_INVALID;
+    parser->place = AT_BODY;
+    parser->may_reuse = parser->is_http_1_1 && parser->body_end != UNTIL_CLOSE &&
+                        !parser->has_doubtful_framing &&
+                        !headers_have_token(&response->headers, HEADER_CONNECTION, SLICE("close"));
+    keep_end_to_end(response, parser->arena);
+    return RESPONSE_HEAD;
+}
+
+static enum response_event read_line(struct response_parser *parser, struct slice line)
+{
+    if (line.len > 0 && line.at[line.len - 1] == '\r')
+        line.len--;
+    if (parser->place == AT_STATUS)
+        return read_status_line(parser, line);
+    if (line.len == 0)
+        return end_head(parser);
+    const bool is_folded = line.at[0] == ' ' || line.at[0] == '\t';
+    return is_folded ? read_continuation(parser, line) : read_field(parser, line);
+}
+
+static enum response_event feed_head(struct response_parser *parser, struct slice *bytes)
+{
+    enum response_event event = RESPONSE_MORE;
+    while (event == RESPONSE_MORE && bytes->len > 0) {
+        struct slice line = slice_upto(*bytes, slice_find(*bytes, '\n'));
+        const bool is_whole = line.len < bytes->len;
+        *bytes = slice_from(*bytes, line.len + 1);
+        parser->bytes_seen += line.len + is_whole;
+        if (!is_whole || parser->partial_line.len > 0)
+            line = grow(&parser->partial_line, line, parser->arena);
+        if (parser->bytes_seen > parser->limits.bytes)
+            return refuse(parser, "its response's head is over limits.response_head", line);
+        if (is_whole) {
+            parser->partial_line.len = 0;
+            event = read_line(parser, line);
+        }
+    }
+    return event;
+}
+
+/* The body */
+
+static enum response_event feed_chunks(struct response_parser *parser, struct slice *bytes,
+                                       struct slice *body)
+{
+    if (!parser->chunks)
+        parser->chunks = chunk_decoder_create(parser->arena);
+    const enum response_event event = chunk_decoder_feed(parser->chunks, bytes, body);
+    return event == RESPONSE_INVALID ? refuse(parser, "its response has a broken chunk", *body)
+                                     : event;
+}
+
+enum response_event response_parser_feed(struct response_parser *parser, struct slice *bytes,
+                                         struct slice *body)
+{
+    if (parser->place != AT_BODY)
+        return feed_head(parser, bytes);
+    if (parser->body_end == UNTIL_LAST_CHUNK)
+        return feed_chunks(parser, bytes, body);
+    const bool is_sized = parser->body_end == UNTIL_LENGTH;
+    if (is_sized && parser->body_left == 0)
+        return RESPONSE_END;
+
+    *body = is_sized ? slice_upto(*bytes, MIN(parser->body_left, bytes->len)) : *bytes;
+    *bytes = slice_from(*bytes, body->len);
+    parser->body_left -= is_sized ? body->len : 0;
+    return body->len > 0 ? RESPONSE_BODY : RESPONSE_MORE;
 }

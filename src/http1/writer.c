@@ -49,6 +49,64 @@ static char *put_all(char *at, const struct slice *pieces, size_t count)
     return at;
 }
 
+/* Appends a head in one piece: what comes before its fields, the fields, and what comes after. */
+static void write_head(struct chain *out, const struct slice *opening, size_t opening_count,
+                       const struct headers *headers, const struct slice *closing,
+                       size_t closing_count)
+{
+    size_t len = total_len(opening, opening_count) + total_len(closing, closing_count);
+    HEADERS_FOR_EACH (header, headers)
+        len += header->name.len + strlen(": ") + header->value.len + strlen("\r\n");
+
+    char *at = put_all(chain_extend(out, len), opening, opening_count);
+    HEADERS_FOR_EACH (header, headers) {
+        at = put(put(at, header->name), SLICE(": "));
+        at = put(put(at, header->value), SLICE("\r\n"));
+    }
+    put_all(at, closing, closing_count);
+}
+
+/* Returns how many pieces that takes, at most three. */
+static size_t spell_framing(struct slice *pieces, bool is_chunked, int64_t length,
+                            struct digits *digits)
+{
+    if (is_chunked) {
+        pieces[0] = SLICE("Transfer-Encoding: chunked\r\n");
+        return 1;
+    }
+    if (length < 0)
+        return 0;
+    pieces[0] = SLICE("Content-Length: ");
+    pieces[1] = slice_from_u64(digits, (uint64_t)length, 10);
+    pieces[2] = SLICE("\r\n");
+    return 3;
+}
+
+void http1_write_request(struct chain *out, const struct request *request, nanos time_left)
+{
+    struct digits time_digits, length_digits;
+    const struct slice opening[] = {
+        request->method,
+        SLICE(" "),
+        request->target,
+        SLICE(" HTTP/1.1\r\nHost: "),
+        request->host,
+        SLICE("\r\nX-Request-Timeout-Ms: "),
+        slice_from_u64(&time_digits, (uint64_t)MAX(time_left / MILLISECOND, 1), 10),
+        SLICE("\r\n"),
+    };
+    struct slice closing[7];
+    size_t count = spell_framing(closing, request->body_length == BODY_UNSIZED,
+                                 request->body_length, &length_digits);
+    if (request->upgrade.len) {
+        closing[count++] = SLICE("Upgrade: ");
+        closing[count++] = request->upgrade;
+        closing[count++] = SLICE("\r\nConnection: Upgrade\r\n");
+    }
+    closing[count++] = SLICE("\r\n");
+    write_head(out, opening, COUNT_OF(opening), &request->headers, closing, count);
+}
+
 void http1_write_head(struct chain *out, const struct request *request,
                       const struct response *response, bool keep_alive)
 {
@@ -65,27 +123,10 @@ void http1_write_head(struct chain *out, const struct request *request,
     };
 
     struct slice closing[5];
-    size_t count = 0;
-    if (framing == FRAMING_CHUNKED) {
-        closing[count++] = SLICE("Transfer-Encoding: chunked\r\n");
-    } else if (length >= 0) {
-        closing[count++] = SLICE("Content-Length: ");
-        closing[count++] = slice_from_u64(&length_digits, (uint64_t)length, 10);
-        closing[count++] = SLICE("\r\n");
-    }
+    size_t count = spell_framing(closing, framing == FRAMING_CHUNKED, length, &length_digits);
     closing[count++] = connection_line(request, response, framing, keep_alive);
     closing[count++] = SLICE("\r\n");
-
-    size_t len = total_len(opening, COUNT_OF(opening)) + total_len(closing, count);
-    HEADERS_FOR_EACH (header, &response->headers)
-        len += header->name.len + strlen(": ") + header->value.len + strlen("\r\n");
-
-    char *at = put_all(chain_extend(out, len), opening, COUNT_OF(opening));
-    HEADERS_FOR_EACH (header, &response->headers) {
-        at = put(put(at, header->name), SLICE(": "));
-        at = put(put(at, header->value), SLICE("\r\n"));
-    }
-    put_all(at, closing, count);
+    write_head(out, opening, COUNT_OF(opening), &response->headers, closing, count);
 }
 
 void http1_write_chunk(struct chain *out, struct chain *body)

@@ -115,6 +115,7 @@ static void destroy(struct connection *connection)
         tls_session_destroy(connection->tls);
     if (connection->tls_context)
         tls_context_release(connection->tls_context);
+    affinity_end(connection->affinity);
     chain_clear(&connection->output);
     chain_clear(&connection->records);
 
@@ -354,6 +355,7 @@ void connection_open(struct server *server, int fd, const struct entrance *entra
         .rerun = {.name = "writing to a client", .deliver = on_rerun},
     };
     connection->peer.listener.at = memcpy(connection + 1, peer->listener.at, peer->listener.len);
+    connection->peer.affinity = &connection->affinity;
     watch_init(&connection->watch, server->home.loop, fd, "serving a client", on_socket);
     timer_init(&connection->timer, server->home.loop, "a client's timeout", on_timer);
     list_append(&server->all, &connection->in_all);

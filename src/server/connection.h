@@ -68,6 +68,7 @@ struct connection {
     void *session;
     struct tls_context *tls_context; /* until the handshake is done */
     struct tls_session *tls;
+    struct affinity *affinity;
     struct chain records;
     struct watch watch;
     struct timer timer;

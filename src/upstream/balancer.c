@@ -12,12 +12,15 @@
 #define USUAL_SMOOTHING (1.0 / 64)
 #define NEGLIGIBLE_CHANCE 1e-8
 #define NOTABLE_FAILURE_SHARE 0.1
+#define FORGOTTEN_FAILURE_SHARE 1e-3
 #define LEAST_SHARE 0.1 /* of its fair share; a member must get some requests to redeem itself */
 #define MAX_ALLOWANCE 2.0
 
+#define MAX_TURNS_OWED 16
+
 #define RETRY_SHARE 0.2
 #define RETRY_FLOOR 20
-#define FADE_PER_SECOND 0.9 /* so "recent" is about ten seconds */
+#define RECENT_SECONDS 10
 
 /* Health */
 
@@ -29,6 +32,11 @@ bool member_is_up(const struct member *member)
 static bool is_returning(const struct member *member, nanos now)
 {
     return member->standing == STANDING_RETURNING && now - member->returned_at < RETURN_TIME;
+}
+
+bool member_is_failing(const struct member *member)
+{
+    return member->failure_share > NOTABLE_FAILURE_SHARE;
 }
 
 const char *member_state(const struct member *member, nanos now)
@@ -50,6 +58,7 @@ static enum health_change eject(struct member *member, nanos now)
         member->backoff = 0;
     back_off(member, now);
     member->standing = STANDING_EJECTED;
+    member->is_calm = false;
     member->ejections++;
     return HEALTH_WENT_DOWN;
 }
@@ -115,6 +124,8 @@ enum health_change balancer_judge(struct balancer *balancer, struct member *memb
     member->failure_share += FAILURE_SMOOTHING * (failed - member->failure_share);
     member->usual_share += USUAL_SMOOTHING * (failed - member->usual_share);
     member->failures_in_row = verdict == VERDICT_FAILED ? member->failures_in_row + 1 : 0;
+    member->is_calm = !is_returning(member, now) &&
+                      MAX(member->failure_share, member->usual_share) < FORGOTTEN_FAILURE_SHARE;
     if (verdict == VERDICT_UNREACHABLE)
         return eject(member, now);
     if (member->failures_in_row < FAILURES_TO_EJECT)
@@ -149,26 +160,26 @@ enum health_change member_judge_check(struct member *member, bool passed, nanos 
 static double share_cap(const struct member *member, nanos now)
 {
     double cap = 1;
-    if (member->failure_share > NOTABLE_FAILURE_SHARE)
+    if (member_is_failing(member))
         cap = (1 - member->failure_share) * (1 - member->failure_share);
     if (is_returning(member, now))
         cap *= (double)(now - member->returned_at) / (double)RETURN_TIME;
     return MAX(cap, LEAST_SHARE);
 }
 
-static void grant_allowances(struct balancer *balancer, nanos now)
+static void grant_allowances(const struct candidates *candidates, nanos now)
 {
     double total_weight = 0;
-    for (size_t i = 0; i < balancer->count; i++)
-        if (member_is_up(balancer->members[i]))
-            total_weight += balancer->members[i]->weight;
+    for (size_t i = 0; i < candidates->count; i++)
+        if (member_is_up(candidates->items[i]->member))
+            total_weight += candidates->items[i]->weight;
 
-    for (size_t i = 0; i < balancer->count; i++) {
-        struct member *member = balancer->members[i];
+    for (size_t i = 0; i < candidates->count; i++) {
+        struct member *member = candidates->items[i]->member;
         if (!member_is_up(member))
             continue;
         const double cap = share_cap(member, now);
-        const double grant = cap < 1 ? cap * member->weight / total_weight : 1;
+        const double grant = cap < 1 ? cap * candidates->items[i]->weight / total_weight : 1;
         member->allowance = MIN(member->allowance + grant, MAX_ALLOWANCE);
     }
 }
@@ -186,88 +197,93 @@ static enum rank rank_of(const struct member *member, const struct member_filter
     return trial_is_due && !filter ? RANK_TRIAL : RANK_DOWN; /* a retry is no time to gamble */
 }
 
-struct merit {
-    enum rank rank;
-    uint64_t in_flight, weight;
-};
-
-/* Negative if `a` is the better choice. */
-static int64_t compare(struct merit a, struct merit b)
+/* Smooth weighted round robin among those of one rank, so a weight is a share of the requests. One
+ * that already has more than that share of those in flight is passed over, and keeps its turn for
+ * a while: among equals it soon makes it up, and a slow one never does. */
+static struct candidate *take_turns(const struct candidates *candidates, enum rank rank)
 {
-    if (a.rank != b.rank)
-        return (int64_t)a.rank - (int64_t)b.rank;
-    return (int64_t)(a.in_flight * b.weight) - (int64_t)(b.in_flight * a.weight);
-}
+    uint64_t total_weight = 0, total_load = 1;
+    for (size_t i = 0; i < candidates->count; i++) {
+        struct candidate *each = candidates->items[i];
+        each->load = each->member->in_flight;
+        total_weight += each->rank == rank ? each->weight : 0;
+        total_load += each->rank == rank ? each->load : 0;
+    }
 
-static struct merit merit_of(const struct member *member, const struct member_filter *filter,
-                             nanos now)
-{
-    return (struct merit){rank_of(member, filter, now), member->in_flight, member->weight};
-}
-
-/* Smooth weighted round robin among those that are as good as `best`. As `in_flight` only falls
- * meanwhile, there is at least one. */
-static struct member *take_turns(struct balancer *balancer, const struct member_filter *filter,
-                                 struct merit best, nanos now)
-{
-    struct member *chosen = NULL;
-    int64_t round = 0;
-    for (size_t i = 0; i < balancer->count; i++) {
-        struct member *member = balancer->members[i];
-        if (compare(merit_of(member, filter, now), best) > 0)
+    struct candidate *chosen = NULL;
+    int64_t granted = 0;
+    for (size_t i = 0; i < candidates->count; i++) {
+        struct candidate *each = candidates->items[i];
+        if (each->rank != rank)
             continue;
-        member->turn += member->weight;
-        round += member->weight;
-        if (!chosen || member->turn > chosen->turn)
-            chosen = member;
+        const int64_t before = each->credit;
+        each->credit = MIN(before + each->weight, MAX_TURNS_OWED * (int64_t)total_weight);
+        granted += each->credit - before;
+        const bool has_room = each->load * total_weight < each->weight * total_load;
+        if (has_room && (!chosen || each->credit > chosen->credit))
+            chosen = each;
     }
     ASSERT(chosen);
-    chosen->turn -= round;
+    chosen->credit -= granted;
+    chosen->is_trial = rank == RANK_TRIAL || rank == RANK_DOWN;
+    chosen->member->in_flight++;
+    chosen->member->requests++;
     return chosen;
 }
 
-struct member *balancer_pick(struct balancer *balancer, const struct member_filter *filter,
-                             nanos now)
+struct candidate *balancer_pick_if_calm(const struct candidates *candidates)
 {
-    grant_allowances(balancer, now);
-    struct merit best = {.rank = RANK_EXCLUDED};
-    for (size_t i = 0; i < balancer->count; i++) {
-        const struct merit merit = merit_of(balancer->members[i], filter, now);
-        if (compare(merit, best) < 0)
-            best = merit;
+    for (size_t i = 0; i < candidates->count; i++) {
+        if (!candidates->items[i]->member->is_calm)
+            return NULL;
+        candidates->items[i]->rank = RANK_READY;
     }
-    if (best.rank == RANK_EXCLUDED)
+    return candidates->count > 0 ? take_turns(candidates, RANK_READY) : NULL;
+}
+
+struct candidate *balancer_pick(const struct candidates *candidates,
+                                const struct member_filter *filter, nanos now)
+{
+    grant_allowances(candidates, now);
+    unsigned best = RANK_EXCLUDED;
+    for (size_t i = 0; i < candidates->count; i++) {
+        struct candidate *each = candidates->items[i];
+        each->rank = rank_of(each->member, filter, now);
+        best = MIN(best, each->rank);
+    }
+    if (best == RANK_EXCLUDED)
         return NULL;
 
-    struct member *chosen = take_turns(balancer, filter, best, now);
-    if (best.rank == RANK_TRIAL)
-        back_off(chosen, now);
-    chosen->allowance = MAX(chosen->allowance - 1, 0);
-    chosen->in_flight++;
-    chosen->requests++;
+    struct candidate *chosen = take_turns(candidates, best);
+    if (best == RANK_TRIAL)
+        back_off(chosen->member, now);
+    chosen->member->allowance = MAX(chosen->member->allowance - 1, 0);
     return chosen;
 }
 
 /* The retry budget */
 
-void balancer_count_request(struct balancer *balancer, nanos now)
+/* Requests are counted only when a retry asks, and taken as evenly spread since the last did. */
+static void count_recent_requests(struct balancer *balancer, nanos now)
 {
-    const nanos seconds = (now - balancer->faded_at) / SECOND;
-    if (seconds > 0) {
-        const double left = pow(FADE_PER_SECOND, (double)seconds);
-        balancer->recent_requests *= left;
-        balancer->recent_retries *= left;
-        balancer->faded_at += seconds * SECOND;
-    }
-    balancer->recent_requests++;
+    uint64_t total = 0;
+    for (size_t i = 0; i < balancer->count; i++)
+        total += balancer->members[i]->requests;
+    const double fresh = (double)(total - MIN(total, balancer->requests_seen));
+    const double exponent = in_seconds(MAX(now - balancer->faded_at, 1)) / RECENT_SECONDS;
+    balancer->recent_requests =
+        balancer->recent_requests * exp(-exponent) + fresh * -expm1(-exponent) / exponent;
+    balancer->recent_retries *= exp(-exponent);
+    balancer->requests_seen = total;
+    balancer->faded_at = now;
 }
 
-bool balancer_may_retry(const struct balancer *balancer)
+bool balancer_take_retry(struct balancer *balancer, nanos now)
 {
-    return balancer->recent_retries < RETRY_SHARE * balancer->recent_requests + RETRY_FLOOR;
-}
-
-void balancer_count_retry(struct balancer *balancer)
-{
+    count_recent_requests(balancer, now);
+    if (balancer->recent_retries >= RETRY_SHARE * balancer->recent_requests + RETRY_FLOOR)
+        return false;
     balancer->recent_retries++;
+    balancer->requests_seen++; /* its pick is no request */
+    return true;
 }

@@ -1,218 +1,436 @@
-/* A fetch looks up its host, and tries each address until one takes a connection. */
-#include "linkd/upstream/fetch.h"
+/* A fetch as its pool and its subscribers see it: how the deadline treats an upload, when it gives
+ * up its slot, when a stream is idle, and what admission learns from it. */
+#include "fetch_state.h"
+#include "pinning.h"
 
-#include "internal.h"
-#include "lookup.h"
+/* A slot is for waiting on the upstream. These say when a fetch is no longer doing that. */
+#define CLIENT_WAIT_LIMIT (100 * MILLISECOND)
+#define DOWNLOAD_LIMIT SECOND
 
-#include <stdlib.h>
-
-struct fetch {
-    struct arena arena;
-    struct loop *loop;
-    struct fetch_request request; /* but for its headers */
-    const char *target;           /* NULL for the URL's own */
-    struct curl_slist *headers;
-    struct timer timer; /* for the timeout, and then to report from outside libcurl */
-    nanos deadline;
-
-    struct lookup *lookup;
-    struct lookup_result addresses;
-    size_t addresses_tried;
-    uint16_t port;
-    struct destination destination;
-    struct driver *driver;
-    struct outbound *connection;
-
-    struct chain body;
-    bool ignores_body, has_head, is_over;
-    struct fetch_result result;
+enum {
+    SIGNAL_CANCEL = JOB_SIGNAL(2),
+    SIGNAL_HALF_CLOSE = JOB_SIGNAL(3),
+    SIGNAL_SOME_LEFT = JOB_SIGNAL(4), /* subscribers, but not all */
 };
 
-/* The first conclusion stands. */
-static void conclude(struct fetch *fetch, const char *error)
+#define FOR_EACH_SUBSCRIBER(each, fetch) \
+    for (struct subscriber *each = (fetch)->subscribers; each; each = each->next)
+
+static struct fetch_state *state_of(const struct fetch *fetch)
 {
-    if (fetch->is_over)
+    return CONTAINER_OF(fetch, struct fetch_state, fetch);
+}
+
+static struct fetch_state *state_of_job(const struct job *job)
+{
+    return CONTAINER_OF(job, struct fetch_state, fetch.job);
+}
+
+/* Time */
+
+static void become_stream(struct fetch_state *fetch)
+{
+    fetch->fetch.is_stream = true;
+    job_become_stream(&fetch->fetch.job);
+}
+
+static nanos stream_due(const struct fetch_state *fetch)
+{
+    if (fetch->fetch.is_stream)
+        return NEVER;
+    if (!fetch->waiting_since)
+        return fetch->stream_at;
+    return MIN(fetch->stream_at, fetch->waiting_since + CLIENT_WAIT_LIMIT - fetch->waited);
+}
+
+/* A client that does not read has its own limit, on its loop. */
+static nanos idle_due(const struct fetch_state *fetch)
+{
+    const bool applies = fetch->fetch.passed_on_at && !fetch->download_waits;
+    return applies ? fetch->last_activity + fetch->idle_timeout : NEVER;
+}
+
+/* After anything has moved, or begun to wait. */
+static void keep_time(struct fetch_state *fetch)
+{
+    const nanos now = loop_now();
+    if (fetch->waiting_since)
+        fetch->waited += now - fetch->waiting_since;
+    fetch->waiting_since = fetch->upload_waits || fetch->download_waits ? now : 0;
+    timer_set(&fetch->stream_timer, MIN(stream_due(fetch), idle_due(fetch)));
+}
+
+static void on_stream_timer(struct timer *timer)
+{
+    struct fetch_state *fetch = CONTAINER_OF(timer, struct fetch_state, stream_timer);
+    if (loop_now() >= idle_due(fetch)) {
+        attempts_stop(fetch);
+        fetch_end(fetch, REASON_IDLE_TIMEOUT);
         return;
-    fetch->is_over = true;
-    fetch->result.error = arena_strdup(&fetch->arena, error);
-    timer_set(&fetch->timer, 0);
-}
-
-static void on_timer(struct timer *timer)
-{
-    struct fetch *fetch = CONTAINER_OF(timer, struct fetch, timer);
-    conclude(fetch, "no answer in time");
-    fetch->result.body = chain_take_text(&fetch->body, &fetch->arena);
-    fetch->request.done(&fetch->result, fetch->request.context);
-    fetch_cancel(fetch);
-}
-
-static bool on_sending(void *owner)
-{
-    const struct fetch *fetch = owner;
-    return !fetch->is_over;
-}
-
-/* libcurl takes a head that is cut short for a whole response, so look for its empty line. */
-static bool on_head_line(void *owner, struct slice line)
-{
-    struct fetch *fetch = owner;
-    long status = 0;
-    curl_easy_getinfo(fetch->connection->easy, CURLINFO_RESPONSE_CODE, &status);
-    fetch->result.status = (unsigned)status;
-    if (status >= 200 && (slice_equal(line, SLICE("\r\n")) || slice_equal(line, SLICE("\n"))))
-        fetch->has_head = true;
-    return true;
-}
-
-static size_t on_write(void *owner, struct slice bytes)
-{
-    struct fetch *fetch = owner;
-    if (fetch->ignores_body)
-        return bytes.len;
-    if (fetch->body.len + bytes.len > fetch->request.max_body) {
-        const size_t most = fetch->request.max_body;
-        conclude(fetch, arena_printf(&fetch->arena, "the answer is over %zu bytes", most).at);
-        return 0;
     }
-    chain_append(&fetch->body, bytes);
-    return bytes.len;
+    if (loop_now() >= stream_due(fetch))
+        become_stream(fetch);
+    keep_time(fetch);
 }
 
-static void try_next_address(struct fetch *fetch);
-
-static void on_done(void *owner, CURLcode code)
+/* Time spent on an upload is not counted. What was left of the deadline when the upload began
+ * starts afresh each time the upstream takes some, and stands still while the client is awaited. */
+static void move_deadline(struct fetch_state *fetch)
 {
-    struct fetch *fetch = owner;
-    struct outbound *connection = fetch->connection;
-    const bool goes_on =
-        !connection->is_established && fetch->addresses_tried < fetch->addresses.count;
-    if (!goes_on)
-        conclude(fetch, !code && fetch->has_head ? NULL : outbound_explain(connection, code));
-    outbound_close(connection);
-    fetch->connection = NULL;
-    if (goes_on)
-        try_next_address(fetch);
+    if (fetch->fetch.passed_on_at)
+        return;
+    if (fetch->upload_budget == NEVER)
+        fetch->upload_budget = fetch_time_left(fetch);
+    fetch->deadline = fetch->upload_waits ? NEVER : loop_now() + fetch->upload_budget;
+    FOR_EACH_SUBSCRIBER(each, fetch)
+    each->ops->deadline(each, fetch->deadline);
 }
 
-static void send_request(struct fetch *fetch, nanos connect_by)
+/* What admission learns */
+
+static enum job_result result_of_status(uint16_t status)
 {
-    static const struct outbound_ops ops = {
-        .sending = on_sending, .head_line = on_head_line, .write = on_write, .done = on_done};
-    fetch->connection = outbound_create(fetch->driver, &fetch->destination, connect_by);
-    CURL *easy = fetch->connection->easy;
-    curl_easy_setopt(easy, CURLOPT_REQUEST_TARGET, fetch->target);
-    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, fetch->headers);
-    curl_easy_setopt(easy, CURLOPT_USERAGENT, "linkd/" LINKD_VERSION);
-    outbound_start(fetch->connection, &ops, fetch);
+    if (status == 503)
+        return RESULT_OVERLOADED;
+    return status >= 500 || status == 429 ? RESULT_FAILED : RESULT_SERVED;
 }
 
-/* Each address gets its part of the time, so that a silent one leaves the others some. */
-static void try_next_address(struct fetch *fetch)
+static enum job_result result_of(const struct fetch_state *fetch, enum reason failure)
 {
-    const nanos now = clock_now(), left = (nanos)(fetch->addresses.count - fetch->addresses_tried);
-    const struct ip *ip = &fetch->addresses.ips[fetch->addresses_tried++];
-    address_from_ip(ip, fetch->port, &fetch->destination.address);
-    send_request(fetch, now + (fetch->deadline - now) / left);
+    if (!failure)
+        return result_of_status(fetch->status);
+    if (failure == REASON_CLIENT_CLOSED)
+        return RESULT_ABANDONED;
+    return reason_info(failure)->status == 504 ? RESULT_TIMED_OUT : RESULT_FAILED;
 }
 
-static void on_addresses(const struct lookup_result *result, void *context)
+static void report_answer(struct fetch_state *fetch)
 {
-    struct fetch *fetch = context;
-    fetch->lookup = NULL;
-    fetch->addresses = *result;
-    if (result->error)
-        conclude(fetch, arena_printf(&fetch->arena, "cannot resolve it: %s", result->error).at);
+    if (!fetch->has_reported)
+        job_report(&fetch->fetch.job, result_of_status(fetch->status));
+    fetch->has_reported = true;
+}
+
+/* An attempt's callbacks */
+
+static nanos on_sending(struct attempt *attempt)
+{
+    struct fetch_state *fetch = fetch_of_attempt(attempt);
+    struct job *job = &fetch->fetch.job;
+    timer_cancel(&fetch->attempt_timer);
+    if (fetch->long_poll) {
+        job_report(job, RESULT_UNKNOWN); /* it is meant to take long */
+        become_stream(fetch);
+    } else if (attempt->body_streams) {
+        job_await_client(job);
+    }
+    /* The deadline stands still while an upload waits for its client, as it may at a retry. */
+    return MIN(fetch_time_left(fetch), job->deadline - job->submitted_at);
+}
+
+static enum flow on_take(struct attempt *attempt, struct chain *out)
+{
+    struct fetch_state *fetch = fetch_of_attempt(attempt);
+    const bool is_tunnel = fetch->status == 101;
+    const enum flow flow =
+        is_tunnel ? fetch->source->take(fetch->source, out) : upload_take(&fetch->upload, out);
+    if (!is_tunnel && !attempt->body_streams)
+        return flow;
+
+    fetch->upload_waits = out->len == 0 && flow == FLOW_OPEN;
+    if (out->len > 0)
+        fetch->last_activity = loop_now();
+    move_deadline(fetch);
+    keep_time(fetch);
+    return flow;
+}
+
+static void on_uploaded(struct attempt *attempt)
+{
+    move_deadline(fetch_of_attempt(attempt));
+}
+
+static void on_sent(struct attempt *attempt)
+{
+    job_sent(&fetch_of_attempt(attempt)->fetch.job);
+}
+
+static void on_interim(struct attempt *attempt, const struct response *response)
+{
+    FOR_EACH_SUBSCRIBER(each, fetch_of_attempt(attempt))
+    each->ops->interim(each, response, attempt->arena);
+}
+
+static void note_passed_on(struct fetch_state *fetch, const struct response *response)
+{
+    fetch->fetch.passed_on_at = fetch->last_activity = loop_now();
+    fetch->stream_at = loop_now() + DOWNLOAD_LIMIT;
+    upload_forget(&fetch->upload);
+    if (response->status == 101)
+        report_answer(fetch);
+    if (response_is_endless(response))
+        become_stream(fetch);
+    keep_time(fetch);
+}
+
+/* All but the last subscriber get a list of fields of their own. */
+static void on_head(struct attempt *attempt, const struct response *response)
+{
+    struct fetch_state *fetch = fetch_of_attempt(attempt);
+    bool is_passed_on = false;
+    fetch->status = response->status;
+    const struct response original = *response;
+    FOR_EACH_SUBSCRIBER(each, fetch)
+    {
+        struct response own = original;
+        if (each->next)
+            own.headers = headers_copy(&original.headers, &fetch->arena);
+        is_passed_on |= each->ops->head(each, &own, &fetch->arena);
+    }
+    if (is_passed_on)
+        note_passed_on(fetch, response);
+    attempt_on_head(fetch);
+}
+
+static size_t on_room(struct attempt *attempt)
+{
+    struct fetch_state *fetch = fetch_of_attempt(attempt);
+    size_t room = SIZE_MAX;
+    FOR_EACH_SUBSCRIBER(each, fetch)
+    {
+        const size_t its_room = each->ops->room(each);
+        room = MIN(room, its_room);
+    }
+    if (fetch->download_waits != (room == 0)) {
+        fetch->download_waits = room == 0;
+        fetch->last_activity = loop_now();
+        keep_time(fetch);
+    }
+    return room;
+}
+
+static bool on_data(struct attempt *attempt, struct chain *bytes)
+{
+    struct fetch_state *fetch = fetch_of_attempt(attempt);
+    bool fits = true;
+    FOR_EACH_SUBSCRIBER(each, fetch)
+    {
+        struct chain shared = {.store = bytes->store};
+        if (each->next)
+            chain_share(&shared, bytes);
+        fits &= each->ops->data(each, each->next ? &shared : bytes);
+        chain_clear(&shared);
+    }
+    if (fetch->fetch.passed_on_at) {
+        report_answer(fetch);
+        fetch->last_activity = loop_now();
+        keep_time(fetch);
+    }
+    return fits;
+}
+
+const struct attempt_ops fetch_attempt_ops = {
+    .connecting = attempt_on_connecting,
+    .sending = on_sending,
+    .take = on_take,
+    .uploaded = on_uploaded,
+    .sent = on_sent,
+    .interim = on_interim,
+    .head = on_head,
+    .room = on_room,
+    .data = on_data,
+    .ended = attempt_on_ended,
+};
+
+/* The job */
+
+static void finish(struct fetch_state *fetch, enum reason failure, enum job_result result)
+{
+    timer_cancel(&fetch->stream_timer);
+    fetch->failure = failure;
+    job_finish(&fetch->fetch.job, result);
+}
+
+void fetch_end(struct fetch_state *fetch, enum reason failure)
+{
+    finish(fetch, failure, result_of(fetch, failure));
+}
+
+static void on_start(struct job *job, struct loop *loop)
+{
+    struct fetch_state *fetch = state_of_job(job);
+    fetch->deadline = job->deadline;
+    timer_init(&fetch->stream_timer, loop, "timing a stream", on_stream_timer);
+    if (fetch_time_left(fetch) <= 0)
+        finish(fetch, REASON_DEADLINE_IN_QUEUE, RESULT_UNKNOWN);
     else
-        try_next_address(fetch);
+        attempts_start(fetch, loop);
 }
 
-static struct fetch *fetch_create(struct loop *loop, const struct fetch_request *request)
+/* The last one stays, for the cancellation that follows. */
+static void drop_those_that_left(struct fetch_state *fetch)
 {
-    struct fetch *fetch = xcalloc(1, sizeof *fetch);
-    fetch->loop = loop;
-    fetch->driver = driver_create(loop);
-    fetch->request = *request;
-    fetch->request.url = arena_strdup(&fetch->arena, request->url);
-    for (size_t i = 0; i < request->headers.count; i++) {
-        const struct name_value *header = &request->headers.items[i];
-        const char *joint = header->value[0] ? ": " : ";"; /* libcurl's way to send an empty one */
-        const struct slice line =
-            arena_printf(&fetch->arena, "%s%s%s", header->name, joint, header->value);
-        fetch->headers = curl_slist_append(fetch->headers, line.at);
-        ASSERT(fetch->headers);
+    struct subscriber **place = &fetch->subscribers;
+    while (*place && fetch->subscribers->next) {
+        struct subscriber *subscriber = *place;
+        if (!subscriber->has_left) {
+            place = &subscriber->next;
+            continue;
+        }
+        *place = subscriber->next;
+        subscriber->ops->end(subscriber, REASON_CLIENT_CLOSED);
     }
-    fetch->deadline = clock_now() + request->timeout;
-    timer_init(&fetch->timer, loop, "a fetch's result", on_timer);
-    timer_set(&fetch->timer, fetch->deadline);
-    return fetch;
 }
 
-/* Empty if the URL is not valid. */
-static struct slice url_part(struct fetch *fetch, CURLUPart which)
+static void on_signal(struct job *job, unsigned bits)
 {
-    CURLU *url = curl_url();
-    char *text = NULL;
-    if (curl_url_set(url, CURLUPART_URL, fetch->request.url, 0) == CURLUE_OK)
-        curl_url_get(url, which, &text, CURLU_DEFAULT_PORT);
-    const struct slice part = arena_copy(&fetch->arena, slice_of(text));
-    curl_free(text);
-    curl_url_cleanup(url);
-    return part;
+    struct fetch_state *fetch = state_of_job(job);
+    if (bits & SIGNAL_CANCEL) {
+        attempts_stop(fetch);
+        finish(fetch, REASON_CLIENT_CLOSED, RESULT_UNKNOWN);
+        return;
+    }
+    if (bits & SIGNAL_SOME_LEFT)
+        drop_those_that_left(fetch);
+    if ((bits & FETCH_UPLOAD) && fetch->upload_waits) {
+        fetch->upload_waits = false;
+        move_deadline(fetch);
+        keep_time(fetch);
+    }
+    if (bits & SIGNAL_HALF_CLOSE)
+        attempts_half_close(fetch);
+    else
+        attempts_resume(fetch);
 }
 
-static bool find_destination(struct fetch *fetch, struct error *error)
+static void on_done(struct job *job, enum job_end end)
 {
-    const struct slice scheme = url_part(fetch, CURLUPART_SCHEME);
-    const bool is_tls = slice_equal(scheme, SLICE("https"));
-    uint64_t port;
-    if (!(is_tls || slice_equal(scheme, SLICE("http"))) ||
-        !slice_to_u64(url_part(fetch, CURLUPART_PORT), &port))
-        return error_set(error, "it is not an http or https URL");
-    fetch->port = (uint16_t)port;
-    fetch->destination.url = fetch->request.url;
-    fetch->destination.trust = is_tls ? trust_load(NULL, error) : NULL;
-    if (is_tls && !fetch->destination.trust)
-        return false;
-
-    struct slice host = url_part(fetch, CURLUPART_HOST);
-    if (slice_starts_with(host, SLICE("[")))
-        host = arena_copy(&fetch->arena, (struct slice){host.at + 1, host.len - 2});
-    fetch->lookup = lookup_start(fetch->loop, host.at, on_addresses, fetch);
-    return true;
+    const struct fetch_state *fetch = state_of_job(job);
+    const enum reason failure = end == JOB_FINISHED ? fetch->failure : reason_of_job_end(end);
+    for (struct subscriber *each = fetch->subscribers, *next; each; each = next) {
+        next = each->next;
+        each->ops->end(each, failure);
+    }
 }
 
-struct fetch *fetch_start(struct loop *control, const struct fetch_request *request)
+enum reason reason_of_job_end(enum job_end end)
 {
-    struct fetch *fetch = fetch_create(control, request);
-    struct error error;
-    if (!find_destination(fetch, &error))
-        conclude(fetch, error.text);
-    return fetch;
+    static const enum reason reasons[] = {
+        [JOB_WITHDRAWN] = REASON_CLIENT_CLOSED,
+        [JOB_EXPIRED] = REASON_DEADLINE_IN_QUEUE,
+        [JOB_DROPPED] = REASON_QUEUE_FULL,
+        [JOB_SHED] = REASON_OVERLOADED,
+    };
+    return reasons[end];
 }
 
-struct fetch *fetch_status(struct loop *control, const struct fetch_request *request,
-                           const struct destination *destination)
+/* Its life */
+
+static struct slice copy_text(struct slice text, char **to)
 {
-    struct fetch *fetch = fetch_create(control, request);
-    fetch->target = fetch->request.url;
-    fetch->ignores_body = true;
-    fetch->destination = *destination;
-    trust_retain(destination->trust);
-    send_request(fetch, NEVER);
-    return fetch;
+    const struct slice copy = {*to, text.len};
+    if (text.len > 0)
+        *to = mempcpy(*to, text.at, text.len);
+    return copy;
 }
 
-void fetch_cancel(struct fetch *fetch)
+/* All in one piece. */
+static void copy_texts(struct fetch_state *fetch)
 {
-    lookup_cancel(fetch->lookup);
-    if (fetch->connection)
-        outbound_close(fetch->connection);
-    driver_destroy(fetch->driver);
-    trust_release(fetch->destination.trust);
-    timer_cancel(&fetch->timer);
-    curl_slist_free_all(fetch->headers);
-    chain_clear(&fetch->body);
+    struct upstream_request *request = &fetch->request;
+    struct job *job = &fetch->fetch.job;
+    struct slice *const texts[] = {&request->method,  &request->target, &request->host,
+                                   &request->upgrade, &job->label,      &job->tenant};
+    request->headers = headers_copy(&request->headers, &fetch->arena);
+    size_t len = 0;
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        len += texts[i]->len;
+    HEADERS_FOR_EACH (header, &request->headers)
+        len += header->name.len + header->value.len;
+
+    char *to = arena_text(&fetch->arena, len);
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        *texts[i] = copy_text(*texts[i], &to);
+    for (size_t i = 0; i < request->headers.count; i++) {
+        struct header *header = &request->headers.items[i];
+        header->name = copy_text(header->name, &to);
+        header->value = copy_text(header->value, &to);
+    }
+    job->method = request->method;
+    job->path = slice_upto(request->target, slice_find(request->target, '?'));
+}
+
+static void join_affinity(struct fetch_state *fetch, struct affinity **affinity)
+{
+    fetch->is_login = is_connection_login(&fetch->request.headers);
+    if (fetch->is_login && !*affinity)
+        *affinity = affinity_create();
+    if (*affinity)
+        fetch->affinity = affinity_retain(*affinity);
+}
+
+struct fetch *fetch_create(const struct fetch_order *order, struct block_store *store)
+{
+    static const struct job_ops ops = {.start = on_start, .signal = on_signal, .done = on_done};
+    struct arena arena = {.store = store};
+    struct fetch_state *fetch = ARENA_NEW(&arena, struct fetch_state);
+    fetch->arena = arena;
+    fetch->fetch.job.ops = &ops;
+    fetch->fetch.job.label = order->label;
+    fetch->fetch.job.tenant = order->tenant;
+    fetch->upstream = order->upstream;
+    fetch->request = order->request;
+    fetch->response_limits = order->response_limits;
+    fetch->source = order->source;
+    fetch->idle_timeout = order->idle_timeout;
+    fetch->long_poll = order->long_poll;
+    fetch->upload_budget = fetch->stream_at = NEVER;
+    copy_texts(fetch);
+    upload_init(&fetch->upload, order, store);
+    join_affinity(fetch, order->affinity);
+    return &fetch->fetch;
+}
+
+void fetch_subscribe(struct fetch *public, struct subscriber *subscriber)
+{
+    struct fetch_state *fetch = state_of(public);
+    subscriber->fetch = public;
+    subscriber->next = fetch->subscribers;
+    fetch->subscribers = subscriber;
+    atomic_init(&fetch->references, fetch->references + 1);
+    atomic_init(&fetch->wanted_by, fetch->references);
+}
+
+void fetch_release(struct subscriber *subscriber)
+{
+    struct fetch_state *fetch = state_of(subscriber->fetch);
+    if (--fetch->references > 0)
+        return;
+    if (fetch->affinity)
+        affinity_release(fetch->affinity);
+    chain_clear(&fetch->upload.held);
     arena_free(&fetch->arena);
-    free(fetch);
+}
+
+void fetch_unsubscribe(struct subscriber *subscriber, enum job_result why)
+{
+    struct fetch *fetch = subscriber->fetch;
+    if (atomic_exchange(&subscriber->has_left, true))
+        return;
+    if (--state_of(fetch)->wanted_by == 0)
+        pool_cancel(&fetch->job, why, SIGNAL_CANCEL);
+    else
+        pool_signal(&fetch->job, SIGNAL_SOME_LEFT);
+}
+
+bool fetch_client_left(struct subscriber *subscriber, bool passes_on)
+{
+    struct fetch *fetch = subscriber->fetch;
+    if (state_of(fetch)->wanted_by > 1)
+        return false;
+    if (pool_client_left(&fetch->job))
+        return true;
+    if (passes_on)
+        pool_signal(&fetch->job, SIGNAL_HALF_CLOSE);
+    return false;
 }

@@ -1,54 +1,71 @@
 /* An upstream and its endpoints, for the files of this module.
  *
- * The control thread makes, changes and retires them. Workers pick endpoints and judge them, under
- * the upstream's `lock`. A request or a connection holds its endpoint, and an endpoint holds its
- * upstream, so both last for as long as any worker still has a use for them. */
+ * The control thread makes, changes and retires them, under the upstream's `lock`. Each loop works
+ * from a copy of its own (local.h), and takes that lock only while some endpoint is in trouble. A
+ * copy or a connection holds its endpoints, and an endpoint holds its upstream. */
 #pragma once
 
 #include "balancer.h"
-#include "outbound.h"
+#include "trust.h"
 
+#include "linkd/metrics/stats.h"
 #include "linkd/upstream/upstream.h"
+
+#include <pthread.h>
 
 struct upstream_plan {
     const struct upstream_settings *settings;
-    struct trust *trust; /* NULL if no server is https, or none is to be verified */
+    struct trust *trust; /* NULL if no server is https */
+};
+
+/* What requests need of an upstream's settings. */
+struct upstream_policy {
+    nanos connect_timeout; /* 0 for `auto` */
+    nanos max_idle_time, max_lifetime, tcp_keepalive;
+    unsigned max_idle_connections, retries;
 };
 
 /* One address of one server. */
 struct endpoint {
-    struct member member; /* under the upstream's lock */
+    struct member member;
     atomic_uint references;
+    _Atomic nanos suspect_until; /* connections from before this may be about to be closed */
 
     /* Fixed. */
     struct arena arena;
     struct upstream *upstream;
     struct slice server;    /* its URL, as configured */
     struct slice authority; /* the server's own Host */
-    struct destination destination;
+    struct address address;
+    struct trust *trust;  /* NULL for cleartext */
+    const char *tls_name; /* the name or address that its certificate must have */
 
     /* For the control thread. */
     struct link link; /* among its server's */
-    struct timer check_timer;
-    struct fetch *check;
+    struct health_check *check;
 };
 
 struct upstream {
     atomic_uint references;
+    atomic_uint version; /* raised, under the lock, whenever the loops' copies are out of date */
     char *name;
-    _Atomic uint64_t opened, reused, open, failed; /* connections */
+    _Atomic uint64_t opened, open, failed; /* connections */
 
     pthread_mutex_t lock; /* guards this group */
     struct balancer balancer;
+    struct upstream_policy policy;
+    struct list locals;
+    uint64_t reused; /* by loops whose copies are gone */
     uint64_t retries, retries_denied;
     bool awaits_addresses; /* some name's first lookup is under way */
+    bool is_retired;
 
     /* For the control thread. */
     struct loop *control;
     struct list servers;
     nanos resolve_interval;
-    char *check_path; /* NULL if there are no health checks */
-    nanos check_interval, check_timeout;
+    struct arena check_arena;
+    struct health_check_settings checks; /* whose `path` is NULL if there are none */
 };
 
 /* upstream.c. Any thread. */
@@ -60,12 +77,10 @@ void servers_clear(struct upstream *upstream);
 
 /* endpoint.c */
 
-/* For the control thread. `trust` is held, and the rest is copied. */
+/* For the control thread. `trust` is held, and the rest is copied. `tls_name` may be NULL. */
 struct endpoint *endpoint_create(struct upstream *upstream, const struct server_settings *server,
-                                 const struct address *address, struct trust *trust);
-
-/* Starts its health checks afresh, or stops them, as its upstream now says. */
-void endpoint_restart_checks(struct endpoint *endpoint);
+                                 const struct address *address, struct trust *trust,
+                                 const char *tls_name);
 
 /* Stops its health checks, and drops the reference that endpoint_create() gave. */
 void endpoint_retire(struct endpoint *endpoint);
@@ -80,8 +95,7 @@ static inline struct endpoint *endpoint_of(const struct member *member)
     return CONTAINER_OF(member, struct endpoint, member);
 }
 
-/* fetch.c: a GET of which only the status matters. The request's `url` is a path at `destination`,
- * whose own URL outlives the fetch. */
-struct fetch_request;
-struct fetch *fetch_status(struct loop *control, const struct fetch_request *request,
-                           const struct destination *destination);
+/* health_check.c, for the control thread. The first starts them afresh, or stops them, as the
+ * endpoint's upstream now says. */
+void health_checks_restart(struct endpoint *endpoint);
+void health_checks_stop(struct endpoint *endpoint);

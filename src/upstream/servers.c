@@ -1,7 +1,7 @@
 /* Keeps an upstream's endpoints in step with its settings and with DNS, on the control thread.
  * A server that a reload leaves as it was keeps its endpoints, and with them their health and
  * their connections. */
-#include "internal.h"
+#include "local.h"
 #include "lookup.h"
 
 #include "linkd/base/log.h"
@@ -16,6 +16,7 @@ struct server {
     struct upstream *upstream;
     struct server_settings settings;
     struct trust *trust;
+    char *tls_name; /* NULL for its own */
     struct list endpoints;
 
     /* For one that has a name. */
@@ -35,7 +36,7 @@ static struct endpoint *endpoint_at(const struct link *link)
     return CONTAINER_OF(link, struct endpoint, link);
 }
 
-/* Shows workers the endpoints as they now are. Only then may those that are gone be retired. */
+/* Shows the loops the endpoints as they now are. Only then may those that are gone be retired. */
 static void publish(struct upstream *upstream)
 {
     size_t count = 0;
@@ -57,6 +58,7 @@ static void publish(struct upstream *upstream)
             (*members++)->weight = server->settings.weight;
         }
     }
+    locals_outdate(upstream);
     pthread_mutex_unlock(&upstream->lock);
 }
 
@@ -68,8 +70,8 @@ static void retire_all(struct list *endpoints)
 
 static void add_endpoint(struct server *server, const struct address *address)
 {
-    struct endpoint *endpoint =
-        endpoint_create(server->upstream, &server->settings, address, server->trust);
+    struct endpoint *endpoint = endpoint_create(server->upstream, &server->settings, address,
+                                                server->trust, server->tls_name);
     list_append(&server->endpoints, &endpoint->link);
 }
 
@@ -78,7 +80,7 @@ static void keep_or_add_endpoint(struct server *server, struct list *former, con
     struct address address;
     address_from_ip(ip, server->settings.port, &address);
     LIST_FOR_EACH (link, former) {
-        if (address_equal(&endpoint_at(link)->destination.address, &address)) {
+        if (address_equal(&endpoint_at(link)->address, &address)) {
             link_remove(link);
             list_append(&server->endpoints, link);
             return;
@@ -149,8 +151,18 @@ static void find_addresses(struct server *server)
     }
 }
 
+static void set_tls(struct server *server, const struct upstream_plan *plan)
+{
+    if (!server->settings.tls)
+        return;
+    trust_release(server->trust);
+    free(server->tls_name);
+    server->trust = trust_retain(plan->trust);
+    server->tls_name = plan->settings->tls_name ? xstrdup(plan->settings->tls_name) : NULL;
+}
+
 static struct server *make_server(struct upstream *upstream, const struct server_settings *settings,
-                                  struct trust *trust)
+                                  const struct upstream_plan *plan)
 {
     struct server *server = xcalloc(1, sizeof *server);
     server->upstream = upstream;
@@ -158,7 +170,7 @@ static struct server *make_server(struct upstream *upstream, const struct server
     server->settings.url = arena_strdup(&server->arena, settings->url);
     server->settings.host = arena_strdup(&server->arena, settings->host);
     server->settings.socket_path = arena_strdup(&server->arena, settings->socket_path);
-    server->trust = trust_retain(trust);
+    set_tls(server, plan);
     list_init(&server->endpoints);
     timer_init(&server->timer, upstream->control, "a name lookup", on_lookup_due);
     find_addresses(server);
@@ -173,6 +185,7 @@ static void destroy_all(struct list *servers)
         lookup_cancel(server->lookup);
         timer_cancel(&server->timer);
         trust_release(server->trust);
+        free(server->tls_name);
         arena_free(&server->arena);
         free(server);
     }
@@ -190,29 +203,53 @@ static struct server *take_same(struct list *former, const struct server_setting
     return NULL;
 }
 
+static bool is_same_text(const char *a, const char *b)
+{
+    return slice_equal(slice_of(a), slice_of(b));
+}
+
 /* Returns whether they differ from those before. */
 static bool set_checks(struct upstream *upstream, const struct health_check_settings *given)
 {
     const struct health_check_settings checks = given ? *given : (struct health_check_settings){0};
-    if (slice_equal(slice_of(upstream->check_path), slice_of(checks.path)) &&
-        upstream->check_interval == checks.interval && upstream->check_timeout == checks.timeout)
+    struct health_check_settings *own = &upstream->checks;
+    if (is_same_text(own->path, checks.path) && is_same_text(own->host, checks.host) &&
+        own->interval == checks.interval && own->timeout == checks.timeout)
         return false;
-    free(upstream->check_path);
-    upstream->check_path = checks.path ? xstrdup(checks.path) : NULL;
-    upstream->check_interval = checks.interval;
-    upstream->check_timeout = checks.timeout;
+    /* A check that is under way has sent its request, or is restarted before it can. */
+    arena_free(&upstream->check_arena);
+    *own = checks;
+    own->path = arena_strdup(&upstream->check_arena, checks.path);
+    own->host = arena_strdup(&upstream->check_arena, checks.host);
     return true;
 }
 
-/* What was verified against other authorities must not be reused, but the addresses still hold. */
-static void change_trust(struct server *server, struct trust *trust, struct list *gone)
+static void set_policy(struct upstream *upstream, const struct upstream_settings *settings)
 {
-    trust_release(server->trust);
-    server->trust = trust_retain(trust);
+    upstream->resolve_interval = settings->resolve_interval;
+    pthread_mutex_lock(&upstream->lock);
+    upstream->policy = (struct upstream_policy){
+        .connect_timeout = settings->connect_timeout,
+        .max_idle_time = settings->max_idle_time,
+        .max_lifetime = settings->max_lifetime,
+        .tcp_keepalive = settings->tcp_keepalive,
+        .max_idle_connections = settings->max_idle_connections,
+        .retries = settings->retries,
+    };
+    pthread_mutex_unlock(&upstream->lock);
+}
+
+/* What was verified in another way must not be reused or resumed, but the addresses still hold. */
+static void follow_tls(struct server *server, const struct upstream_plan *plan, struct list *gone)
+{
+    if (!server->settings.tls ||
+        (server->trust == plan->trust && is_same_text(server->tls_name, plan->settings->tls_name)))
+        return;
+    set_tls(server, plan);
     struct list former;
     list_take_all(&former, &server->endpoints);
     LIST_FOR_EACH (link, &former) {
-        add_endpoint(server, &endpoint_at(link)->destination.address);
+        add_endpoint(server, &endpoint_at(link)->address);
         link_remove(link);
         list_append(gone, link);
     }
@@ -225,27 +262,25 @@ static void update_server(struct server *server, unsigned weight, bool checks_ch
         schedule_lookup(server);
     if (checks_changed)
         LIST_FOR_EACH (link, &server->endpoints)
-            endpoint_restart_checks(endpoint_at(link));
+            health_checks_restart(endpoint_at(link));
 }
 
 void servers_configure(struct upstream *upstream, const struct upstream_plan *plan)
 {
     const bool checks_changed = set_checks(upstream, plan->settings->health_check);
-    upstream->resolve_interval = plan->settings->resolve_interval;
+    set_policy(upstream, plan->settings);
 
     struct list former, gone;
     list_take_all(&former, &upstream->servers);
     list_init(&gone);
     for (size_t i = 0; i < plan->settings->servers.count; i++) {
         const struct server_settings *settings = &plan->settings->servers.items[i];
-        struct trust *trust = settings->tls ? plan->trust : NULL;
         struct server *server = take_same(&former, settings);
         if (server)
             update_server(server, settings->weight, checks_changed);
         else
-            server = make_server(upstream, settings, trust);
-        if (server->trust != trust)
-            change_trust(server, trust, &gone);
+            server = make_server(upstream, settings, plan);
+        follow_tls(server, plan, &gone);
         list_append(&upstream->servers, &server->link);
     }
     publish(upstream);
@@ -257,6 +292,9 @@ void servers_clear(struct upstream *upstream)
 {
     struct list former;
     list_take_all(&former, &upstream->servers);
+    pthread_mutex_lock(&upstream->lock);
+    upstream->is_retired = true;
+    pthread_mutex_unlock(&upstream->lock);
     publish(upstream);
     destroy_all(&former);
 }

@@ -8,6 +8,7 @@
 #include <openssl/pem.h>
 #include <openssl/sha.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -15,7 +16,8 @@ struct trust {
     struct link link;
     unsigned references;
     uint8_t digest[SHA256_DIGEST_LENGTH]; /* of its file */
-    X509_STORE *store;
+    X509_STORE *store;                    /* NULL to accept any certificate */
+    SSL_CTX *context;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -60,23 +62,78 @@ static struct trust *find_same(const struct trust *wanted)
     return found;
 }
 
-static struct trust *trust_from_pem(struct slice pem)
+static SSL_CTX *make_context(X509_STORE *store)
 {
-    struct trust wanted = {.references = 1};
-    SHA256((const uint8_t *)pem.at, pem.len, wanted.digest);
-    struct trust *trust = find_same(&wanted);
-    if (trust)
-        return trust;
+    static const unsigned char spoken[] = "\10http/1.1";
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    ASSERT(context);
+    SSL_CTX_set_options(context, SSL_OP_NO_COMPRESSION);
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
+    SSL_CTX_set_alpn_protos(context, spoken, sizeof spoken - 1);
+    SSL_CTX_set_verify(context, store ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
+    SSL_CTX_set1_verify_cert_store(context, store);
+    return context;
+}
 
-    wanted.store = parse_store(pem);
-    if (!wanted.store)
-        return NULL;
-    trust = xmalloc(sizeof *trust);
-    *trust = wanted;
+static struct trust *add_trust(const struct trust *wanted)
+{
+    struct trust *trust = xmalloc(sizeof *trust);
+    *trust = *wanted;
+    trust->references = 1;
+    trust->context = make_context(trust->store);
     pthread_mutex_lock(&lock);
     list_append(&trusts, &trust->link);
     pthread_mutex_unlock(&lock);
     return trust;
+}
+
+static struct trust *trust_from_pem(struct slice pem)
+{
+    struct trust wanted = {0};
+    SHA256((const uint8_t *)pem.at, pem.len, wanted.digest);
+    struct trust *trust = find_same(&wanted);
+    if (trust)
+        return trust;
+    wanted.store = parse_store(pem);
+    return wanted.store ? add_trust(&wanted) : NULL;
+}
+
+struct trust *trust_anyone(void)
+{
+    const struct trust wanted = {0};
+    struct trust *trust = find_same(&wanted);
+    return trust ? trust : add_trust(&wanted);
+}
+
+bool trust_verifies(const struct trust *trust)
+{
+    return trust->store != NULL;
+}
+
+/* A session is copied, since OpenSSL marks one as spent when its connection ends badly. */
+SSL *trust_connect(const struct trust *trust, const char *name, const SSL_SESSION *resumed)
+{
+    SSL *ssl = SSL_new(trust->context);
+    ASSERT(ssl);
+    SSL_set_connect_state(ssl);
+    struct ip ip;
+    if (ip_parse(slice_of(name), &ip)) {
+        X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name);
+    } else {
+        const size_t len = strlen(name);
+        char *plain = xstrdup(name);
+        plain[len - (name[len - 1] == '.')] = '\0';
+        SSL_set_tlsext_host_name(ssl, plain);
+        SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+        const int is_set = SSL_set1_host(ssl, plain);
+        ASSERT(is_set);
+        free(plain);
+    }
+    SSL_SESSION *copy = resumed ? SSL_SESSION_dup(resumed) : NULL;
+    if (copy)
+        SSL_set_session(ssl, copy);
+    SSL_SESSION_free(copy);
+    return ssl;
 }
 
 static const char *system_file(void)
@@ -137,6 +194,7 @@ void trust_release(struct trust *trust)
     pthread_mutex_lock(&lock);
     if (--trust->references == 0) {
         link_remove(&trust->link);
+        SSL_CTX_free(trust->context);
         X509_STORE_free(trust->store);
         free(trust);
     }
@@ -161,7 +219,7 @@ void trust_apply(struct trust *trust, CURL *easy)
     curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
     /* A resumed session skips verification, and libcurl would share it between trusts. */
     curl_easy_setopt(easy, CURLOPT_SSL_SESSIONID_CACHE, 0L);
-    if (trust) {
+    if (trust && trust->store) {
         curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, on_tls_context);
         curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, trust->store);
     } else {

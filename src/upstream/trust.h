@@ -7,12 +7,21 @@
 #include "linkd/base/core.h"
 
 #include <curl/curl.h>
+#include <openssl/ssl.h>
 
 struct trust;
 
 /* Never on a client loop or a worker. `file` is PEM, or NULL for the system's authorities.
  * Files with the same content give the same trust, so a pointer tells whether it has changed. */
 struct trust *trust_load(const char *file, struct error *error);
+
+/* For `tls_verify: false`. */
+struct trust *trust_anyone(void);
+bool trust_verifies(const struct trust *trust);
+
+/* The client's side of a connection to the server of this name or address. `resumed` may be NULL.
+ */
+SSL *trust_connect(const struct trust *trust, const char *name, const SSL_SESSION *resumed);
 
 /* Both take NULL. */
 struct trust *trust_retain(struct trust *trust);

@@ -1,6 +1,7 @@
 /* An upstream's life, its plans and its figures. internal.h says who may touch what. */
-#include "internal.h"
+#include "local.h"
 
+#include <curl/curl.h>
 #include <stdlib.h>
 
 void upstream_library_start(void)
@@ -25,7 +26,7 @@ static bool needs_trust(const struct upstream_settings *settings)
     bool uses_tls = false;
     for (size_t i = 0; i < settings->servers.count; i++)
         uses_tls |= settings->servers.items[i].tls;
-    return uses_tls && settings->tls_verify;
+    return uses_tls;
 }
 
 struct upstream_plan *upstream_plan_create(const struct upstream_settings *settings,
@@ -34,7 +35,7 @@ struct upstream_plan *upstream_plan_create(const struct upstream_settings *setti
     struct trust *trust = NULL;
     if (needs_trust(settings)) {
         struct error cause;
-        trust = trust_load(settings->ca_file, &cause);
+        trust = settings->tls_verify ? trust_load(settings->ca_file, &cause) : trust_anyone();
         if (!trust) {
             error_set(error, "%s: %s",
                       settings->ca_file ? "ca_file" : "no ca_file, and the system's is unusable",
@@ -60,8 +61,10 @@ struct upstream *upstream_create(struct loop *control, const struct upstream_pla
     upstream->references = 1;
     upstream->name = xstrdup(plan->settings->name);
     upstream->control = control;
+    upstream->balancer.faded_at = clock_now();
     pthread_mutex_init(&upstream->lock, NULL);
     list_init(&upstream->servers);
+    list_init(&upstream->locals);
     servers_configure(upstream, plan);
     return upstream;
 }
@@ -83,7 +86,7 @@ void upstream_release(struct upstream *upstream)
         return;
     pthread_mutex_destroy(&upstream->lock);
     free(upstream->balancer.members);
-    free(upstream->check_path);
+    arena_free(&upstream->check_arena);
     free(upstream->name);
     free(upstream);
 }
@@ -101,7 +104,7 @@ static void describe(const struct member *member, struct endpoint_stats *stats, 
         .failures = member->failures,
         .ejections = member->ejections,
     };
-    address_format(&endpoint->destination.address, &stats->address);
+    address_format(&endpoint->address, &stats->address);
 }
 
 void upstream_stats(struct upstream *upstream, struct upstream_stats *stats, struct arena *arena)
@@ -119,6 +122,8 @@ void upstream_stats(struct upstream *upstream, struct upstream_stats *stats, str
         .endpoints = ARENA_ARRAY(arena, struct endpoint_stats, balancer->count),
         .endpoint_count = balancer->count,
     };
+    LIST_FOR_EACH (link, &upstream->locals)
+        stats->connections_reused += CONTAINER_OF(link, struct local_upstream, in_upstream)->reused;
     for (size_t i = 0; i < balancer->count; i++) {
         describe(balancer->members[i], &stats->endpoints[i], arena, now);
         stats->healthy_endpoints += stats->endpoints[i].healthy;

@@ -248,7 +248,7 @@ def test_slow_readers_take_little_each_once_buffers_are_short(gateway, upstream)
 
     def have_filled_their_sockets():
         seen.append(gw.stats()["memory"]["used_bytes"] - 8 * MIB)
-        return seen[-1] > len(readers) * 48 * 1024 and seen[-10:] == seen[-1:] * 10
+        return gw.stats("app")["streams"] == len(readers) and seen[-10:] == seen[-1:] * 10
     wait_until(have_filled_their_sockets)
     assert seen[-1] < len(readers) * 120 * 1024
 

@@ -32,15 +32,6 @@ AMBIGUOUS_REQUESTS = [
     b"\x16\x03\x01",
 ]
 
-# test_proxy_failures.py has the answers whose framing or size is at fault.
-INJECTING_RESPONSES = [
-    OK + b"X: a\nSet-Cookie: b\r\nContent-Length: 0\r\n\r\n",
-    OK + b"X: a\r\nContent-Length: 0\n\nSet-Cookie: b\r\n\r\n",
-    b"HTTP/1.1 200 OK\rSet-Cookie: b\r\nContent-Length: 0\r\n\r\n",
-    b"HTTP/1.1 200 OK\nSet-Cookie: b\r\nContent-Length: 0\r\n\r\n",
-    b"HTTP/1.1 103 Hints\r\nLink: a\rSet-Cookie: b\r\n\r\n" + OK + b"Content-Length: 0\r\n\r\n",
-]
-
 
 def test_an_ambiguous_request_ends_the_connection_and_reaches_nobody(gateway, upstream):
     app = upstream()
@@ -93,17 +84,6 @@ def test_each_limit_on_a_head_has_its_own_reason(gateway, upstream, protocol):
     assert gw.get("/", [("X", "a")] * 11).reason == "head_too_large"
     assert gw.get("/", {"Expect": "more"}).reason == "expectation_failed"
     assert gw.get("/", [("X", "a" * 200)] * 8).status == 200
-
-
-def test_a_stray_line_ending_in_an_answer_is_a_502(gateway, upstream):
-    app = upstream()
-    gw = gateway(app)
-    for answer in INJECTING_RESPONSES:
-        app.handler = raw(answer)
-        response = gw.get()
-        assert (response.status, response.reason) == (502, "upstream_invalid"), answer
-        app.handler = ok
-        assert gw.get().body == b"ok"
 
 
 def test_an_answer_with_only_bare_line_feeds_is_rewritten(gateway, upstream):

@@ -237,7 +237,7 @@ def test_a_ca_file_without_a_certificate_is_refused(linkd, certificates):
 
 
 def test_running_out_of_descriptors_is_not_held_against_a_server(gateway, upstream):
-    gw = gateway(upstream(), pool=ONE_THREAD)
+    gw = gateway(upstream(), pool=ONE_THREAD, upstream={"connect_timeout": "50ms"})
     client = gw.connect()
     assert client.get("/healthz").status == 200
     limits = resource.prlimit(gw.pid, resource.RLIMIT_NOFILE)

@@ -12,14 +12,14 @@
 static json_t *entry_of(struct slice text, struct slice path)
 {
     struct resource counters = {.name = text.at};
-    struct call call = {.server = text, .retries = UINT32_MAX};
-    call.relay.stage.job.started_at = NEVER / 2;
-    call.relay.stage.ended_at = NEVER;
+    struct fetch fetch = {.server = text, .retries = UINT32_MAX};
+    fetch.job.started_at = NEVER / 2;
+    struct subscription subscription = {.stage = {.job = &fetch.job, .ended_at = NEVER}, .fetch = &fetch};
     struct request_context context = {.has_route = true,
                                       .route_counters = &counters,
                                       .pool_counters = &counters,
-                                      .call = &call,
-                                      .auth_call = &call};
+                                      .fetch = &subscription,
+                                      .auth_fetch = &subscription};
     context.request_id = context.trace_id = context.client = context.identity = context.tenant =
         text;
     struct header agent = {.name = SLICE("user-agent"), .value = text};

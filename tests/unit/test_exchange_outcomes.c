@@ -1,15 +1,16 @@
 /* Whatever order disconnects, expiries and completions come in, each request has one outcome and
- * nothing leaks. Real exchanges run on a real pool, between scripted clients and transports. */
+ * nothing leaks. Real exchanges and fetches run on a real pool, between scripted clients and
+ * servers. */
+#include "scripted_client.h"
 #include "unit.h"
 
 #include "linkd/base/random.h"
 #include "linkd/exchange/client.h"
-#include "linkd/exchange/relay.h"
+#include "linkd/exchange/subscription.h"
 
-enum { REQUESTS = 4000, AT_ONCE = 24, PIECE = 16 * 1024, LONG_BODY_PIECES = 80 };
+enum { REQUESTS = 4000, AT_ONCE = 24 };
 
 enum client_act { STAYS, RESETS, HALF_CLOSES, IS_REFUSED, CLIENT_ACTS };
-enum upstream_act { ANSWERS, STREAMS, CUTS_STREAM, FAILS, HANGS, UPSTREAM_ACTS };
 
 struct story {
     enum client_act client_act;
@@ -17,82 +18,32 @@ struct story {
     nanos client_delay, upstream_delay, deadline;
 
     struct exchange *exchange;
+    struct affinity *affinity;
     struct timer client_timer;
     size_t received;
     unsigned explained, finished;
 };
 
-struct scripted_call {
-    struct relay relay;
-    const struct story *story;
-    struct timer timer;
-    unsigned pieces_left;
-};
-
 static struct {
     struct exchange_home home;
     struct pool *pool;
+    struct upstream *upstream;
     struct story stories[REQUESTS];
     size_t begun, finished;
     unsigned outcomes[REASON_COUNT];
     struct mail begin_more;
 } world;
 
-/* The transport, on a worker. */
-
-static struct scripted_call *call_of(struct relay *relay)
-{
-    return CONTAINER_OF(relay, struct scripted_call, relay);
-}
-
-static void write_pieces(struct relay *relay)
-{
-    static const char piece[PIECE];
-    struct scripted_call *call = call_of(relay);
-    for (; call->pieces_left > 0; call->pieces_left--)
-        if (relay_write(relay, (struct slice){piece, sizeof piece}) == RELAY_WAIT)
-            return;
-    relay_end(relay, call->story->upstream_act == CUTS_STREAM ? REASON_UPSTREAM_CLOSED : 0);
-}
-
-static void on_upstream_due(struct timer *timer)
-{
-    struct scripted_call *call = CONTAINER_OF(timer, struct scripted_call, timer);
-    const enum upstream_act act = call->story->upstream_act;
-    if (act == FAILS) {
-        relay_end(&call->relay, REASON_UPSTREAM_REFUSED);
-        return;
-    }
-    call->pieces_left = act == ANSWERS ? 1 : LONG_BODY_PIECES;
-    relay_interim(&call->relay, &(struct response){.status = 103});
-    relay_head(&call->relay, &(struct response){.status = 200,
-                                                .body_length = (int64_t)call->pieces_left * PIECE});
-    write_pieces(&call->relay);
-}
-
-static void start_call(struct relay *relay, struct loop *loop)
-{
-    struct scripted_call *call = call_of(relay);
-    timer_init(&call->timer, loop, "upstream", on_upstream_due);
-    if (call->story->upstream_act != HANGS)
-        timer_set(&call->timer, clock_now() + call->story->upstream_delay);
-}
-
-static void abort_call(struct relay *relay)
-{
-    timer_cancel(&call_of(relay)->timer);
-}
-
 /* The handler, on the loop. */
 
-static enum delivery review(const struct exchange *exchange, struct response *response,
-                            struct arena *arena)
+static enum delivery filter_head(const struct exchange *exchange, struct response *response,
+                                 struct arena *arena)
 {
     (void)exchange, (void)response, (void)arena;
     return DELIVER_TO_CLIENT;
 }
 
-static void on_call_back(struct stage *stage)
+static void on_fetch_back(struct stage *stage)
 {
     ck_assert_int_ne(stage->failure, REASON_NONE);
     exchange_fail(stage->exchange, stage->failure);
@@ -100,14 +51,15 @@ static void on_call_back(struct stage *stage)
 
 static void start(struct exchange *exchange)
 {
-    static const struct transport_ops transport = {start_call, write_pieces, abort_call};
-    struct scripted_call *call = ARENA_NEW(&exchange->arena, struct scripted_call);
-    relay_init(&call->relay, exchange, &transport,
-               &(struct relay_rules){.review = review, .idle_timeout = NEVER});
-    call->story = exchange->context;
-    call->relay.stage.then = on_call_back;
-    exchange_set_deadline(exchange, call->story->deadline);
-    exchange_submit(exchange, &call->relay.stage, world.pool);
+    const struct story *story = exchange->context;
+    struct fetch_order order = scripted_order(world.upstream, story->upstream_act,
+                                              story->upstream_delay, &exchange->arena);
+    exchange->has_whole_body = true;
+    struct subscription *subscription =
+        exchange_fetch(exchange, &order, &(struct subscription_rules){.filter_head = filter_head});
+    subscription->stage.then = on_fetch_back;
+    exchange_set_deadline(exchange, story->deadline);
+    exchange_submit(exchange, &subscription->stage, world.pool);
 }
 
 static void explain(struct exchange *exchange, enum reason reason)
@@ -175,7 +127,8 @@ static void begin_stories(struct mail *mail, unsigned bits)
     static const struct client_ops ops = {.notify = look};
     while (world.begun < REQUESTS && world.begun - world.finished < AT_ONCE) {
         struct story *story = &world.stories[world.begun++];
-        story->exchange = exchange_create(&world.home, &(struct peer){0}, &ops, story);
+        const struct peer peer = {.affinity = &story->affinity};
+        story->exchange = exchange_create(&world.home, &peer, &ops, story);
         story->exchange->context = story;
         story->exchange->request.method = SLICE("GET");
         timer_init(&story->client_timer, world.home.loop, "client", on_client_due);
@@ -225,6 +178,7 @@ START_TEST(every_request_has_one_outcome_and_nothing_leaks)
         .handler = &handler,
     };
     world.pool = pool_create(&settings);
+    world.upstream = scripted_upstream(world.home.loop);
     world.begin_more.deliver = begin_stories;
     mail_post(world.home.loop, &world.begin_more, 1);
     loop_run(world.home.loop);
@@ -251,6 +205,7 @@ START_TEST(every_request_has_one_outcome_and_nothing_leaks)
     ck_assert_uint_le(stats.expired, world.outcomes[REASON_DEADLINE_UPSTREAM] +
                                          world.outcomes[REASON_DEADLINE_IN_QUEUE]);
     pool_destroy(world.pool);
+    upstream_destroy(world.upstream);
     mail_withdraw(world.home.loop, &world.begin_more);
     loop_destroy(world.home.loop);
     ck_assert_uint_eq(world.home.live, 0);

@@ -19,27 +19,40 @@ static void expect_text(struct chain *chain, const char *expected)
     ck_assert_str_eq(text, expected);
 }
 
-static void expect(const struct request *request, const char *received, const char *sent)
+/* Gives what a client would be sent, with the body unframed and `$` at its end. */
+static void relay(const struct request *request, struct slice received, size_t step,
+                  struct response_parser *parser, struct chain *out)
+{
+    for (; received.len; received = slice_from(received, step)) {
+        struct slice bytes = slice_upto(received, step), body;
+        for (enum response_event event; (event = response_parser_feed(parser, &bytes, &body));) {
+            if (event == RESPONSE_INTERIM || event == RESPONSE_HEAD)
+                http1_write_head(out, request, &parser->response, true);
+            if (event == RESPONSE_BODY)
+                chain_append(out, body);
+            if (event == RESPONSE_INVALID)
+                chain_clear(out);
+            if (event == RESPONSE_END || event == RESPONSE_INVALID) {
+                chain_append(out, event == RESPONSE_END ? SLICE("$") : SLICE(INVALID));
+                return;
+            }
+        }
+    }
+}
+
+/* Whole, and a byte at a time. Returns whether the connection could be used again. */
+static bool expect(const struct request *request, const char *received, const char *sent)
 {
     struct arena arena = {0};
-    struct chain out = {0};
     struct response_parser parser;
-    response_parser_init(&parser, &arena, LIMITS, request->method);
-
-    enum head_event event = HEAD_MORE;
-    for (struct slice rest = slice_of(received); rest.len && event != HEAD_INVALID;) {
-        const struct slice line = slice_upto(rest, slice_find(rest, '\n') + 1);
-        rest = slice_from(rest, line.len);
-        event = response_parser_line(&parser, line);
-        if (event == HEAD_INTERIM || event == HEAD_FINAL)
-            http1_write_head(&out, request, &parser.response, true);
+    for (size_t step = 1; step <= KIB; step *= KIB) {
+        struct chain out = {0};
+        response_parser_init(&parser, &arena, LIMITS, request->method);
+        relay(request, slice_of(received), step, &parser, &out);
+        expect_text(&out, sent);
     }
-    if (event == HEAD_INVALID) {
-        chain_clear(&out);
-        chain_append(&out, SLICE(INVALID));
-    }
-    expect_text(&out, sent);
     arena_free(&arena);
+    return parser.may_reuse;
 }
 
 START_TEST(fields_keep_their_order_and_spelling)
@@ -63,11 +76,11 @@ END_TEST
 
 START_TEST(framing_suits_the_request_and_the_status)
 {
-    expect(&HEAD, OK "Content-Length: 5\r\n\r\n", OK "Content-Length: 5\r\n\r\n");
-    expect(&HEAD, OK CHUNKED "\r\n", OK "\r\n");
-    expect(&GET, "HTTP/1.1 204 x\r\nContent-Length: 0\r\n\r\n", "HTTP/1.1 204 x\r\n\r\n");
+    expect(&HEAD, OK "Content-Length: 5\r\n\r\n", OK "Content-Length: 5\r\n\r\n$");
+    expect(&HEAD, OK CHUNKED "\r\n", OK "\r\n$");
+    expect(&GET, "HTTP/1.1 204 x\r\nContent-Length: 0\r\n\r\n", "HTTP/1.1 204 x\r\n\r\n$");
     expect(&GET, "HTTP/1.1 304 x\r\nContent-Length: 5\r\n\r\n",
-           "HTTP/1.1 304 x\r\nContent-Length: 5\r\n\r\n");
+           "HTTP/1.1 304 x\r\nContent-Length: 5\r\n\r\n$");
     expect(&OLD_GET, OK CHUNKED "\r\n", OK "Connection: close\r\n\r\n");
     expect(&OLD_GET, OK "Content-Length: 1\r\n\r\n",
            OK "Content-Length: 1\r\nConnection: keep-alive\r\n\r\n");
@@ -78,6 +91,54 @@ START_TEST(an_interim_head_leaves_nothing_to_the_next)
 {
     expect(&GET, "HTTP/1.1 103 x\r\nLink: a\r\n\r\n" OK "\r\n",
            "HTTP/1.1 103 x\r\nLink: a\r\n\r\n" OK CHUNKED "\r\n");
+}
+END_TEST
+
+START_TEST(sloppy_fields_come_out_clean)
+{
+    expect(&GET, OK "A : 1\r\nB: 2;\n \t3\r\n\t4\r\n\n", OK "A: 1\r\nB: 2; 3 4\r\n" CHUNKED "\r\n");
+    expect(&GET,
+           OK "A: 1\x01"
+              "2\r3\x7f\r\nB:\r\n 4\r\n\r\n",
+           OK "A: 1 2 3\r\nB: 4\r\n" CHUNKED "\r\n");
+    expect(&GET, OK "A: 1\r\nB[0]: 2\r\n 3\r\n\r\n", OK "A: 1\r\n" CHUNKED "\r\n");
+    expect(&GET, "HTTP/1.1  200 a\rb\r\n\r\n", "HTTP/1.1 200 a b\r\n" CHUNKED "\r\n");
+    expect(&GET, "HTTP/1.1 426 x\r\nUpgrade: a\r\nConnection: upgrade\r\nContent-Length: 0\r\n\r\n",
+           "HTTP/1.1 426 x\r\nUpgrade: a\r\nContent-Length: 0\r\nConnection: Upgrade\r\n\r\n$");
+}
+END_TEST
+
+#define TWO "Content-Length: 2\r\n"
+#define CHUNKS "\r\n2\r\nok\r\n0\r\n\r\n"
+
+START_TEST(framing_in_two_minds_is_the_connections_last)
+{
+    ck_assert(expect(&GET, OK TWO "\r\nok", OK TWO "\r\nok$"));
+    ck_assert(expect(&GET, OK TWO "Content-Length: 2, 2\r\n\r\nok", OK TWO "\r\nok$"));
+    ck_assert(expect(&GET, OK TWO "Transfer-Encoding: identity\r\n\r\nok", OK TWO "\r\nok$"));
+    ck_assert(expect(&GET, OK CHUNKED CHUNKS, OK CHUNKED "\r\nok$"));
+    ck_assert(!expect(&GET, OK "Content-Length: 9\r\n" CHUNKED CHUNKS, OK CHUNKED "\r\nok$"));
+    ck_assert(!expect(&GET, OK CHUNKED CHUNKED CHUNKS, OK CHUNKED "\r\nok$"));
+    ck_assert(!expect(&GET, "HTTP/1.0 200 OK\r\n" CHUNKED CHUNKS, OK CHUNKED "\r\nok$"));
+    ck_assert(!expect(&GET, OK "Content-Length : 2\r\n\r\nok", OK TWO "\r\nok$"));
+    ck_assert(!expect(&GET, OK "Content-Length:\r\n 2\r\n\r\nok", OK TWO "\r\nok$"));
+    ck_assert(!expect(&GET, OK TWO "Connection: close\r\n\r\nok", OK TWO "\r\nok$"));
+}
+END_TEST
+
+START_TEST(chunks_may_be_sloppy_but_not_broken)
+{
+    expect(&GET, OK CHUNKED "\r\n1;a=b;c=\"d\"\r\no\r\n001 \nk\n0\nA: 1\r\n b\n\n",
+           OK CHUNKED "\r\nok$");
+    expect(&GET, OK CHUNKED "\r\n2\r\nok\r\n0\r\nA: 1\r\n", OK CHUNKED "\r\nok");
+    static const char *const BROKEN[] = {
+        OK CHUNKED "\r\n\r\n",        OK CHUNKED "\r\nz\r\n",
+        OK CHUNKED "\r\n-1\r\n",      OK CHUNKED "\r\n1 1\r\n",
+        OK CHUNKED "\r\n1\r\nok\r\n", OK CHUNKED "\r\n1\r\no;\r\n",
+        OK CHUNKED "\r\n1\r\r\n",     OK CHUNKED "\r\n10000000000000000\r\n",
+    };
+    for (size_t i = 0; i < COUNT_OF(BROKEN); i++)
+        expect(&GET, BROKEN[i], INVALID);
 }
 END_TEST
 
@@ -92,20 +153,14 @@ START_TEST(malformed_ambiguous_and_oversized_heads_are_invalid)
         "HTTP/1.1 20\r\n",
         "HTTP/1.1 099 x\r\n",
         "HTTP/1.1 2000\r\n",
-        "HTTP/1.1 200 a\rb\r\n",
-        "HTTP/1.1 101 x\r\n\r\n",
-        "HTTP/1.0 200 OK\r\n" CHUNKED "\r\n",
-        OK "X: cut",
         OK "X\r\n",
         OK ": a\r\n",
-        OK "X : a\r\n",
-        OK "X: a\r\n b: c\r\n",
-        OK "X: a\rY: b\r\n",
-        OK "X: a\nY: b\r\n",
+        OK "X Y: a\r\n",
+        OK " X: a\r\n",
+        OK "Content-Length:\r\n\r\n",
         OK "Content-Length: 2x\r\n\r\n",
         OK "Content-Length: 9223372036854775808\r\n\r\n",
-        OK "Content-Length: 1\r\nContent-Length: 1\r\n\r\n",
-        OK "Content-Length: 1\r\n" CHUNKED "\r\n",
+        OK "Content-Length: 1\r\nContent-Length: 2\r\n\r\n",
         OK "Transfer-Encoding: gzip, chunked\r\n\r\n",
         OK TIMES_4("X: 1\r\n") "X: 1\r\n",
         OK "X: " TIMES_4(TIMES_4(TIMES_4("abc"))) "\r\n",
@@ -138,5 +193,6 @@ END_TEST
 
 UNIT_MAIN(fields_keep_their_order_and_spelling, hop_by_hop_fields_stop,
           framing_suits_the_request_and_the_status, an_interim_head_leaves_nothing_to_the_next,
-          malformed_ambiguous_and_oversized_heads_are_invalid, a_last_answer_says_close,
-          an_empty_chunk_is_not_the_last)
+          sloppy_fields_come_out_clean, framing_in_two_minds_is_the_connections_last,
+          chunks_may_be_sloppy_but_not_broken, malformed_ambiguous_and_oversized_heads_are_invalid,
+          a_last_answer_says_close, an_empty_chunk_is_not_the_last)

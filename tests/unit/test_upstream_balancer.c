@@ -8,6 +8,8 @@
 #define MOST 4
 
 static struct member members[MOST], *pointers[MOST];
+static struct candidate seats[MOST], *seat_pointers[MOST];
+static struct candidates candidates;
 static struct balancer balancer;
 static nanos now;
 static unsigned picks[MOST];
@@ -16,16 +18,18 @@ static void set_up(size_t count)
 {
     memset(members, 0, sizeof members);
     for (size_t i = 0; i < count; i++) {
-        members[i].weight = 1;
+        seats[i] = (struct candidate){.member = &members[i], .weight = 1};
+        seat_pointers[i] = &seats[i];
         pointers[i] = &members[i];
     }
     balancer = (struct balancer){.members = pointers, .count = count};
+    candidates = (struct candidates){seat_pointers, count};
     now = HOUR;
 }
 
 static size_t pick(void)
 {
-    return (size_t)(balancer_pick(&balancer, NULL, now) - members);
+    return (size_t)(balancer_pick(&candidates, NULL, now) - seats);
 }
 
 static enum health_change judge(size_t index, enum verdict verdict)
@@ -49,8 +53,8 @@ static void run(unsigned count, unsigned fail_every)
 START_TEST(idle_members_take_turns_by_weight)
 {
     set_up(3);
-    members[0].weight = 5;
-    members[1].weight = 2;
+    seats[0].weight = 5;
+    seats[1].weight = 2;
     run(800, 0);
     ck_assert(picks[0] == 500 && picks[1] == 200 && picks[2] == 100);
 }
@@ -59,12 +63,68 @@ END_TEST
 START_TEST(requests_in_flight_follow_the_weights)
 {
     set_up(3);
-    members[0].weight = 3;
-    members[2].in_flight = 50;
-    for (int i = 0; i < 40; i++)
+    seats[0].weight = 3;
+    members[2].in_flight = 5000;
+    for (int i = 0; i < 4000; i++)
         pick();
-    ck_assert(members[0].in_flight == 30 && members[1].in_flight == 10);
+    ck_assert_double_eq_tol(members[0].in_flight / 40.0, 75, 1);
     ck_assert_uint_eq(members[2].requests, 0);
+}
+END_TEST
+
+/* Keeps `at_once` in flight. Each ends with the same chance, but the first member's `slowness`
+ * times less often. */
+static void overlap(unsigned count, unsigned at_once, unsigned slowness)
+{
+    uint64_t seed = at_once;
+    size_t held[64];
+    memset(picks, 0, sizeof picks);
+    for (unsigned i = 0; i < at_once; i++)
+        held[i] = pick();
+    while (count > 0) {
+        size_t *ending = &held[random_next(&seed) % at_once];
+        if (*ending == 0 && random_next(&seed) % slowness != 0)
+            continue;
+        members[*ending].in_flight--;
+        picks[ *ending = pick()]++;
+        count--;
+    }
+}
+
+START_TEST(a_weight_is_a_share_however_many_overlap)
+{
+    static const unsigned lights[] = {1, 5, 30};
+    for (size_t i = 0; i < COUNT_OF(lights); i++) {
+        for (unsigned at_once = 1; at_once <= 64; at_once *= 2) {
+            set_up(2);
+            seats[0].weight = 100 - lights[i];
+            seats[1].weight = lights[i];
+            overlap(20000, at_once, 1);
+            ck_assert_double_eq_tol(picks[1] / 200.0, lights[i], 1);
+        }
+    }
+}
+END_TEST
+
+START_TEST(a_slow_member_holds_no_more_than_its_share)
+{
+    set_up(3);
+    overlap(20000, 30, 10);
+    ck_assert_uint_le(members[0].in_flight, 10);
+    ck_assert_uint_lt(picks[0], picks[1] / 5);
+}
+END_TEST
+
+START_TEST(a_member_is_calm_only_while_it_does_not_fail)
+{
+    set_up(2);
+    run(2, 0);
+    ck_assert_ptr_nonnull(balancer_pick_if_calm(&candidates));
+    judge(1, VERDICT_FAILED);
+    ck_assert_ptr_null(balancer_pick_if_calm(&candidates));
+    members[0].in_flight = members[1].in_flight = 0;
+    run(1000, 0);
+    ck_assert_ptr_nonnull(balancer_pick_if_calm(&candidates));
 }
 END_TEST
 
@@ -204,14 +264,14 @@ START_TEST(ejected_members_are_the_last_resort)
     judge(1, VERDICT_UNREACHABLE);
     now += MINUTE;
     const struct member_filter not_first = {is_not, &members[0]};
-    ck_assert_ptr_eq(balancer_pick(&balancer, &not_first, now), &members[2]);
+    ck_assert_ptr_eq(balancer_pick(&candidates, &not_first, now), &seats[2]);
     judge(2, VERDICT_UNREACHABLE);
-    ck_assert_ptr_eq(balancer_pick(&balancer, &not_first, now), &members[1]);
+    ck_assert_ptr_eq(balancer_pick(&candidates, &not_first, now), &seats[1]);
 
     set_up(1);
     judge(0, VERDICT_UNREACHABLE);
     ck_assert_uint_eq(pick(), 0);
-    ck_assert_ptr_null(balancer_pick(&balancer, &not_first, now));
+    ck_assert_ptr_null(balancer_pick(&candidates, &not_first, now));
 }
 END_TEST
 
@@ -236,9 +296,9 @@ static unsigned retries_granted(unsigned requests, nanos gap)
 {
     unsigned granted = 0;
     for (; requests > 0; requests--, now += gap) {
-        balancer_count_request(&balancer, now);
-        if (balancer_may_retry(&balancer)) {
-            balancer_count_retry(&balancer);
+        members[0].requests++;
+        if (balancer_take_retry(&balancer, now)) {
+            members[1].requests++;
             granted++;
         }
     }
@@ -253,15 +313,16 @@ START_TEST(retries_get_a_fifth_of_recent_requests_and_a_floor)
     now += MINUTE;
     ck_assert_uint_eq(retries_granted(100, SECOND), 100);
 
-    for (int i = 0; i < 100000; i++)
-        balancer_count_request(&balancer, now);
+    retries_granted(100000, 0);
     now += 5 * MINUTE;
     ck_assert_uint_le(retries_granted(1000, 0), 221);
 }
 END_TEST
 
-UNIT_MAIN(idle_members_take_turns_by_weight, requests_in_flight_follow_the_weights,
-          failing_fast_attracts_nothing, trials_back_off_up_to_a_limit, a_member_comes_back_gently,
+UNIT_MAIN(a_weight_is_a_share_however_many_overlap, a_slow_member_holds_no_more_than_its_share,
+          a_member_is_calm_only_while_it_does_not_fail, idle_members_take_turns_by_weight,
+          requests_in_flight_follow_the_weights, failing_fast_attracts_nothing,
+          trials_back_off_up_to_a_limit, a_member_comes_back_gently,
           only_a_relapse_lengthens_the_backoff, a_request_from_before_an_ejection_changes_nothing,
           bad_answers_eject_only_an_outlier_and_at_most_half,
           requests_that_fail_anywhere_eject_nobody_and_hide_nobody,

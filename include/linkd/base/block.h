@@ -7,11 +7,16 @@
 
 #include "linkd/base/core.h"
 
+#include <stdatomic.h>
+
 struct block {
     struct block *next;
     struct block_store *store;
+    char *data;
     size_t start, end, capacity; /* data[start..end) is in use */
-    _Alignas(max_align_t) char data[];
+    struct block *owner;         /* for a view: the block whose bytes it shows */
+    atomic_uint views;           /* the last holder of a block or of a view of it frees it */
+    _Alignas(max_align_t) char own_data[];
 };
 
 #define BLOCK_SMALL (4 * KIB - sizeof(struct block))
@@ -60,6 +65,9 @@ static inline bool block_store_is_spent(const struct block_store *store)
 
 /* An empty block with room for at least `size` bytes. */
 struct block *block_take(struct block_store *store, size_t size);
+
+/* A block with the same bytes and no room, which any thread may hold and give back. */
+struct block *block_view(struct block *block);
 
 /* Gives back `first` and all that follow it. */
 void block_give_back(struct block *first);

@@ -12,6 +12,9 @@ struct chain {
     size_t len;
 };
 
+/* Whether more bytes may follow, and if not, whether they were all that there should be. */
+enum flow { FLOW_OPEN, FLOW_ENDED, FLOW_CUT };
+
 void chain_append(struct chain *chain, struct slice bytes);
 void chain_printf(struct chain *chain, const char *format, ...) PRINTF_LIKE(2, 3);
 
@@ -20,6 +23,12 @@ char *chain_extend(struct chain *chain, size_t len);
 
 /* Moves all of `from` to the end of `to`. */
 void chain_move(struct chain *to, struct chain *from);
+
+/* Adds all of `from` to the end of `to`, which shares its blocks rather than copy them. */
+void chain_share(struct chain *to, const struct chain *from);
+
+/* Adds a block that is not empty. */
+void chain_add_block(struct chain *chain, struct block *block);
 
 /* The first contiguous run of bytes, which is empty only if the chain is. */
 struct slice chain_peek(const struct chain *chain);

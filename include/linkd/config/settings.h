@@ -59,7 +59,7 @@ struct server_settings {
 };
 
 struct health_check_settings {
-    const char *path;
+    const char *path, *host;
     nanos interval, timeout;
 };
 
@@ -69,9 +69,9 @@ struct upstream_settings {
     const char *name;
     struct position position;
     ARRAY_OF(struct server_settings) servers;
-    nanos connect_timeout;
+    nanos connect_timeout; /* 0 for `auto` */
     enum host_header host_header;
-    const char *ca_file;
+    const char *ca_file, *tls_name;
     bool tls_verify;
     unsigned max_idle_connections; /* on each worker thread */
     nanos max_idle_time, max_lifetime, tcp_keepalive;
@@ -128,6 +128,7 @@ struct auth_settings {
     const struct forward_auth_settings *forward;
 };
 
+enum cancel_on_close { CANCEL_AUTO, CANCEL_ALWAYS, CANCEL_NEVER };
 enum priority { PRIORITY_CRITICAL, PRIORITY_NORMAL, PRIORITY_LOW };
 
 struct route_settings {
@@ -147,7 +148,8 @@ struct route_settings {
     size_t upstream_index, pool_index;
     nanos deadline, idle_timeout;
     uint64_t buffer_request, max_body;
-    bool long_poll, cancel_on_close, compress, rewrite_location;
+    bool long_poll, compress, rewrite_location;
+    enum cancel_on_close cancel_on_close;
     enum priority priority;
     const char *strip_prefix, *replace_prefix; /* the second takes the place of the first */
     struct header_edits request_headers, response_headers;

@@ -1,15 +1,17 @@
 /* One request's life, from its first byte to the last of its answer.
  *
  * A protocol makes the exchange and moves its bytes (client.h), a handler decides what to do with
- * it (this file), and workers do that in stages (relay.h). It belongs to the loop that accepted
- * the client's connection: everything here and in client.h is for that thread, and that thread
- * alone decides the outcome. It is freed once the protocol has released it and no stage is out. */
+ * it (this file), and pools do that in stages (subscription.h). It belongs to the loop that
+ * accepted the client's connection: everything here and in client.h is for that thread, and that
+ * thread alone decides the outcome. It is freed once the protocol has released it and no stage is
+ * out. */
 #pragma once
 
 #include "linkd/base/address.h"
 #include "linkd/exchange/pipe.h"
 #include "linkd/http/message.h"
 #include "linkd/pool/pool.h"
+#include "linkd/upstream/affinity.h"
 
 struct exchange;
 
@@ -19,8 +21,9 @@ struct peer {
     uint16_t local_port;
     bool is_unix; /* so it has neither of those */
     bool is_tls;
-    bool is_admin;         /* it came to `admin_listen` */
-    struct slice listener; /* its name, if it has one */
+    bool is_admin;              /* it came to `admin_listen` */
+    struct slice listener;      /* its name, if it has one */
+    struct affinity **affinity; /* in its connection, so only until the exchange is released */
 };
 
 /* A response on its way to a client. */
@@ -54,7 +57,8 @@ struct exchange_home {
 
 /* One job that a pool does for an exchange. An exchange has at most one out at a time. */
 struct stage {
-    struct job job; /* whose `done` is stage_done() */
+    struct job *job;
+    struct subscriber *subscriber; /* NULL unless the job is a fetch */
     struct exchange *exchange;
 
     /* Back on the loop, unless the exchange was answered or its client left meanwhile. */
@@ -69,7 +73,12 @@ struct stage {
     /* The rest is the exchange's own. */
     struct stage *previous;
     struct pool *pool;
-    unsigned news;
+};
+
+/* A stage that is no fetch. Its job's `done` is job_stage_done(). */
+struct job_stage {
+    struct stage stage;
+    struct job job;
 };
 
 struct exchange {
@@ -109,7 +118,7 @@ struct exchange {
     enum { BODY_UNWANTED, BODY_BUFFERING, BODY_STREAMING } body_state;
     bool stage_is_out, stage_expired, stage_knows_input_ended;
     bool has_deadline, owes_continue, is_cut;
-    bool cancel_on_close; /* the handler may set this */
+    enum cancel_on_close cancel_on_close; /* the handler may set this */
 };
 
 /* Reads the request's body, and calls `then` once it is whole or longer than `rules.buffer`, which
@@ -133,5 +142,4 @@ void exchange_respond(struct exchange *exchange, const struct response *response
  * still coming is cut short. */
 void exchange_fail(struct exchange *exchange, enum reason reason);
 
-/* The `done` of every stage's job. */
-void stage_done(struct job *job, enum job_end end);
+void job_stage_done(struct job *job, enum job_end end);

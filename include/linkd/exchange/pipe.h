@@ -8,8 +8,6 @@
 
 #include <pthread.h>
 
-enum flow { FLOW_OPEN, FLOW_ENDED, FLOW_CUT };
-
 struct pipe {
     pthread_mutex_t lock; /* guards all below */
     struct chain bytes;
@@ -25,7 +23,7 @@ void pipe_destroy(struct pipe *pipe);
 bool pipe_has_room(struct pipe *pipe);
 
 /* Takes all the bytes, room or not, so a pipe can hold one write more than its bound. */
-void pipe_write(struct pipe *pipe, struct slice bytes, bool *wake);
+void pipe_write(struct pipe *pipe, struct chain *bytes, bool *wake);
 void pipe_close(struct pipe *pipe, enum flow how, bool *wake);
 
 /* For a reader that is leaving: drops what it holds, and wakes nobody. */

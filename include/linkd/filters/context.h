@@ -42,7 +42,7 @@ struct request_context {
     nanos budget;             /* the route's deadline, or the client's if that is shorter */
 
     struct subrequest *subrequest;
-    struct call *auth_call, *call; /* NULL if they were not made */
+    struct subscription *auth_fetch, *fetch; /* NULL if they were not made */
 
     /* Under whose names it is logged and counted. The second may be NULL. */
     struct resource *route_counters, *pool_counters;

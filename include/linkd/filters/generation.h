@@ -4,10 +4,10 @@
  * are for the control thread, until then. */
 #pragma once
 
+#include "linkd/exchange/subscription.h"
 #include "linkd/filters/resource.h"
 #include "linkd/pool/pool.h"
 #include "linkd/router/router.h"
-#include "linkd/upstream/upstream.h"
 
 struct live_pool {
     const struct pool_settings *settings;

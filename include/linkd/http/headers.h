@@ -92,6 +92,9 @@ void headers_add(struct headers *headers, struct arena *arena, enum header_id id
 void headers_add_named(struct headers *headers, struct arena *arena, struct slice name,
                        struct slice value);
 
+/* Another list of the same names and values. */
+struct headers headers_copy(const struct headers *headers, struct arena *arena);
+
 /* The first such field, or NULL. */
 const struct header *headers_find(const struct headers *headers, enum header_id id);
 const struct header *headers_find_named(const struct headers *headers, struct slice name);

@@ -62,5 +62,8 @@ int64_t response_content_length(const struct response *response, struct slice me
 /* The type and subtype of its Content-Type, without parameters; empty if it has none. */
 struct slice response_media_type(const struct response *response);
 
+/* A tunnel or an event stream, which is not expected to end. */
+bool response_is_endless(const struct response *response);
+
 /* Empty for a status that has no registered phrase. */
 struct slice status_phrase(uint16_t status);

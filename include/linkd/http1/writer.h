@@ -1,7 +1,8 @@
-/* Serialises HTTP/1 responses. It does no I/O, and any thread may call it. */
+/* Serialises HTTP/1 messages. It does no I/O, and any thread may call it. */
 #pragma once
 
 #include "linkd/base/chain.h"
+#include "linkd/base/clock.h"
 #include "linkd/http/message.h"
 
 enum framing { FRAMING_NONE, FRAMING_LENGTH, FRAMING_CHUNKED, FRAMING_CLOSE, FRAMING_TUNNEL };
@@ -14,6 +15,10 @@ enum framing http1_framing(const struct request *request, const struct response 
  * `Connection: Upgrade`. */
 void http1_write_head(struct chain *out, const struct request *request,
                       const struct response *response, bool keep_alive);
+
+/* Appends a request's head in HTTP/1.1, with Host, its framing, any offer of an upgrade, and
+ * `time_left` as X-Request-Timeout-Ms. */
+void http1_write_request(struct chain *out, const struct request *request, nanos time_left);
 
 /* Moves all of `body` to `out` as one chunk, or does nothing if it is empty. */
 void http1_write_chunk(struct chain *out, struct chain *body);

@@ -1,0 +1,39 @@
+/* An exchange's subscription to a fetch: the stage that carries an upstream's response from the
+ * fetch's loop to the client's, and the request's body the other way. */
+#pragma once
+
+#include "linkd/exchange/exchange.h"
+#include "linkd/upstream/fetch.h"
+
+enum delivery {
+    DELIVER_TO_CLIENT,
+    DELIVER_TO_HANDLER, /* gathered whole under the deadline, and left in `answer` for `then` */
+};
+
+struct subscription_rules {
+    /* On the fetch's loop, with the final head: may edit it, from `arena`, and says where it goes.
+     * After a retry it is called again. */
+    enum delivery (*filter_head)(const struct exchange *exchange, struct response *response,
+                                 struct arena *arena);
+
+    size_t hold_limit;  /* a longer body for the handler is REASON_UPSTREAM_INVALID */
+    bool is_subrequest; /* it is not the client's own request: no body goes up, no 1xx comes down */
+};
+
+struct subscription {
+    struct stage stage;
+    struct fetch *fetch;
+    struct answer answer; /* for the handler, `bytes` is the body alone */
+
+    /* The rest is its own. */
+    struct subscriber subscriber;
+    struct body_source source;
+    struct subscription_rules rules;
+    enum { AWAITING_HEAD, GATHERING, HOLDING, PASSING_ON } state;
+    struct interim *_Atomic *interim_tail;
+};
+
+/* Makes a fetch, and subscribes to it. The order gets its body, its offer of an upgrade and its
+ * client's affinity from the exchange. The caller then sets the stage's `then`, and submits it. */
+struct subscription *exchange_fetch(struct exchange *exchange, struct fetch_order *order,
+                                    const struct subscription_rules *rules);

@@ -1,0 +1,16 @@
+/* Moving chains through sockets that never block. */
+#pragma once
+
+#include "linkd/base/chain.h"
+
+#include <sys/types.h>
+
+/* Sends and drops as much of `bytes` as the socket takes, and adds that to `*sent`. False, with
+ * errno set, if the socket has failed. */
+bool socket_send(int fd, struct chain *bytes, size_t *sent);
+
+/* One read of up to `most` bytes straight into large blocks. Returns what recv() does. */
+ssize_t socket_receive(int fd, struct chain *to, size_t most);
+
+/* Whether there is nothing to read, not even its end. The kernel may know before the loop does. */
+bool socket_is_quiet(int fd);

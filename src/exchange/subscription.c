@@ -1,0 +1,174 @@
+/* The callbacks run on the fetch's loop, and reach the exchange's by its pipes and its mail. The
+ * head is encoded here, so a worker hands back a response that is ready to write. */
+#include "linkd/exchange/subscription.h"
+
+#include "internal.h"
+
+/* A response up to this long is gathered whole, so it can still become a 502 or a 504. */
+#define GATHER_LIMIT ((int64_t)(64 * KIB))
+
+#define LARGEST_READ (8 * BLOCK_LARGE)
+
+static struct subscription *subscription_of(const struct subscriber *subscriber)
+{
+    return CONTAINER_OF(subscriber, struct subscription, subscriber);
+}
+
+static void tell(struct exchange *exchange, unsigned news)
+{
+    mail_post(exchange->home->loop, &exchange->mail, news);
+}
+
+static enum flow take_upload(struct body_source *source, struct chain *out)
+{
+    struct exchange *exchange = CONTAINER_OF(source, struct subscription, source)->stage.exchange;
+    bool wake;
+    const enum flow flow = pipe_take(&exchange->upload, out, &wake);
+    if (wake)
+        tell(exchange, NEWS_PROGRESS);
+    return flow;
+}
+
+static void on_deadline(struct subscriber *subscriber, nanos deadline)
+{
+    struct exchange *exchange = subscription_of(subscriber)->stage.exchange;
+    if (atomic_exchange(&exchange->deadline, deadline) > deadline)
+        tell(exchange, NEWS_PROGRESS);
+}
+
+static void on_interim(struct subscriber *subscriber, const struct response *response,
+                       struct arena *arena)
+{
+    struct subscription *subscription = subscription_of(subscriber);
+    /* linkd answers a client's Expect itself. */
+    if (subscription->rules.is_subrequest || response->status == 100)
+        return;
+    struct interim *interim = ARENA_NEW(arena, struct interim);
+    interim->head = *response;
+    atomic_store(subscription->interim_tail, interim);
+    subscription->interim_tail = &interim->next;
+    tell(subscription->stage.exchange, NEWS_PROGRESS);
+}
+
+static bool is_gathered(const struct exchange *exchange, const struct response *response)
+{
+    if (response->status != 101 && !response_has_body(response, exchange->request.method))
+        return true;
+    return response->body_length >= 0 && response->body_length <= GATHER_LIMIT &&
+           !response_is_endless(response);
+}
+
+static bool on_head(struct subscriber *subscriber, const struct response *response,
+                    struct arena *arena)
+{
+    struct subscription *subscription = subscription_of(subscriber);
+    struct exchange *exchange = subscription->stage.exchange;
+    struct answer *answer = &subscription->answer;
+    chain_clear(&answer->bytes); /* what an earlier attempt left */
+    answer->head = *response;
+    if (subscription->rules.filter_head(exchange, &answer->head, arena) == DELIVER_TO_HANDLER) {
+        subscription->state = HOLDING;
+        return false;
+    }
+    answer_encode(answer, exchange);
+    subscription->state = is_gathered(exchange, &answer->head) ? GATHERING : PASSING_ON;
+    if (subscription->state == GATHERING)
+        return false;
+    exchange->relayed = answer;
+    tell(exchange, NEWS_ANSWER);
+    return true;
+}
+
+static size_t on_room(struct subscriber *subscriber)
+{
+    const struct subscription *subscription = subscription_of(subscriber);
+    struct exchange *exchange = subscription->stage.exchange;
+    if (subscription->state == PASSING_ON && !pipe_has_room(&exchange->download))
+        return 0;
+    return block_store_is_tight(exchange->home->store) ? BLOCK_SMALL : LARGEST_READ;
+}
+
+static bool on_data(struct subscriber *subscriber, struct chain *bytes)
+{
+    struct subscription *subscription = subscription_of(subscriber);
+    struct exchange *exchange = subscription->stage.exchange;
+    struct chain *gathered = &subscription->answer.bytes;
+    if (subscription->state != PASSING_ON) {
+        chain_move(gathered, bytes);
+        return subscription->state != HOLDING || gathered->len <= subscription->rules.hold_limit;
+    }
+    bool wake;
+    pipe_write(&exchange->download, bytes, &wake);
+    if (wake)
+        tell(exchange, NEWS_PROGRESS);
+    return true;
+}
+
+static void on_end(struct subscriber *subscriber, enum reason failure)
+{
+    struct subscription *subscription = subscription_of(subscriber);
+    struct exchange *exchange = subscription->stage.exchange;
+    const bool is_whole = subscription->state == GATHERING && !failure;
+    if (subscription->state == PASSING_ON) {
+        bool wake; /* the stage's return wakes the loop in any case */
+        pipe_close(&exchange->download, failure ? FLOW_CUT : FLOW_ENDED, &wake);
+    } else if (is_whole) {
+        subscription->answer.is_whole = true;
+        exchange->relayed = &subscription->answer;
+    }
+    stage_return(&subscription->stage, failure, is_whole ? NEWS_ANSWER : 0);
+}
+
+/* On the exchange's loop */
+
+static void dispose(struct stage *stage)
+{
+    struct subscription *subscription = CONTAINER_OF(stage, struct subscription, stage);
+    chain_clear(&subscription->answer.bytes);
+    fetch_release(&subscription->subscriber);
+}
+
+/* An upgrade is offered only where the pipe is free for its tunnel. */
+static void add_body(struct fetch_order *order, struct exchange *exchange,
+                     struct body_source *source)
+{
+    const struct request *request = &exchange->request;
+    order->source = source;
+    order->request.body_length = request->body_length;
+    if (!exchange->has_whole_body)
+        return;
+    order->request.upgrade = request->upgrade;
+    order->body = &exchange->whole_body;
+    if (request->body_length != BODY_ABSENT)
+        order->request.body_length = (int64_t)exchange->whole_body.len;
+}
+
+struct subscription *exchange_fetch(struct exchange *exchange, struct fetch_order *order,
+                                    const struct subscription_rules *rules)
+{
+    static const struct subscriber_ops ops = {
+        .interim = on_interim,
+        .head = on_head,
+        .room = on_room,
+        .data = on_data,
+        .deadline = on_deadline,
+        .end = on_end,
+    };
+    struct subscription *subscription = ARENA_NEW(&exchange->arena, struct subscription);
+    subscription->rules = *rules;
+    subscription->subscriber.ops = &ops;
+    subscription->source.take = take_upload;
+    subscription->answer.bytes.store = exchange->home->store;
+    subscription->interim_tail = &exchange->interims;
+
+    order->affinity = exchange->peer.affinity;
+    order->request.body_length = BODY_ABSENT;
+    if (!rules->is_subrequest && !slice_equal(order->request.method, SLICE("HEAD")))
+        add_body(order, exchange, &subscription->source);
+    subscription->fetch = fetch_create(order, exchange->home->store);
+    fetch_subscribe(subscription->fetch, &subscription->subscriber);
+    subscription->stage.job = &subscription->fetch->job;
+    subscription->stage.subscriber = &subscription->subscriber;
+    subscription->stage.dispose = dispose;
+    return subscription;
+}

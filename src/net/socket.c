@@ -1,0 +1,57 @@
+#include "linkd/net/socket.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+enum { RUNS_PER_SEND = 64, BLOCKS_PER_READ = 8 };
+
+static ssize_t send_runs(int fd, struct iovec *runs, size_t count)
+{
+    if (count == 1)
+        return send(fd, runs->iov_base, runs->iov_len, MSG_NOSIGNAL);
+    return sendmsg(fd, &(struct msghdr){.msg_iov = runs, .msg_iovlen = count}, MSG_NOSIGNAL);
+}
+
+bool socket_send(int fd, struct chain *bytes, size_t *sent)
+{
+    while (bytes->len > 0) {
+        struct iovec runs[RUNS_PER_SEND];
+        const ssize_t taken = send_runs(fd, runs, chain_gather(bytes, runs, RUNS_PER_SEND));
+        if (taken < 0)
+            return errno == EAGAIN;
+        chain_drop(bytes, (size_t)taken);
+        *sent += (size_t)taken;
+    }
+    return true;
+}
+
+ssize_t socket_receive(int fd, struct chain *to, size_t most)
+{
+    struct block *blocks[BLOCKS_PER_READ];
+    struct iovec runs[BLOCKS_PER_READ];
+    size_t count = 0;
+    for (; most > 0 && count < BLOCKS_PER_READ; most -= runs[count++].iov_len) {
+        blocks[count] = block_take(to->store, MIN(most, BLOCK_LARGE));
+        runs[count] = (struct iovec){blocks[count]->data, MIN(most, BLOCK_LARGE)};
+    }
+    const ssize_t got = recvmsg(fd, &(struct msghdr){.msg_iov = runs, .msg_iovlen = count}, 0);
+    const int error = errno;
+
+    size_t left = (size_t)MAX(got, 0);
+    for (size_t i = 0; i < count; i++) {
+        blocks[i]->end = MIN(left, runs[i].iov_len);
+        left -= blocks[i]->end;
+        if (blocks[i]->end > 0)
+            chain_add_block(to, blocks[i]);
+        else
+            block_give_back(blocks[i]);
+    }
+    errno = error;
+    return got;
+}
+
+bool socket_is_quiet(int fd)
+{
+    char byte;
+    return recv(fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN;
+}
