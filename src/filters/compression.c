@@ -149,4 +149,3 @@ const struct filter compression_filter = {
     .on_head = negotiate,
     .on_body = compress_body,
 };
-_Static_assert(COMPRESSION_MAX_BYTES <= HELD_BODY_LIMIT, "what is compressed can be held");

@@ -79,5 +79,5 @@ filter_set pipeline_filter_head(const struct exchange *exchange, enum response_o
                                 struct response *response, struct arena *arena);
 
 /* On the exchange's loop. Takes the bytes of `body`, and ends by sending the response. */
-void pipeline_filter_body(struct exchange *exchange, filter_set filters,
+void pipeline_filter_body(struct exchange *exchange, filter_set wanting,
                           const struct response *response, struct chain *body);

@@ -1,10 +1,10 @@
 /* Which responses may be compressed, and what that does to their headers. No I/O; any thread. */
 #pragma once
 
-#include "linkd/http/message.h"
+#include "filter.h"
 
 #define COMPRESSION_MIN_BYTES (1 * KIB)
-#define COMPRESSION_MAX_BYTES (1 * MIB)
+#define COMPRESSION_MAX_BYTES HELD_BODY_LIMIT
 
 /* Whether Accept-Encoding puts gzip above zero, and not below `identity`. */
 bool accepts_gzip(const struct headers *request);
