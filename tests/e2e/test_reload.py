@@ -78,6 +78,38 @@ def test_a_request_keeps_the_settings_that_it_began_with(gateway, upstream):
     assert call.response().text == "old"
 
 
+def test_a_stream_outlives_all_that_was_configured_for_it(gateway, upstream, protocol):
+    app = upstream(hold)
+    gw = gateway(app, route={"name": "events", "response_headers": {"set": {"X-Old": "1"}}})
+    call, request = gw.start("GET", "/"), app.next_request()
+
+    gw.reload({"routes": [{"path": "/*", "respond": {"body": "new"}}]})
+    request.start(200, {"Content-Type": "text/event-stream"})
+    assert call.head().headers["X-Old"] == "1"
+    gw.reload()
+    request.write(b"still here")
+    request.end()
+    assert call.response().body == b"still here"
+    entry, = gw.access_log(1)
+    assert (entry["route"], entry["pool"], entry["server"]) == ("events", "app", app.url)
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer holds on to freed memory")
+def test_streams_do_not_keep_their_configurations(gateway, upstream):
+    app = upstream(hold)
+    config = one_route(app)
+    config["routes"] += [{"path": f"/{number}", "respond": {"body": f"{number}" + "x" * 900_000}}
+                         for number in range(4)]
+    gw = gateway(config=config)
+    before, streams = gw.memory_mib("VmRSS"), []
+    for _ in range(16):
+        streams.append(gw.start("GET", "/"))
+        app.next_request().start(200, {"Content-Type": "text/event-stream"})
+        streams[-1].head()
+        gw.reload()
+    wait_until(lambda: gw.memory_mib("VmRSS") < before + 16 * 3.6 / 2, "the memory to return")
+
+
 def test_a_failure_changes_nothing(gateway, upstream, free_port, certificates):
     app, other = upstream(), upstream(says("other"))
     gw = gateway(app, pool={"threads": 2})

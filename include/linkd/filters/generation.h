@@ -31,7 +31,6 @@ struct live_upstream {
     const struct upstream_settings *settings;
     struct upstream_plan *plan;
     struct upstream *upstream;
-    struct resource *resource; /* which keeps `upstream` alive */
     struct service *service;
 };
 
