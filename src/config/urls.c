@@ -225,17 +225,23 @@ static fault tidy_target(struct scalar *in)
 
 /* URLs */
 
+/* Takes any scheme off `rest`. False unless it is a URL with a host, or a path from the root. */
+static bool take_url_start(struct slice *rest)
+{
+    bool tls;
+    const bool is_absolute = take_scheme(rest, &tls);
+    return is_absolute != slice_starts_with(*rest, SLICE("/")) && rest->len > 0 &&
+           !slice_starts_with(*rest, SLICE("//"));
+}
+
 static fault tidy_redirect_target(struct scalar *in)
 {
     struct slice rest = in->text;
-    bool tls;
-    const bool is_absolute = take_scheme(&rest, &tls);
-    if (is_absolute == slice_starts_with(rest, SLICE("/")) || rest.len == 0 ||
-        slice_starts_with(rest, SLICE("//")))
+    if (!take_url_start(&rest))
         return "is neither a URL nor a path";
     if (has_any(rest, "?#"))
         return "has a query or a fragment, but the request's path is added after it";
-    if (is_absolute && has_any(slice_upto(rest, slice_find(rest, '/')), "@"))
+    if (has_any(slice_upto(rest, slice_find(rest, '/')), "@"))
         return "has a user or a password";
 
     while (rest.len) {
@@ -253,10 +259,7 @@ static fault tidy_redirect_target(struct scalar *in)
 static fault tidy_login_url(struct scalar *in)
 {
     struct slice rest = in->text;
-    bool tls;
-    const bool is_absolute = take_scheme(&rest, &tls);
-    if (is_absolute == slice_starts_with(rest, SLICE("/")) || rest.len == 0 ||
-        slice_starts_with(rest, SLICE("//")))
+    if (!take_url_start(&rest))
         return "is neither a URL nor a path";
 
     for (bool in_query = false; rest.len; rest = slice_from(rest, 1)) {

@@ -69,7 +69,9 @@ unsigned path_normalisations(struct slice path, struct arena *scratch)
     const struct slice decoded = path_normalise(path, NORMALISE_ESCAPES | NORMALISE_KEEP_DOTS,
                                                 arena_text(scratch, path.len));
     const unsigned between = once & NORMALISE_LATE_PARAMETERS ? NORMALISE_MIDDLE_PARAMETERS : 0;
-    if (!has_escape(decoded))
+
+    /* Only between two decodings can a parameter end at `%2F` and yet not at a backslash. */
+    if (!has_escape(decoded) && !(between && once & NORMALISE_BACKSLASH))
         return once;
     return once | NORMALISE_TWICE | between |
            (flags_that_matter(decoded) & ~(unsigned)NORMALISE_EARLY_PARAMETERS);

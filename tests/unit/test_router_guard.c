@@ -182,7 +182,7 @@ START_TEST(a_long_path_with_many_readings_is_refused)
 {
     routes = make_routes(LAX_UPSTREAM_ROUTES);
     struct arena arena = {0};
-    EXPECT("GET", arena_printf(&arena, "/A%%2f\\;%08000d", 0).at, "site");
+    EXPECT("GET", arena_printf(&arena, "/A%%2f\\;%02000d", 0).at, "site");
     EXPECT("GET", arena_printf(&arena, "/A%%2f%060000d", 0).at, "site");
     EXPECT("GET", arena_printf(&arena, "/A%%2f\\;%09000d", 0).at, "target_too_long");
     arena_free(&arena);
