@@ -58,7 +58,9 @@ static const char *for_log(struct spelling spelling, struct arena *arena)
 static void compare(struct differ *differ, const struct pair *pair, const struct spelling *sides)
 {
     const char *was = sides[BEFORE].actual, *is = sides[AFTER].actual;
-    if (was && is ? strcmp(was, is) != 0 : was != is) {
+    /* `auto` may mean more than the value that it comes to. */
+    if (was && is ? strcmp(was, is) != 0 || sides[BEFORE].is_auto != sides[AFTER].is_auto
+                  : was != is) {
         struct arena *arena = &differ->arena;
         differ->report(path_of(pair, arena), for_log(sides[BEFORE], arena),
                        for_log(sides[AFTER], arena), differ->context);

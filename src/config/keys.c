@@ -84,6 +84,16 @@ static const struct key limit_keys[] = {
 static const struct type limits = SECTION_TYPE(limit_keys, "a mapping");
 #undef SECTION
 
+#define SECTION struct spool_settings
+static const struct key spool_keys[] = {
+    KEY(folder, folder_type, NULL,
+        "Where the files go. By default the first of `$TMPDIR`, `/var/tmp` and `/tmp` that takes one."),
+    KEY(max_size, size, "8GiB", "The most that all of them may hold. Past it, an upload gets 503.",
+        RANGE(MIB, (uint64_t)MIB * MIB)),
+};
+static const struct type spool = SECTION_TYPE(spool_keys, "a mapping", .finish = finish_spool);
+#undef SECTION
+
 /* Upstreams */
 
 #define SECTION struct server_settings
@@ -307,8 +317,10 @@ static const struct key route_keys[] = {
         ANY_TIME, .only = &submitting),
     KEY(idle_timeout, duration, "5m", "How long a stream may have nothing to carry.",
         .flags = MAY_BE_OFF, ANY_TIME, .only = &proxying),
-    KEY(buffer_request, size, "64KiB", "A body up to this size is read before it takes a slot.",
-        RANGE(0, 1024 * MIB), .only = &proxying),
+    KEY(buffer_request, size, "auto",
+        "A body up to this size is read before it takes a slot. `auto` is 64KiB, and also gathers "
+        "a body of unknown length up to 1GiB, to send it with a length.",
+        .flags = AUTO, RANGE(0, 1024 * MIB), .only = &proxying),
     KEY(max_body, size, "off", "A larger request body gets 413.",
         .flags = MAY_BE_OFF, RANGE(1, (uint64_t)MIB * MIB), .only = &proxying),
     KEY(long_poll, boolean, "false", "A request gives up its slot as soon as it is sent.",
@@ -373,6 +385,7 @@ static const struct key config_keys[] = {
     KEY(watch, boolean, "false",
         "Reload within 2s of a change to this file, or to one that it includes or names."),
     KEY(limits, limits, NULL, "Bounds on what peers may do."),
+    KEY(spool, spool, NULL, "The files in which large uploads of unknown length are gathered."),
     KEY(compression, compression, NULL, "The pool that serves routes with `compress`."),
     KEY(pools_from, pools_from, "off",
         "Poll a URL for a `pools:` document, whose keys override those here.", SHAPE_OPTIONAL),

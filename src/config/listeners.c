@@ -1,4 +1,4 @@
-/* The rules for listeners, which no upstream may point back at, and for trusted proxies. */
+/* The rules for listeners, which no upstream may point back at, trusted proxies and uploads. */
 #include "reader.h"
 
 #include <ifaddrs.h>
@@ -8,6 +8,15 @@ bool finish_certificate(struct reader *reader, const struct origin *origin, void
 {
     (void)reader;
     ((struct certificate_settings *)section)->position = origin_position(origin);
+    return true;
+}
+
+bool finish_spool(struct reader *reader, const struct origin *origin, void *section)
+{
+    (void)origin;
+    struct spool_settings *spool = section;
+    if (spool->folder)
+        spool->position = origin_position(ORIGIN(reader, spool->folder));
     return true;
 }
 

@@ -52,6 +52,7 @@ bool read_top_level_key(struct reader *reader, const char *name, const struct en
 
 /* The `finish` of each section: listeners.c, upstreams.c, pools.c and routes.c. */
 bool finish_certificate(struct reader *reader, const struct origin *origin, void *section);
+bool finish_spool(struct reader *reader, const struct origin *origin, void *section);
 bool finish_server(struct reader *reader, const struct origin *origin, void *section);
 bool finish_upstream(struct reader *reader, const struct origin *origin, void *section);
 bool finish_pool(struct reader *reader, const struct origin *origin, void *section);

@@ -140,6 +140,10 @@ bool finish_route(struct reader *reader, const struct origin *origin, void *sect
     if (actions != 1)
         return refuse_at(reader, origin, "has %s of upstream, redirect and respond; expected one",
                          actions ? "several" : "none");
+    const struct origin *buffer = ORIGIN(reader, route->buffer_request);
+    route->gathers_body = !buffer || buffer->is_auto;
+    if (route->gathers_body)
+        route->buffer_request = 64 * KIB;
     if (!route->pool)
         route->pool = route->upstream;
     return check_no_repeat(reader, &route->host) && check_no_repeat(reader, &route->methods) &&

@@ -181,6 +181,7 @@ const struct type name_type = {
     TEXT_TYPE(tidy_name, "a name: a letter or digit, then up to 63 of those, _, - or .")};
 const struct type label_type = {TEXT_TYPE(tidy_label, "one line of up to 256 bytes")};
 const struct type file_type = {TEXT_TYPE(tidy_file, "a file's path"), .is_watched = true};
+const struct type folder_type = {TEXT_TYPE(tidy_file, "a folder's path")};
 const struct type include_type = {
     TEXT_TYPE(check_path, "a file's path, or a pattern with the shell's wildcards")};
 const struct type log_target_type = {TEXT_TYPE(tidy_log_target, "stdout or a file's path")};

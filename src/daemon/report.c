@@ -3,6 +3,8 @@
 #include "daemon.h"
 #include "service.h"
 
+#include "linkd/exchange/spool.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -107,6 +109,7 @@ void report_describe(struct snapshot *snapshot, void *context)
     snapshot->version = LINKD_VERSION;
     snapshot->uptime = clock_now() - daemon->started_at;
     front_stats(&daemon->front, &snapshot->clients, &snapshot->memory);
+    snapshot->spool_bytes = spool_disk_bytes();
 
     pthread_mutex_lock(&daemon->bulletin.lock);
     copy_figures(snapshot, daemon->bulletin.figures);

@@ -1,10 +1,12 @@
 #include "setup.h"
 
+#include "linkd/exchange/spool.h"
+
 bool setup_build(struct setup *setup, struct config *config, const struct setup *same_listeners,
                  struct error *error)
 {
     *setup = (struct setup){.config = config, .generation = generation_create(config, error)};
-    if (setup->generation &&
+    if (setup->generation && spool_check_folder(&config->spool, error) &&
         listeners_build(&setup->listeners, config,
                         same_listeners ? &same_listeners->listeners : NULL, error))
         return true;

@@ -1,12 +1,23 @@
 /* The loop's side of an exchange's two bodies, and of the interim responses between them. */
 #include "internal.h"
 
-static void write_upload(struct exchange *exchange, struct slice bytes)
+#include "linkd/exchange/spool.h"
+
+/* A longer body of unknown length streams, since it may have no end. */
+#define GATHER_LIMIT ((uint64_t)1024 * MIB)
+
+static void write_upload(struct exchange *exchange, struct chain *bytes)
 {
-    struct chain piece = {.store = exchange->home->store};
-    chain_append(&piece, bytes);
     bool wake;
-    pipe_write(&exchange->upload, &piece, &wake);
+    pipe_write(&exchange->upload, bytes, &wake);
+    if (wake)
+        exchange_signal(exchange, FETCH_UPLOAD);
+}
+
+static void close_upload(struct exchange *exchange)
+{
+    bool wake;
+    pipe_close(&exchange->upload, FLOW_ENDED, &wake);
     if (wake)
         exchange_signal(exchange, FETCH_UPLOAD);
 }
@@ -46,6 +57,91 @@ void exchange_read_body(struct exchange *exchange, struct body_rules rules,
         start_streaming(exchange);
 }
 
+static void drop_spool(struct exchange *exchange)
+{
+    spool_release(exchange->spool);
+    exchange->spool = NULL;
+}
+
+static void play_spool(struct exchange *exchange)
+{
+    if (!pipe_has_room(&exchange->upload))
+        return;
+    struct chain piece = {.store = exchange->home->store};
+    const bool has_more = spool_play(exchange->spool, &piece);
+    if (piece.len)
+        write_upload(exchange, &piece);
+    if (has_more)
+        return;
+    drop_spool(exchange);
+    if (exchange->body_has_ended)
+        close_upload(exchange);
+}
+
+/* The upstream hears of the request only once the disk has taken the body. */
+static void finish_gathering(struct exchange *exchange)
+{
+    if (exchange->body_has_ended)
+        exchange->request.body_length = (int64_t)exchange->bytes_in;
+    exchange->body_state = BODY_STREAMING;
+    exchange_set_deadline(exchange, exchange->time_left);
+    play_spool(exchange);
+    exchange->on_body(exchange);
+}
+
+void exchange_tend_spool(struct exchange *exchange)
+{
+    const enum reason failure = spool_failure(exchange->spool);
+    if (!exchange->client || exchange->body_state == BODY_UNWANTED) {
+        drop_spool(exchange);
+    } else if (failure) {
+        drop_spool(exchange);
+        exchange_fail(exchange, failure);
+    } else if (exchange->body_state == BODY_STREAMING) {
+        play_spool(exchange);
+    } else if (exchange->body_has_ended ? spool_is_flushed(exchange->spool)
+                                        : exchange->bytes_in > GATHER_LIMIT) {
+        finish_gathering(exchange);
+    }
+}
+
+static void on_spool_changed(void *exchange)
+{
+    exchange_conclude(exchange);
+}
+
+static void stop_deadline(struct exchange *exchange)
+{
+    const nanos deadline = atomic_load(&exchange->deadline);
+    exchange->time_left = deadline == NEVER ? NEVER : deadline - loop_now();
+    exchange_set_deadline(exchange, NEVER);
+    timer_cancel(&exchange->timer);
+}
+
+void exchange_gather_body(struct exchange *exchange, const struct spool_settings *settings,
+                          void (*then)(struct exchange *))
+{
+    exchange->on_body = then;
+    if (exchange->body_state != BODY_STREAMING || exchange->request.body_length != BODY_UNSIZED) {
+        then(exchange);
+        return;
+    }
+
+    /* No worker has seen the pipe yet, so it can begin again. */
+    chain_move(&exchange->whole_body, &exchange->upload.bytes);
+    pipe_destroy(&exchange->upload);
+    pipe_init(&exchange->upload, exchange->home->store);
+    if (exchange->body_has_ended) {
+        finish_buffering(exchange);
+        return;
+    }
+    stop_deadline(exchange);
+    exchange->body_state = BODY_GATHERING;
+    exchange->spool = spool_create(exchange->home, settings, on_spool_changed, exchange);
+    spool_write(exchange->spool, &exchange->whole_body);
+    exchange_tend_spool(exchange);
+}
+
 static bool goes_through_pipe(const struct exchange *exchange)
 {
     return exchange->body_state == BODY_STREAMING ||
@@ -54,6 +150,8 @@ static bool goes_through_pipe(const struct exchange *exchange)
 
 bool exchange_wants_body(struct exchange *exchange)
 {
+    if (exchange->spool && exchange->body_state != BODY_UNWANTED)
+        return spool_has_room(exchange->spool);
     return !goes_through_pipe(exchange) || pipe_has_room(&exchange->upload);
 }
 
@@ -74,6 +172,16 @@ static void buffer_body(struct exchange *exchange, struct slice bytes)
         start_streaming(exchange);
 }
 
+static void pass_body_on(struct exchange *exchange, struct slice bytes)
+{
+    struct chain piece = {.store = exchange->home->store};
+    chain_append(&piece, bytes);
+    if (exchange->spool)
+        spool_write(exchange->spool, &piece);
+    else
+        write_upload(exchange, &piece);
+}
+
 void exchange_push_body(struct exchange *exchange, struct slice bytes)
 {
     exchange->bytes_in += bytes.len;
@@ -81,21 +189,22 @@ void exchange_push_body(struct exchange *exchange, struct slice bytes)
         exchange_fail(exchange, REASON_BODY_TOO_LARGE);
     else if (exchange->body_state == BODY_BUFFERING)
         buffer_body(exchange, bytes);
-    else if (goes_through_pipe(exchange))
-        write_upload(exchange, bytes);
+    else if (exchange->body_state == BODY_GATHERING || goes_through_pipe(exchange))
+        pass_body_on(exchange, bytes);
+    if (exchange->spool)
+        exchange_tend_spool(exchange);
 }
 
 void exchange_end_body(struct exchange *exchange)
 {
     exchange->owes_continue = false;
-    if (exchange->body_state == BODY_BUFFERING) {
+    exchange->body_has_ended = true;
+    if (exchange->body_state == BODY_BUFFERING)
         finish_buffering(exchange);
-    } else if (goes_through_pipe(exchange)) {
-        bool wake;
-        pipe_close(&exchange->upload, FLOW_ENDED, &wake);
-        if (wake)
-            exchange_signal(exchange, FETCH_UPLOAD);
-    }
+    else if (exchange->spool)
+        exchange_tend_spool(exchange);
+    else if (goes_through_pipe(exchange))
+        close_upload(exchange);
 }
 
 const struct response *exchange_pull_interim(struct exchange *exchange)

@@ -12,6 +12,12 @@ static bool is_late(const struct exchange *exchange, nanos now)
     return now >= atomic_load(&exchange->deadline);
 }
 
+void exchange_home_release(struct exchange_home *home)
+{
+    if (--home->live == 0 && home->on_empty)
+        home->on_empty(home);
+}
+
 static void destroy(struct exchange *exchange)
 {
     if (exchange->is_announced)
@@ -26,13 +32,13 @@ static void destroy(struct exchange *exchange)
 
     struct exchange_home *home = exchange->home;
     arena_free(&exchange->arena);
-    if (--home->live == 0 && home->on_empty)
-        home->on_empty(home);
+    exchange_home_release(home);
 }
 
-/* The last step of every event. The exchange may be gone afterwards. */
-static void conclude(struct exchange *exchange)
+void exchange_conclude(struct exchange *exchange)
 {
+    if (exchange->spool)
+        exchange_tend_spool(exchange);
     if (exchange->client)
         exchange->client_ops->notify(exchange->client);
     else if (!exchange->stage_is_out)
@@ -131,7 +137,7 @@ static void on_deadline(struct timer *timer)
     cancel_stage(exchange, RESULT_TIMED_OUT);
     const bool has_started = exchange->stage && exchange->stage->job->started_at;
     exchange_fail(exchange, has_started ? REASON_DEADLINE_UPSTREAM : REASON_DEADLINE_IN_QUEUE);
-    conclude(exchange);
+    exchange_conclude(exchange);
 }
 
 void exchange_set_deadline(struct exchange *exchange, nanos budget)
@@ -225,7 +231,7 @@ static void on_news(struct mail *mail, unsigned news)
         take_stage_back(exchange);
     else if (!is_decided(exchange))
         timer_set(&exchange->timer, atomic_load(&exchange->deadline));
-    conclude(exchange);
+    exchange_conclude(exchange);
 }
 
 struct exchange *exchange_create(struct exchange_home *home, const struct peer *peer,
@@ -284,5 +290,5 @@ void exchange_release(struct exchange *exchange, enum reason reason)
     /* Not when the stage is back: a loop that closes clients to make room must see the room. */
     if (exchange->stage_is_out)
         pipe_discard(&exchange->download);
-    conclude(exchange);
+    exchange_conclude(exchange);
 }

@@ -60,8 +60,8 @@ struct filter {
 #define HELD_BODY_LIMIT (1 * MIB)
 
 extern const struct filter api_keys_filter, compression_filter, entity_tags_filter,
-    forward_auth_filter, forwarding_filter, identity_filter, location_filter, proxy_filter,
-    redirect_filter, request_body_filter, request_edits_filter, respond_filter,
+    forward_auth_filter, forwarding_filter, gather_body_filter, identity_filter, location_filter,
+    proxy_filter, redirect_filter, request_body_filter, request_edits_filter, respond_filter,
     response_edits_filter, stamp_filter;
 
 /* The `applies` of a filter that every route with an upstream has. */

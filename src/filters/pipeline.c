@@ -17,6 +17,7 @@ static const struct filter *const filters[] = {
     &response_edits_filter,
     &stamp_filter,
     &location_filter,
+    &gather_body_filter, /* after every guard, so that a stranger can't fill the disk */
 
     /* A route has one of these, and it answers. */
     &proxy_filter,

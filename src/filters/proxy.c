@@ -119,6 +119,24 @@ static enum filter_result read_body(struct exchange *exchange, struct filter_sta
 
 const struct filter request_body_filter = {.applies = route_has_upstream, .on_request = read_body};
 
+static bool route_gathers(const struct generation *generation, const struct route_settings *route)
+{
+    return route_has_upstream(generation, route) && route->gathers_body;
+}
+
+/* Many applications, such as those behind WSGI, take a request with no length for an empty one. */
+static enum filter_result gather_body(struct exchange *exchange, struct filter_state state)
+{
+    (void)state;
+    if (exchange->has_whole_body)
+        return FILTER_PASS;
+    exchange_gather_body(exchange, &context_of(exchange)->generation->config->spool,
+                         pipeline_resume);
+    return FILTER_STOP;
+}
+
+const struct filter gather_body_filter = {.applies = route_gathers, .on_request = gather_body};
+
 /* On the fetch's thread. */
 static enum delivery filter_head(const struct exchange *exchange, struct response *response,
                                  struct arena *arena)

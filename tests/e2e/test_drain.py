@@ -46,7 +46,7 @@ def test_idle_connections_do_not_hold_up_the_exit(gateway, upstream, protocol, n
 
 def test_a_download_and_an_upload_run_to_their_ends(gateway, upstream, protocol):
     app = upstream(hold, read_body=False)
-    gw = gateway(app, **LONG)
+    gw = gateway(app, route={"buffer_request": "64KiB"}, **LONG)
     download = gw.start("GET", "/down")
     source = app.next_request()
     source.start()

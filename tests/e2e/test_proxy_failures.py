@@ -83,7 +83,7 @@ def test_a_cut_download_is_no_better_for_an_upload_under_way(gateway, upstream):
 
 def test_a_cut_upload_never_looks_whole(gateway, upstream, protocol):
     app = upstream(hold, read_body=False)
-    gw = gateway(app)
+    gw = gateway(app, route={"buffer_request": "64KiB"})
     for headers in ({}, {"Content-Length": 200000}):
         for leave in ("abort", "close"):
             client = gw.connect()
@@ -206,7 +206,8 @@ def test_a_request_that_expires_in_the_queue_never_reaches_the_upstream(gateway,
 
 def test_an_upstream_that_stops_reading_an_upload_is_504(gateway, upstream):
     app = upstream(hold, read_body=False)
-    call = gateway(app, route={"deadline": "200ms"}).start("PUT", "/", stream=True)
+    gw = gateway(app, route={"deadline": "200ms", "buffer_request": "64KiB"})
+    call = gw.start("PUT", "/", stream=True)
     sender = threading.Thread(target=call.send, args=(bytes(64 << 20),))
     sender.start()
     assert call.response().reason == "deadline_upstream"

@@ -2,13 +2,12 @@
 
 import gzip
 import json
-import socket
-import subprocess
 import zlib
 
 import pytest
 
-from harness import PATIENCE, Http1Client, Wire
+from harness import Http1Client, Wire
+from harness.programs import gunicorn
 
 # What describes one connection, or one moment, and what linkd documents adding.
 RESPONSE_NOISE = {"connection", "transfer-encoding", "date", "x-request-id"}
@@ -47,13 +46,8 @@ REQUESTS = [
 
 @pytest.fixture(scope="module")
 def httpbin():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = ["gunicorn", "--bind", f"fd://{listener.fileno()}", "--threads", "2",
-                   "--graceful-timeout", "0", "httpbin:app"]
-        with subprocess.Popen(command, pass_fds=[listener.fileno()], cwd="/") as process:
-            yield "%s:%d" % listener.getsockname()
-            process.terminate()
-            process.wait(PATIENCE)
+    with gunicorn("httpbin:app") as address:
+        yield address
 
 
 def without_added_headers(document):

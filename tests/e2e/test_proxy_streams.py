@@ -152,7 +152,7 @@ def test_a_client_that_does_not_read_holds_the_upstream_back(gateway, upstream, 
 
 def test_an_upstream_that_does_not_read_holds_the_client_back(gateway, upstream, protocol):
     app = upstream(hold, read_body=False)
-    call = gateway(app).start("PUT", "/", stream=True)
+    call = gateway(app, route={"buffer_request": "64KiB"}).start("PUT", "/", stream=True)
     sent, sender = fill(call.send)
     assert sent[0] < 32 << 20
 
@@ -189,7 +189,7 @@ def test_an_early_answer_reaches_a_client_that_is_still_uploading(gateway, upstr
 
 def test_a_refusal_ends_an_upload_that_the_upstream_is_not_reading(gateway, upstream):
     app = upstream(Gate(), read_body=False)
-    gw = gateway(app)
+    gw = gateway(app, route={"buffer_request": "64KiB"})
     for status in (202, 413):
         for answer in (lambda: request.respond(status, "no"),
                        lambda: (request.start(status), request.write("no"), request.end())):

@@ -142,6 +142,7 @@ START_TEST(the_diff_names_each_change)
     static const char *const cases[][3] = {
         {"    deadline: 1s\n", "", "routes[/api/*].deadline: 1s > 60s\n"},
         {"", "    methods: [GET, PUT]\n", "routes[/api/*].methods: - > [GET, PUT]\n"},
+        {"", "    buffer_request: 64k\n", "routes[/api/*].buffer_request: auto (64KiB) > 64KiB\n"},
         {"", "    fallback: {}\n", "routes[/api/*].fallback: - > {}\n"},
         {"    request_headers: {set: {Cookie: a}}\n", "    request_headers: {set: {Cookie: b}}\n",
          "routes[/api/*].request_headers.set.Cookie: REDACTED > REDACTED\n"},

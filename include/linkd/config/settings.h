@@ -49,6 +49,14 @@ struct limit_settings {
     unsigned http2_streams;
 };
 
+enum { SPOOL_MAX_THREADS = 4 };
+
+struct spool_settings {
+    const char *folder;
+    uint64_t max_size;
+    struct position position; /* of `folder` */
+};
+
 struct server_settings {
     const char *url;         /* in its one spelling: `http://host:port` or `unix:/path` */
     const char *host;        /* a name or an address without brackets; NULL for a Unix socket */
@@ -148,6 +156,7 @@ struct route_settings {
     size_t upstream_index, pool_index;
     nanos deadline, idle_timeout;
     uint64_t buffer_request, max_body;
+    bool gathers_body; /* `buffer_request` is auto */
     bool long_poll, compress, rewrite_location;
     enum cancel_on_close cancel_on_close;
     enum priority priority;
@@ -188,6 +197,7 @@ struct config {
     const char *tenant_header, *identity_header;
     bool watch;
     struct limit_settings limits;
+    struct spool_settings spool;
     struct compression_settings compression;
     const struct pools_from_settings *pools_from;
 

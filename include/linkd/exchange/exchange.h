@@ -14,6 +14,7 @@
 #include "linkd/upstream/affinity.h"
 
 struct exchange;
+struct spool;
 
 /* Who sent a request, and where to. */
 struct peer {
@@ -115,7 +116,10 @@ struct exchange {
     } body_rules;
     void (*on_body)(struct exchange *exchange);
     bool is_announced; /* to the handler */
-    enum { BODY_UNWANTED, BODY_BUFFERING, BODY_STREAMING } body_state;
+    enum { BODY_UNWANTED, BODY_BUFFERING, BODY_GATHERING, BODY_STREAMING } body_state;
+    struct spool *spool; /* the body passes through it, on its way to the upload pipe */
+    nanos time_left;     /* of the deadline, while the body is gathered */
+    bool body_has_ended;
     bool stage_is_out, stage_expired, stage_knows_input_ended;
     bool has_deadline, owes_continue, is_cut;
     enum cancel_on_close cancel_on_close; /* the handler may set this */
@@ -125,6 +129,12 @@ struct exchange {
  * may be at once. A body longer than `rules.max` fails the exchange, whenever that shows. */
 void exchange_read_body(struct exchange *exchange, struct body_rules rules,
                         void (*then)(struct exchange *));
+
+/* After exchange_read_body(), with no stage out. If the body streams and has no length, this takes
+ * in the rest, on disk, and gives the request its length. Past 1 GiB it gives up, and the body
+ * streams after all. The deadline stands still until it calls `then`, which may be at once. */
+void exchange_gather_body(struct exchange *exchange, const struct spool_settings *settings,
+                          void (*then)(struct exchange *));
 
 /* Starts the one deadline that covers the stages to come; NEVER lifts it. */
 void exchange_set_deadline(struct exchange *exchange, nanos budget);

@@ -45,6 +45,10 @@
       "The upstream is overloaded, and could not have answered in time.") \
     X(BUFFERS_FULL, buffers_full, 503, "proxy_internal_error", \
       "The gateway has no memory to spare for a request of this size.") \
+    X(SPOOL_FULL, spool_full, 503, "proxy_internal_error", \
+      "The gateway has no disk space to spare for an upload of unknown length.") \
+    X(SPOOL_FAILED, spool_failed, 503, "proxy_internal_error", \
+      "The gateway could not store an upload of unknown length.") \
     X(DRAINING, draining, 503, "proxy_internal_error", \
       "The gateway is shutting down.") \
     X(DEADLINE_IN_QUEUE, deadline_in_queue, 504, "http_response_timeout", \

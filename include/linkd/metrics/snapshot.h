@@ -91,6 +91,7 @@ struct snapshot {
     nanos uptime;
     struct client_stats clients;
     struct block_stats memory;
+    uint64_t spool_bytes;
     ARRAY_OF(struct loop_figures) loops;
     ARRAY_OF(struct certificate_figures) certificates; /* no two with the same listener and file */
     struct reload_figures reload;

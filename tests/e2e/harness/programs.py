@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 
 from .gateway import LIBRARYD, ROOT, SANITIZER_REPORT, environment
@@ -39,3 +40,17 @@ def libraryd(address, *options, program=LIBRARYD):
             process.terminate()
             _, errors = process.communicate(timeout=PATIENCE)
     assert process.returncode == 0 and not SANITIZER_REPORT.search(errors), errors
+
+
+@contextlib.contextmanager
+def gunicorn(application, folder="/"):
+    """Serves a WSGI application, and gives its address."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = ["gunicorn", "--bind", f"fd://{listener.fileno()}", "--threads", "2",
+                   "--graceful-timeout", "0", application]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()], cwd=folder) as process:
+            try:
+                yield "%s:%d" % listener.getsockname()
+            finally:
+                process.terminate()
+                process.wait(PATIENCE)

@@ -1,0 +1,37 @@
+/* A queue of bytes whose older part is in a file: first it is filled, and then it is played.
+ *
+ * It belongs to one loop, which never waits for the disk. The file has no name, so nothing is left
+ * of it however linkd ends. */
+#pragma once
+
+#include "linkd/config/settings.h"
+#include "linkd/exchange/exchange.h"
+
+struct spool;
+
+/* `changed` runs when the disk has done something, and never inside one of these calls. */
+struct spool *spool_create(struct exchange_home *home, const struct spool_settings *settings,
+                           void (*changed)(void *owner), void *owner);
+
+/* At any time. The spool counts among the home's live exchanges until its file is closed. */
+void spool_release(struct spool *spool);
+
+/* Takes the bytes, room or not. */
+void spool_write(struct spool *spool, struct chain *bytes);
+bool spool_has_room(const struct spool *spool);
+
+/* Whether all that is due to go to the disk has got there. */
+bool spool_is_flushed(const struct spool *spool);
+
+/* Moves the next bytes to `out`, or else asks the disk for them. From the first call on, the file
+ * no longer grows. False once nothing is left. */
+bool spool_play(struct spool *spool, struct chain *out);
+
+/* After a failure, it can only be released. */
+enum reason spool_failure(const struct spool *spool);
+
+/* Any thread: the size of all spools' files. */
+uint64_t spool_disk_bytes(void);
+
+/* Whether a folder that the settings name will do. Never on a loop. */
+bool spool_check_folder(const struct spool_settings *settings, struct error *error);
