@@ -1,6 +1,6 @@
 """Ambiguous requests get a 400 and go no further, and invalid answers become a 502."""
 
-from harness import echo, ok, raw
+from harness import echo, raw
 
 GET = b"GET / HTTP/1.1\r\nHost: h\r\n"
 POST = b"POST / HTTP/1.1\r\nHost: h\r\n"

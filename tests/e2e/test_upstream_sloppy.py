@@ -1,0 +1,66 @@
+"""Servers that bend HTTP: what is unambiguous is served, and always written out clean."""
+
+import pytest
+
+from harness import ok, raw
+
+OK = b"HTTP/1.1 200 OK\r\n"
+SIZED = b"Content-Length: 2\r\n\r\nok"
+CHUNKED = b"Transfer-Encoding: chunked\r\n\r\n"
+
+
+@pytest.mark.parametrize("response, value", [
+    (OK + b"X: a;\r\n \tb\n c\r\n" + SIZED, "a; b c"),
+    (OK + b"X: a\nY: b\r\n" + SIZED, "a"),
+    (b"HTTP/1.0 200 OK\r\nX: a\n\nok", "a"),
+    (OK + b"X \t: a\r\n" + SIZED, "a"),
+    (OK + b"X: a\rSet-Cookie: b\r\n" + SIZED, "a Set-Cookie: b"),
+    (OK + b"X: a\0b\x01c\x7f\r\n" + SIZED, "a b c"),
+    (b"HTTP/1.1 200 OK\rSet-Cookie: b\r\nX: a\r\n" + SIZED, "a"),
+    (OK + b"Id[0]: b\r\nX: a\r\n" + SIZED, "a"),
+    (OK + b"X: a\r\nContent-Length: 2\r\n" + SIZED, "a"),
+    (OK + b"X: a\r\nContent-Length: 7\r\n" + CHUNKED + b"2\r\nok\r\n0\r\n\r\n", "a"),
+    (OK + b"X: a\r\n" + CHUNKED + b"1 \no\n1;a=b;c\r\nk\r\n0\n\n", "a"),
+    (OK + b"X: a\r\n" + CHUNKED + b"2\r\nok\r\n0\r\nT: " + b"t" * 200000 + b"\r\n\r\n", "a"),
+], ids=lambda value: repr(value)[:60])
+def test_a_sloppy_response_is_served_clean(gateway, upstream, response, value):
+    gw = gateway(upstream(raw(response)), protocol="http2")
+    for protocol in ("http1", "http2"):
+        got = gw.connect(protocol).get()
+        assert (got.status, got.headers["X"], got.body, got.whole) == (200, value, b"ok", True)
+        assert "Set-Cookie" not in got.headers
+
+
+@pytest.mark.parametrize("framing, connections", [
+    (b"Content-Length: 2\r\n" + SIZED, 1),
+    (b"Content-Length: 2\r\n" + CHUNKED + b"2\r\nok\r\n0\r\n\r\n", 2),
+    (b"Content-Length : 2\r\n\r\nok", 2),
+])
+def test_doubtful_framing_ends_the_connection(gateway, upstream, framing, connections):
+    app = upstream(raw(OK + framing, close=False))
+    client = gateway(app, pool={"threads": 1}).connect()
+    assert client.get().body == client.get().body == b"ok"
+    assert app.connections == connections
+
+
+@pytest.mark.parametrize("response, quoted", [
+    (b"SSH-2.0-OpenSSH\r\n", '"SSH-2.0-OpenSSH"'),
+    (OK + b"Warning in line\x1b 7\r\n" + SIZED, '"Warning in line  7"'),
+    (OK + b"Content-Length: 3\r\n" + SIZED, '"Content-Length: 2"'),
+    (OK + CHUNKED + b"<html>\r\n", '"<html>"'),
+])
+def test_the_log_quotes_the_line_at_fault(gateway, upstream, response, quoted):
+    gw = gateway(upstream(raw(response)))
+    got = gw.get()
+    assert got.reason == "upstream_invalid" or not got.whole
+    gw.wait_for_stderr(f"upstream app: a request to .* failed: .*{quoted}")
+
+
+def test_a_server_that_cuts_its_streams_is_ejected(gateway, upstream):
+    for kind in (b"text/html", b"text/event-stream"):
+        cutter = upstream(raw(OK + b"Content-Type: %s\r\n" % kind + CHUNKED + b"2\r\nok\r\n"))
+        gw = gateway([cutter, upstream(ok)])
+        for _ in range(60):
+            gw.get()
+        assert [server["ejections"] > 0 for server in gw.stats()["upstreams"]["app"]["servers"]] \
+            == [True, False]
