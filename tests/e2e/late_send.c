@@ -1,5 +1,6 @@
 /* Preloaded into linkd, it holds the first request for /late until its server has ended the
- * connection, as if the two had crossed on the way. It says on standard error when it is holding. */
+ * connection, as if the two had crossed on the way. It says on standard error when it is holding.
+ */
 #include <dlfcn.h>
 #include <poll.h>
 #include <stdatomic.h>
