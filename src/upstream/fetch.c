@@ -391,14 +391,14 @@ struct fetch *fetch_create(const struct fetch_order *order, struct block_store *
     return &fetch->fetch;
 }
 
-void fetch_subscribe(struct fetch *public, struct subscriber *subscriber)
+void fetch_subscribe(struct fetch *fetch, struct subscriber *subscriber)
 {
-    struct fetch_state *fetch = state_of(public);
-    subscriber->fetch = public;
-    subscriber->next = fetch->subscribers;
-    fetch->subscribers = subscriber;
-    atomic_init(&fetch->references, fetch->references + 1);
-    atomic_init(&fetch->wanted_by, fetch->references);
+    struct fetch_state *state = state_of(fetch);
+    subscriber->fetch = fetch;
+    subscriber->next = state->subscribers;
+    state->subscribers = subscriber;
+    atomic_init(&state->references, state->references + 1);
+    atomic_init(&state->wanted_by, state->references);
 }
 
 void fetch_release(struct subscriber *subscriber)
