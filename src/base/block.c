@@ -1,8 +1,7 @@
-/* A store's lock guards all of it. Its loop and the workers that serve that loop's exchanges take
- * it, for a few instructions and never around malloc. */
+/* Only a store's own thread touches its free lists and writes its figures, so it takes no lock.
+ * Other threads use malloc, and count what they take and give back in `foreign_bytes`. */
 #include "linkd/base/block.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -13,85 +12,116 @@
 #define MAX_CACHED_BYTES (16 * MIB)
 #endif
 
-/* What the stores have yet to report adds up to less than this fraction of the budget. */
+/* What the stores have yet to report adds up to less than this fraction of the budget, and their
+ * spare blocks to at most so many times that. Both fit in the eighth that is never spent. */
 #define BUDGET_PRECISION 64
+#define CACHED_STEPS 4
 
-struct shelf {
+struct free_list {
     struct block *blocks;
     size_t count;
     size_t fewest; /* since the last trim, so this many were never needed */
 };
 
+/* A block may be taken on one side and given back on the other, so only the sum of `own_bytes` and
+ * `foreign_bytes` means anything. */
 struct block_store {
-    pthread_mutex_t lock;
-    struct shelf small, large;
-    struct block_stats stats;
+    struct free_list small, large;
     struct block_budget *budget; /* or NULL */
-    uint64_t reported;           /* `used_bytes`, as the budget last heard it */
+    int64_t unreported;
+    _Atomic int64_t own_bytes, cached_bytes, reused, allocated;
+    _Atomic int64_t foreign_bytes;
 };
+
+static _Thread_local const struct block_store *own_store;
 
 static size_t footprint(size_t capacity)
 {
     return sizeof(struct block) + capacity;
 }
 
-/* NULL for a block of an odd size, which is never kept. */
-static struct shelf *shelf_for(struct block_store *store, size_t capacity)
+/* NULL for a block of an odd size, which is never kept, and for another thread. */
+static struct free_list *free_list_for(struct block_store *store, size_t capacity)
 {
+    if (store != own_store)
+        return NULL;
     if (capacity == BLOCK_SMALL)
         return &store->small;
     return capacity == BLOCK_LARGE ? &store->large : NULL;
 }
 
-static struct block *shelf_pop(struct block_store *store, struct shelf *shelf)
+/* For a figure that one thread writes, which needs no locked instruction. */
+static void add_to(_Atomic int64_t *figure, int64_t change)
 {
-    struct block *block = shelf->blocks;
-    shelf->blocks = block->next;
-    shelf->count--;
-    shelf->fewest = MIN(shelf->fewest, shelf->count);
-    store->stats.cached_bytes -= footprint(block->capacity);
+    atomic_store_explicit(figure, *figure + change, memory_order_relaxed);
+}
+
+static struct block *pop_free(struct block_store *store, struct free_list *list)
+{
+    struct block *block = list->blocks;
+    list->blocks = block->next;
+    list->count--;
+    list->fewest = MIN(list->fewest, list->count);
+    add_to(&store->cached_bytes, -(int64_t)footprint(block->capacity));
     return block;
 }
 
-static void set_used(struct block_store *store, uint64_t bytes)
+static void report(struct block_store *store, int64_t bytes)
 {
-    store->stats.used_bytes = bytes;
+    store->budget->used += bytes;
+    if (block_store_is_spent(store))
+        store->budget->shortages++;
+}
+
+void block_store_count(struct block_store *store, int64_t bytes)
+{
     struct block_budget *budget = store->budget;
-    const uint64_t change = MAX(bytes, store->reported) - MIN(bytes, store->reported);
-    if (!budget || change < atomic_load_explicit(&budget->step, memory_order_relaxed))
+    if (store != own_store) {
+        store->foreign_bytes += bytes;
+        if (budget)
+            report(store, bytes);
         return;
-    atomic_fetch_add_explicit(&budget->used, bytes - store->reported, memory_order_relaxed);
-    store->reported = bytes;
+    }
+    add_to(&store->own_bytes, bytes);
+    store->unreported += bytes;
+    if (budget && llabs(store->unreported) >= budget->step) {
+        report(store, store->unreported);
+        store->unreported = 0;
+    }
 }
 
 /* Counts a block as in use, and returns one from the free list if there is one. */
 static struct block *check_out(struct block_store *store, size_t capacity)
 {
-    struct shelf *shelf = shelf_for(store, capacity);
-    pthread_mutex_lock(&store->lock);
-    struct block *block = shelf && shelf->blocks ? shelf_pop(store, shelf) : NULL;
-    *(block ? &store->stats.reused : &store->stats.allocated) += 1;
-    set_used(store, store->stats.used_bytes + footprint(capacity));
-    pthread_mutex_unlock(&store->lock);
+    block_store_count(store, (int64_t)footprint(capacity));
+    struct free_list *list = free_list_for(store, capacity);
+    struct block *block = list && list->blocks ? pop_free(store, list) : NULL;
+    if (block)
+        add_to(&store->reused, 1);
+    else
+        store->allocated++;
     return block;
+}
+
+static int64_t most_cached(const struct block_store *store)
+{
+    const int64_t most = MAX_CACHED_BYTES;
+    return store->budget ? MIN(CACHED_STEPS * store->budget->step, most) : most;
 }
 
 /* Counts a block as returned, and says whether the free list kept it. */
 static bool check_in(struct block_store *store, struct block *block)
 {
-    struct shelf *shelf = shelf_for(store, block->capacity);
-    const size_t size = footprint(block->capacity);
-    pthread_mutex_lock(&store->lock);
-    set_used(store, store->stats.used_bytes - size);
-    const bool keep = shelf && store->stats.cached_bytes + size <= MAX_CACHED_BYTES;
-    if (keep) {
-        block->next = shelf->blocks;
-        shelf->blocks = block;
-        shelf->count++;
-        store->stats.cached_bytes += size;
-    }
-    pthread_mutex_unlock(&store->lock);
-    return keep;
+    const int64_t size = (int64_t)footprint(block->capacity);
+    block_store_count(store, -size);
+    struct free_list *list = free_list_for(store, block->capacity);
+    if (!list || block->is_foreign || store->cached_bytes + size > most_cached(store))
+        return false;
+    block->next = list->blocks;
+    list->blocks = block;
+    list->count++;
+    add_to(&store->cached_bytes, size);
+    return true;
 }
 
 struct block *block_take(struct block_store *store, size_t size)
@@ -100,7 +130,12 @@ struct block *block_take(struct block_store *store, size_t size)
     struct block *block = store ? check_out(store, capacity) : NULL;
     if (!block)
         block = xmalloc(footprint(capacity));
-    *block = (struct block){.store = store, .data = block->own_data, .capacity = capacity};
+    *block = (struct block){
+        .store = store,
+        .data = block->own_data,
+        .capacity = capacity,
+        .is_foreign = store != own_store,
+    };
     return block;
 }
 
@@ -139,29 +174,25 @@ void block_give_back(struct block *first)
 
 struct block_store *block_store_create(void)
 {
-    struct block_store *store = xcalloc(1, sizeof *store);
-    pthread_mutex_init(&store->lock, NULL);
-    return store;
+    return xcalloc(1, sizeof(struct block_store));
 }
 
-static void trim_shelf(struct block_store *store, struct shelf *shelf)
+void block_store_adopt(struct block_store *store)
 {
-    struct block *unneeded = NULL;
-    pthread_mutex_lock(&store->lock);
-    for (size_t left = shelf->fewest; left > 0; left--) {
-        struct block *block = shelf_pop(store, shelf);
-        *block = (struct block){.next = unneeded};
-        unneeded = block;
-    }
-    shelf->fewest = shelf->count;
-    pthread_mutex_unlock(&store->lock);
-    block_give_back(unneeded);
+    own_store = store;
+}
+
+static void trim_free_list(struct block_store *store, struct free_list *list)
+{
+    for (size_t left = list->fewest; left > 0; left--)
+        free(pop_free(store, list));
+    list->fewest = list->count;
 }
 
 void block_store_trim(struct block_store *store)
 {
-    trim_shelf(store, &store->small);
-    trim_shelf(store, &store->large);
+    trim_free_list(store, &store->small);
+    trim_free_list(store, &store->large);
 }
 
 size_t block_store_destroy(struct block_store *store)
@@ -169,20 +200,20 @@ size_t block_store_destroy(struct block_store *store)
     store->small.fewest = store->small.count;
     store->large.fewest = store->large.count;
     block_store_trim(store);
-    const size_t leaked = store->stats.used_bytes;
-    pthread_mutex_destroy(&store->lock);
+    const size_t leaked = (size_t)(store->own_bytes + store->foreign_bytes);
+    if (own_store == store)
+        own_store = NULL;
     free(store);
     return leaked;
 }
 
 void block_store_stats(struct block_store *store, struct block_stats *stats)
 {
-    pthread_mutex_lock(&store->lock);
-    stats->used_bytes += store->stats.used_bytes;
-    stats->cached_bytes += store->stats.cached_bytes;
-    stats->reused += store->stats.reused;
-    stats->allocated += store->stats.allocated;
-    pthread_mutex_unlock(&store->lock);
+    const int64_t used = store->own_bytes + store->foreign_bytes;
+    stats->used_bytes += (uint64_t)MAX(used, 0); /* the two are not read at one instant */
+    stats->cached_bytes += (uint64_t)store->cached_bytes;
+    stats->reused += (uint64_t)store->reused;
+    stats->allocated += (uint64_t)store->allocated;
 }
 
 void block_store_join(struct block_store *store, struct block_budget *budget)
@@ -193,13 +224,21 @@ void block_store_join(struct block_store *store, struct block_budget *budget)
 
 void block_budget_set(struct block_budget *budget, uint64_t limit)
 {
-    budget->limit = limit;
-    budget->step = limit / BUDGET_PRECISION / budget->stores;
+    budget->limit = (int64_t)limit;
+    budget->step = (int64_t)(limit / BUDGET_PRECISION / budget->stores);
 }
 
 bool block_store_has_used(const struct block_store *store, unsigned eighths)
 {
-    struct block_budget *budget = store ? store->budget : NULL;
-    return budget && atomic_load_explicit(&budget->used, memory_order_relaxed) >=
-                         atomic_load_explicit(&budget->limit, memory_order_relaxed) / 8 * eighths;
+    return store && store->budget && store->budget->used >= store->budget->limit / 8 * eighths;
+}
+
+/* A slow reader keeps what it has, so the shares must shrink long before the budget is spent. */
+size_t block_store_share(const struct block_store *store)
+{
+    if (!block_store_has_used(store, 1))
+        return MIB;
+    if (!block_store_has_used(store, 2))
+        return 4 * BLOCK_LARGE;
+    return block_store_has_used(store, 3) ? BLOCK_SMALL : BLOCK_LARGE;
 }

@@ -6,8 +6,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* libcurl's buffers for a transfer, which `buffer_memory` does not cover. */
-#define TRANSFER_BYTES (48 * KIB)
+/* What `buffer_memory` does not cover: a connection's own state, which is mostly nghttp2's, and the
+ * one small request that it can always make; OpenSSL's or libcurl's state; and the program. */
+#define CLIENT_BYTES (48 * KIB)
+#define TRANSFER_BYTES KIB
+#define LIBRARY_BYTES (48 * KIB)
+#define PROGRAM_BYTES (16 * MIB)
+#define THREAD_BYTES MIB
 
 static void print_threads(const struct demand *demand, FILE *out)
 {
@@ -42,19 +47,43 @@ static void print_descriptors(const struct config *config, const struct demand *
                 limit);
 }
 
+static uint64_t bytes_per_client(const struct config *config)
+{
+    for (size_t i = 0; i < config->listen.count; i++)
+        if (config->listen.items[i].tls.count > 0)
+            return CLIENT_BYTES + LIBRARY_BYTES;
+    return CLIENT_BYTES;
+}
+
+static uint64_t bytes_per_transfer(const struct config *config)
+{
+    for (size_t i = 0; i < config->upstreams.count; i++) {
+        const struct upstream_settings *upstream = &config->upstreams.items[i];
+        for (size_t j = 0; j < upstream->servers.count; j++)
+            if (upstream->servers.items[j].tls)
+                return TRANSFER_BYTES + LIBRARY_BYTES;
+    }
+    return TRANSFER_BYTES;
+}
+
 static void print_memory(const struct config *config, const struct demand *demand, FILE *out)
 {
+    const uint64_t threads = demand->workers + demand->compressors + demand->other_threads;
     const uint64_t buffers = howmany(config->limits.buffer_memory, MIB);
-    const uint64_t transfers = howmany(demand->transfers * TRANSFER_BYTES, MIB);
-    const uint64_t limit = machine_memory() / MIB;
+    const uint64_t clients = howmany(config->max_connections * bytes_per_client(config), MIB);
+    const uint64_t upstreams =
+        howmany(demand->upstream_connections * bytes_per_transfer(config), MIB);
+    const uint64_t own = howmany(PROGRAM_BYTES + threads * THREAD_BYTES, MIB);
+    const uint64_t total = buffers + clients + upstreams + own, limit = machine_memory() / MIB;
     fprintf(out,
-            "  memory       %" PRIu64 " MiB = %" PRIu64 " in buffers + about %" PRIu64
-            " for %" PRIu64 " transfers, out of %" PRIu64 "\n",
-            buffers + transfers, buffers, transfers, demand->transfers, limit);
-    if (buffers + transfers > limit)
+            "  memory       %" PRIu64 " MiB = %" PRIu64 " in buffers + %" PRIu64
+            " for clients + %" PRIu64 " for upstreams + %" PRIu64 " of its own, out of %" PRIu64
+            "\n",
+            total, buffers, clients, upstreams, own, limit);
+    if (total > limit)
         fprintf(out,
                 "    warning: that exceeds the %" PRIu64
-                " MiB of memory here; lower limits.buffer_memory or max_streams\n",
+                " MiB of memory here; lower limits.buffer_memory or max_connections\n",
                 limit);
 }
 

@@ -65,7 +65,7 @@ static void drop_spool(struct exchange *exchange)
 
 static void play_spool(struct exchange *exchange)
 {
-    if (!pipe_has_room(&exchange->upload))
+    if (pipe_room(&exchange->upload) == 0)
         return;
     struct chain piece = {.store = exchange->home->store};
     const bool has_more = spool_play(exchange->spool, &piece);
@@ -152,7 +152,7 @@ bool exchange_wants_body(struct exchange *exchange)
 {
     if (exchange->spool && exchange->body_state != BODY_UNWANTED)
         return spool_has_room(exchange->spool);
-    return !goes_through_pipe(exchange) || pipe_has_room(&exchange->upload);
+    return !goes_through_pipe(exchange) || pipe_room(&exchange->upload) > 0;
 }
 
 bool exchange_needs_body(const struct exchange *exchange)

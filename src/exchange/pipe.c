@@ -1,10 +1,5 @@
 #include "linkd/exchange/pipe.h"
 
-/* Pausing a writer and waking it again costs about as much as moving 100 KiB, so a pipe is deep
- * while memory is plentiful. */
-#define DEEP MIB
-#define SHALLOW (64 * KIB)
-
 void pipe_init(struct pipe *pipe, struct block_store *store)
 {
     *pipe = (struct pipe){.lock = PTHREAD_MUTEX_INITIALIZER, .bytes = {.store = store}};
@@ -16,22 +11,21 @@ void pipe_destroy(struct pipe *pipe)
     pthread_mutex_destroy(&pipe->lock);
 }
 
-/* Streams give way first when memory runs short: they only get slower. It must be well before the
- * budget is spent, since a slow reader keeps what it has, and would then be cut off. */
-static size_t bound_of(const struct pipe *pipe)
+/* Less than a small block is not worth a read. */
+static size_t room_in(const struct pipe *pipe)
 {
-    if (block_store_is_tight(pipe->bytes.store))
-        return 1;
-    return pipe->last_taken > DEEP - SHALLOW ? SHALLOW : DEEP - pipe->last_taken;
+    const size_t share = block_store_share(pipe->bytes.store);
+    const size_t held = pipe->bytes.len + pipe->last_taken;
+    return held + BLOCK_SMALL <= share ? share - held : 0;
 }
 
-bool pipe_has_room(struct pipe *pipe)
+size_t pipe_room(struct pipe *pipe)
 {
     pthread_mutex_lock(&pipe->lock);
-    const bool has_room = pipe->bytes.len < bound_of(pipe);
-    pipe->writer_waits = !has_room;
+    const size_t room = room_in(pipe);
+    pipe->writer_waits = room == 0;
     pthread_mutex_unlock(&pipe->lock);
-    return has_room;
+    return room;
 }
 
 void pipe_write(struct pipe *pipe, struct chain *bytes, bool *wake)
@@ -66,8 +60,8 @@ enum flow pipe_take(struct pipe *pipe, struct chain *out, bool *wake)
     pipe->last_taken = pipe->bytes.len;
     chain_move(out, &pipe->bytes);
     pipe->reader_waits = flow == FLOW_OPEN;
-    *wake = pipe->writer_waits;
-    pipe->writer_waits = false;
+    *wake = pipe->writer_waits && room_in(pipe) > 0;
+    pipe->writer_waits &= !*wake;
     pthread_mutex_unlock(&pipe->lock);
     return flow;
 }

@@ -4,7 +4,8 @@
 
 #include "internal.h"
 
-/* A response up to this long is gathered whole, so it can still become a 502 or a 504. */
+/* A response up to this long is gathered whole, so it can still become a 502 or a 504, unless
+ * memory is too short for that. */
 #define GATHER_LIMIT ((int64_t)(64 * KIB))
 
 #define LARGEST_READ (8 * BLOCK_LARGE)
@@ -55,7 +56,16 @@ static bool is_gathered(const struct exchange *exchange, const struct response *
     if (response->status != 101 && !response_has_body(response, exchange->request.method))
         return true;
     return response->body_length >= 0 && response->body_length <= GATHER_LIMIT &&
+           (size_t)response->body_length <= block_store_share(exchange->home->store) &&
            !response_is_endless(response);
+}
+
+/* Gathering cannot pause, so what it will need is counted from the head on. */
+static void reserve(struct subscription *subscription, int64_t bytes)
+{
+    if (bytes != subscription->reserved)
+        block_store_count(subscription->answer.bytes.store, bytes - subscription->reserved);
+    subscription->reserved = bytes;
 }
 
 static bool on_head(struct subscriber *subscriber, const struct response *response,
@@ -65,6 +75,7 @@ static bool on_head(struct subscriber *subscriber, const struct response *respon
     struct exchange *exchange = subscription->stage.exchange;
     struct answer *answer = &subscription->answer;
     chain_clear(&answer->bytes); /* what an earlier attempt left */
+    reserve(subscription, 0);
     answer->head = *response;
     if (subscription->rules.filter_head(exchange, &answer->head, arena) == DELIVER_TO_HANDLER) {
         subscription->state = HOLDING;
@@ -72,8 +83,10 @@ static bool on_head(struct subscriber *subscriber, const struct response *respon
     }
     answer_encode(answer, exchange);
     subscription->state = is_gathered(exchange, &answer->head) ? GATHERING : PASSING_ON;
-    if (subscription->state == GATHERING)
+    if (subscription->state == GATHERING) {
+        reserve(subscription, MIN(MAX(answer->head.body_length, 0), GATHER_LIMIT));
         return false;
+    }
     exchange->relayed = answer;
     tell(exchange, NEWS_ANSWER);
     return true;
@@ -83,9 +96,10 @@ static size_t on_room(struct subscriber *subscriber)
 {
     const struct subscription *subscription = subscription_of(subscriber);
     struct exchange *exchange = subscription->stage.exchange;
-    if (subscription->state == PASSING_ON && !pipe_has_room(&exchange->download))
-        return 0;
-    return block_store_is_tight(exchange->home->store) ? BLOCK_SMALL : LARGEST_READ;
+    const size_t room = subscription->state == PASSING_ON
+                            ? pipe_room(&exchange->download)
+                            : block_store_share(exchange->home->store);
+    return MIN(room, LARGEST_READ);
 }
 
 static bool on_data(struct subscriber *subscriber, struct chain *bytes)
@@ -109,6 +123,7 @@ static void on_end(struct subscriber *subscriber, enum reason failure)
     struct subscription *subscription = subscription_of(subscriber);
     struct exchange *exchange = subscription->stage.exchange;
     const bool is_whole = subscription->state == GATHERING && !failure;
+    reserve(subscription, 0);
     if (subscription->state == PASSING_ON) {
         bool wake; /* the stage's return wakes the loop in any case */
         pipe_close(&exchange->download, failure ? FLOW_CUT : FLOW_ENDED, &wake);

@@ -5,24 +5,34 @@
 
 enum { RUNS_PER_SEND = 64, BLOCKS_PER_READ = 8 };
 
-static ssize_t send_runs(int fd, struct iovec *runs, size_t count)
+static ssize_t send_runs(int fd, struct iovec *runs, size_t count, int flags)
 {
     if (count == 1)
-        return send(fd, runs->iov_base, runs->iov_len, MSG_NOSIGNAL);
-    return sendmsg(fd, &(struct msghdr){.msg_iov = runs, .msg_iovlen = count}, MSG_NOSIGNAL);
+        return send(fd, runs->iov_base, runs->iov_len, flags);
+    return sendmsg(fd, &(struct msghdr){.msg_iov = runs, .msg_iovlen = count}, flags);
 }
 
-bool socket_send(int fd, struct chain *bytes, size_t *sent)
+static bool send_chain(int fd, struct chain *bytes, size_t *sent, int flags)
 {
     while (bytes->len > 0) {
         struct iovec runs[RUNS_PER_SEND];
-        const ssize_t taken = send_runs(fd, runs, chain_gather(bytes, runs, RUNS_PER_SEND));
+        const ssize_t taken = send_runs(fd, runs, chain_gather(bytes, runs, RUNS_PER_SEND), flags);
         if (taken < 0)
             return errno == EAGAIN;
         chain_drop(bytes, (size_t)taken);
         *sent += (size_t)taken;
     }
     return true;
+}
+
+bool socket_send(int fd, struct chain *bytes, size_t *sent)
+{
+    return send_chain(fd, bytes, sent, MSG_NOSIGNAL);
+}
+
+bool socket_send_last(int fd, struct chain *bytes, size_t *sent)
+{
+    return send_chain(fd, bytes, sent, MSG_NOSIGNAL | MSG_MORE);
 }
 
 ssize_t socket_receive(int fd, struct chain *to, size_t most)

@@ -63,8 +63,9 @@ void connection_keep_backlog_short(struct connection *connection)
 
 bool connection_has_room(const struct connection *connection)
 {
-    const size_t bound = block_store_is_tight(connection->home->store) ? BLOCK_SMALL : OUTPUT_BOUND;
-    return wire_unsent(connection) < bound;
+    const size_t unsent = wire_unsent(connection);
+    return unsent < BLOCK_SMALL ||
+           (unsent < OUTPUT_BOUND && unsent < block_store_share(connection->home->store));
 }
 
 nanos connection_idle_due(const struct connection *connection, nanos since, nanos timeout)

@@ -98,6 +98,12 @@ nanos connection_idle_due(const struct connection *connection, nanos since, nano
 
 bool connection_has_room(const struct connection *connection);
 
+/* Whether the socket would not take all that there was to send. */
+static inline bool connection_is_behind(const struct connection *connection)
+{
+    return connection->send_pace.waiting_since != 0;
+}
+
 /* From outside the session's own callbacks, such as an exchange's `notify`: advances the session
  * and sends what it can. The connection and the session may be freed. */
 void connection_run(struct connection *connection);

@@ -26,12 +26,18 @@ struct h2_frames {
     int32_t last_opened;
     int32_t gap_after, gap_before; /* the latest ids that the client skipped lie between these */
     int32_t highest_reset;         /* by linkd: up to here, frames may have crossed a reset */
+
+    /* While memory is short. */
+    struct chain held; /* input, from the HEADERS of a stream that must wait */
+    nanos batch_due;   /* when more may open */
+    unsigned batch_left;
 };
 
 struct h2_session {
     struct connection *connection;
     nghttp2_session *framer;
     struct list streams;
+    size_t stream_count;
     struct list changed; /* the streams that need another look */
     struct list leftovers;
     struct h2_frames frames;
@@ -85,8 +91,14 @@ void h2_ping_answered(struct h2_session *session);
 
 /* http2_frames.c */
 
-/* Hands the bytes to nghttp2, and returns its error if it has one. */
+/* These hand input to nghttp2, as far as there is memory for its streams, and return its error if
+ * it has one. */
 ssize_t h2_frames_receive(struct h2_session *session, struct slice bytes);
+ssize_t h2_frames_resume(struct h2_session *session);
+
+/* When input that is held should be tried again, if nothing happens sooner. */
+nanos h2_frames_due(const struct h2_session *session);
+
 void h2_frames_note_reset(struct h2_session *session, int32_t id);
 
 /* http2_stream.c */

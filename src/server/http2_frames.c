@@ -1,6 +1,12 @@
-/* The connection errors of RFC 9113 that nghttp2 lets pass. It keeps no closed streams, and drops
- * their frames without a callback, so each frame's header is read here on its way in. */
+/* Reads each frame's header on its way to nghttp2, for two things that it has no callback for.
+ *
+ * It keeps no closed streams, and so lets pass some of the connection errors of RFC 9113. And it
+ * cannot make a new stream wait, which unparsed costs a few bytes, and opened many thousands. */
 #include "http2.h"
+
+/* While memory is short, a client with this many streams opens more only in batches of as many. */
+#define STREAM_BATCH 8
+#define BATCH_INTERVAL (100 * MILLISECOND)
 
 static nghttp2_frame_hd decode_header(const uint8_t *bytes)
 {
@@ -73,21 +79,75 @@ static ssize_t hand_over(struct h2_session *session, struct slice *bytes, size_t
     return nghttp2_session_mem_recv(session->framer, (const uint8_t *)given.at, given.len);
 }
 
-ssize_t h2_frames_receive(struct h2_session *session, struct slice bytes)
+/* A client that is behind with its reading gains nothing from more streams. Any other must get on,
+ * since its streams may need a frame that is behind the one held. */
+static bool may_open_stream(struct h2_session *session)
+{
+    const struct connection *connection = session->connection;
+    struct h2_frames *frames = &session->frames;
+    if (session->stream_count < STREAM_BATCH || connection->input_has_ended ||
+        !block_store_is_tight(connection->home->store))
+        return true;
+    if (loop_now() >= frames->batch_due) {
+        frames->batch_due = loop_now() + BATCH_INTERVAL;
+        frames->batch_left = connection_is_behind(connection) ? 0 : STREAM_BATCH;
+    }
+    if (frames->batch_left == 0)
+        return false;
+    frames->batch_left--;
+    return true;
+}
+
+/* Leaves in `bytes` what must wait. */
+static ssize_t take_frames(struct h2_session *session, struct slice *bytes)
 {
     struct h2_frames *frames = &session->frames;
     nghttp2_frame_hd frame;
-    for (struct slice rest = bytes; next_header(frames, &rest, &frame);) {
-        if (frame.type == NGHTTP2_HEADERS && frame.stream_id > frames->last_opened) {
-            note_opened(frames, frame.stream_id);
-        } else if (may_be_at_fault(frames, &frame)) {
-            const ssize_t result = hand_over(session, &bytes, rest.len + H2_FRAME_HEADER_SIZE);
-            if (result < 0)
-                return result;
-            const uint32_t error_code = error_in(session, &frame);
-            if (error_code)
-                return nghttp2_session_terminate_session(session->framer, error_code);
+    for (struct slice rest = *bytes; next_header(frames, &rest, &frame);) {
+        const size_t from_here = rest.len + H2_FRAME_HEADER_SIZE;
+        const bool opens = frame.type == NGHTTP2_HEADERS && frame.stream_id > frames->last_opened;
+        if (!opens && !may_be_at_fault(frames, &frame))
+            continue;
+        const ssize_t result = hand_over(session, bytes, from_here);
+        if (result < 0)
+            return result;
+        const uint32_t error_code = opens ? NGHTTP2_NO_ERROR : error_in(session, &frame);
+        if (error_code) {
+            bytes->len = 0;
+            return nghttp2_session_terminate_session(session->framer, error_code);
         }
+        if (opens && bytes->len == from_here && !may_open_stream(session)) {
+            frames->to_skip = 0;
+            return 0;
+        }
+        if (opens)
+            note_opened(frames, frame.stream_id);
     }
-    return hand_over(session, &bytes, 0);
+    return hand_over(session, bytes, 0);
+}
+
+ssize_t h2_frames_receive(struct h2_session *session, struct slice bytes)
+{
+    const ssize_t result = session->frames.held.len ? 0 : take_frames(session, &bytes);
+    chain_append(&session->frames.held, bytes);
+    return result;
+}
+
+ssize_t h2_frames_resume(struct h2_session *session)
+{
+    struct chain *held = &session->frames.held;
+    while (held->len > 0) {
+        struct slice bytes = chain_peek(held);
+        const size_t len = bytes.len;
+        const ssize_t result = take_frames(session, &bytes);
+        chain_drop(held, len - bytes.len);
+        if (result < 0 || bytes.len > 0)
+            return result;
+    }
+    return 0;
+}
+
+nanos h2_frames_due(const struct h2_session *session)
+{
+    return session->frames.held.len ? session->frames.batch_due : NEVER;
 }

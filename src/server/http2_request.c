@@ -35,7 +35,10 @@ static int on_begin_headers(nghttp2_session *framer, const nghttp2_frame *frame,
     const int32_t id = frame->hd.stream_id;
     if (frame->headers.cat != NGHTTP2_HCAT_REQUEST)
         return 0;
-    if (session->phase >= H2_CLOSING) {
+    const bool has_no_room =
+        session->stream_count > 0 && block_store_is_full(session->connection->home->store);
+    if (session->phase >= H2_CLOSING || has_no_room) {
+        h2_frames_note_reset(session, id);
         nghttp2_submit_rst_stream(framer, NGHTTP2_FLAG_NONE, id, NGHTTP2_REFUSED_STREAM);
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     }
@@ -185,6 +188,12 @@ static int on_frame(nghttp2_session *framer, const nghttp2_frame *frame, void *s
     return 0;
 }
 
+static bool may_not_overdraw(const struct block_store *store, size_t overdraft)
+{
+    return (overdraft > NARROW_WINDOW && block_store_is_spent(store)) ||
+           (overdraft > BLOCK_SMALL && block_store_is_full(store));
+}
+
 static int on_data(nghttp2_session *framer, uint8_t flags, int32_t id, const uint8_t *bytes,
                    size_t len, void *session)
 {
@@ -196,7 +205,7 @@ static int on_data(nghttp2_session *framer, uint8_t flags, int32_t id, const uin
     /* A wide window cannot be taken back, and memory may have run out since it was given. */
     const struct connection *connection = stream->session->connection;
     stream->overdraft = exchange_wants_body(stream->exchange) ? 0 : stream->overdraft + len;
-    if (stream->overdraft > NARROW_WINDOW && block_store_is_spent(connection->home->store)) {
+    if (may_not_overdraw(connection->home->store, stream->overdraft)) {
         h2_stream_fail(stream, REASON_BUFFERS_FULL);
         return 0;
     }
@@ -240,7 +249,7 @@ void h2_request_advance(struct h2_stream *stream)
         return;
 
     const bool is_moving = stream->exchange->bytes_in > WIDE_WINDOW &&
-                           !block_store_is_tight(session->connection->home->store);
+                           block_store_share(session->connection->home->store) > WIDE_WINDOW;
     top_up_window(session, stream->id,
                   nghttp2_session_get_stream_local_window_size(session->framer, stream->id),
                   is_moving ? WIDE_WINDOW : NARROW_WINDOW);

@@ -129,7 +129,8 @@ static void submit_answer(struct h2_stream *stream)
     static const nghttp2_extpri in_turns = {.urgency = NGHTTP2_EXTPRI_DEFAULT_URGENCY, .inc = 1};
     struct answer *answer = stream->exchange->answer;
     chain_move(&stream->body, &answer->bytes);
-    stream->flow = exchange_pull_body(stream->exchange, &stream->body);
+    if (answer->is_whole)
+        stream->flow = exchange_pull_body(stream->exchange, &stream->body);
     stream->output = H2_SENDING;
     stream->session->must_linger |= !answer->is_whole;
 

@@ -44,6 +44,7 @@ static void *create(struct connection *connection)
     session->connection = connection;
     session->idle_since = loop_now();
     session->frames.to_skip = PREFACE_SIZE;
+    session->frames.held.store = connection->home->store;
     list_init(&session->streams);
     list_init(&session->changed);
     list_init(&session->leftovers);
@@ -67,6 +68,7 @@ static void destroy(void *state, enum reason reason)
         h2_stream_release(CONTAINER_OF(link, struct h2_stream, in_streams),
                           reason ? reason : REASON_CLIENT_CLOSED);
     h2_leftovers_stop(session, NEVER);
+    chain_clear(&session->frames.held);
     nghttp2_session_del(session->framer);
     free(session);
 }
@@ -98,12 +100,8 @@ void h2_count_answer(struct h2_session *session)
     session->resets_paid_at -= RESET_COST;
 }
 
-static void receive(void *state, struct slice bytes)
+static void heed_result(struct h2_session *session, ssize_t result)
 {
-    struct h2_session *session = state;
-    if (session->phase == H2_FINAL)
-        return;
-    const ssize_t result = h2_frames_receive(session, bytes);
     if (result >= 0)
         return;
 
@@ -113,6 +111,13 @@ static void receive(void *state, struct slice bytes)
     const bool is_not_http2 = result == NGHTTP2_ERR_BAD_CLIENT_MAGIC;
     nghttp2_session_terminate_session(session->framer, is_not_http2 ? NGHTTP2_PROTOCOL_ERROR
                                                                     : NGHTTP2_ENHANCE_YOUR_CALM);
+}
+
+static void receive(void *state, struct slice bytes)
+{
+    struct h2_session *session = state;
+    if (session->phase != H2_FINAL)
+        heed_result(session, h2_frames_receive(session, bytes));
 }
 
 static void write_frames(struct h2_session *session)
@@ -270,12 +275,13 @@ static nanos idle_due(const struct h2_session *session)
 static void state_needs(struct h2_session *session)
 {
     struct connection *connection = session->connection;
-    connection->wants_input = nghttp2_session_get_outbound_queue_size(session->framer) <
-                              connection->limits->http2_streams + SPARE_FRAMES;
+    connection->wants_input =
+        session->frames.held.len == 0 && nghttp2_session_get_outbound_queue_size(session->framer) <
+                                             connection->limits->http2_streams + SPARE_FRAMES;
     connection->expendable_since = list_is_empty(&session->streams) ? session->idle_since : NEVER;
     const nanos streams_due = await_streams(session);
     const nanos own_due = MIN(idle_due(session), h2_leftovers_due(session));
-    connection->due = MIN(streams_due, own_due);
+    connection->due = MIN(MIN(streams_due, h2_frames_due(session)), own_due);
 
     const struct h2_stream *opening = stream_in_head(session);
     if (opening) {
@@ -288,6 +294,8 @@ static void state_needs(struct h2_session *session)
 static void advance(void *state)
 {
     struct h2_session *session = state;
+    if (session->phase != H2_FINAL)
+        heed_result(session, h2_frames_resume(session));
     if (session->connection->input_has_ended)
         heed_end_of_input(session);
     if (session->connection->is_draining)

@@ -33,6 +33,7 @@ void h2_stream_open(struct h2_session *session, int32_t id)
     stream->id = id;
     stream->cookie.store = stream->body.store = connection->home->store;
     list_append(&session->streams, &stream->in_streams);
+    session->stream_count++;
     nghttp2_session_set_stream_user_data(session->framer, id, stream);
 }
 
@@ -52,6 +53,7 @@ void h2_stream_release(struct h2_stream *stream, enum reason reason)
         exchange_fail(stream->exchange, stream->refusal);
     nghttp2_session_set_stream_user_data(session->framer, stream->id, NULL);
     link_remove(&stream->in_streams);
+    session->stream_count--;
     link_remove(&stream->in_changed);
     chain_clear(&stream->cookie);
     chain_clear(&stream->body);

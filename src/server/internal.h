@@ -42,6 +42,7 @@ struct server {
     struct exchange_home home;
     struct limit_settings limits;
     struct timer upkeep;
+    unsigned shortages; /* the budget's count, at the last upkeep */
 
     /* Accepting. */
     struct list acceptors;
@@ -104,12 +105,10 @@ void connections_shake_hands(struct mail *turn, unsigned bits);
 
 /* wire.c: a connection's bytes, to and from its socket and through TLS. */
 void wire_receive(struct connection *connection);
+void wire_send(struct connection *connection, bool close_follows);
 void wire_count_progress(struct connection *connection);
 void wire_discard(struct connection *connection);
 void wire_check_peer(struct connection *connection);
 size_t wire_unsent(const struct connection *connection);
 bool wire_has_unread(const struct connection *connection);
 bool wire_is_shaking_hands(const struct connection *connection);
-
-/* With `close_follows`, the last bytes wait for the close, and share a packet with its FIN. */
-void wire_send(struct connection *connection, bool close_follows);

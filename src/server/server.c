@@ -36,10 +36,18 @@ static void cut_stalled_clients(struct server *server, bool (*is_short)(struct s
     }
 }
 
+/* A request that is refused for it gives its memory back, so the shortage may already be over. */
+static bool has_run_out_of_buffers(struct server *server)
+{
+    const unsigned before = server->shortages;
+    server->shortages = server->group->budget.shortages;
+    return server->shortages != before || block_store_is_spent(server->home.store);
+}
+
 static void on_upkeep(struct timer *timer)
 {
     struct server *server = CONTAINER_OF(timer, struct server, upkeep);
-    if (block_store_is_spent(server->home.store))
+    if (has_run_out_of_buffers(server))
         cut_stalled_clients(server, has_few_buffers, PATIENCE_WHEN_SPENT, "limits.buffer_memory");
     if (loop_now() - server->group->crowded_at <= UPKEEP_INTERVAL)
         cut_stalled_clients(server, group_has_few_places,
@@ -90,6 +98,7 @@ void server_destroy(struct server *server)
 
 void server_set_limits(struct server *server, const struct server_plan *plan)
 {
+    block_store_adopt(server->home.store);
     server->limits = plan->limits;
     server->max_connections = plan->max_connections;
     block_budget_set(&server->group->budget, plan->limits.buffer_memory);

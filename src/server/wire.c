@@ -3,6 +3,7 @@
 #include "internal.h"
 
 #include "linkd/base/log.h"
+#include "linkd/net/socket.h"
 #include "linkd/net/tls_session.h"
 
 #include <errno.h>
@@ -12,7 +13,6 @@
 #include <sys/ioctl.h>
 
 #define TLS_HANDSHAKE_RECORD 0x16
-#define RUNS_PER_SEND 64
 
 /* Enough of HTTP/2's preface to tell it from any request in HTTP/1. */
 static const struct slice http2_preface = SLICE_INIT("PRI ");
@@ -138,8 +138,8 @@ static struct slice read_socket(struct connection *connection, size_t most)
 void wire_receive(struct connection *connection)
 {
     /* Whatever is read must be kept, so this is how far each client can overdraw the budget. */
-    const size_t most = block_store_is_spent(connection->home->store) ? BLOCK_SMALL : READ_SIZE;
-    const struct slice bytes = read_socket(connection, most);
+    const size_t most = block_store_share(connection->home->store);
+    const struct slice bytes = read_socket(connection, MIN(most, READ_SIZE));
     if (bytes.len == 0)
         return;
     if (connection->tls_context && !connection->tls)
@@ -166,24 +166,6 @@ static bool seal_records(struct connection *connection)
     return true;
 }
 
-/* Returns how many bytes the socket took. */
-static size_t write_socket(struct connection *connection, struct chain *bytes, int flags)
-{
-    struct iovec runs[RUNS_PER_SEND];
-    const struct msghdr message = {
-        .msg_iov = runs,
-        .msg_iovlen = chain_gather(bytes, runs, RUNS_PER_SEND),
-    };
-    const int fd = connection->watch.fd;
-    const ssize_t sent = message.msg_iovlen == 1
-                             ? send(fd, runs[0].iov_base, runs[0].iov_len, flags)
-                             : sendmsg(fd, &message, flags);
-    if (sent < 0 && errno != EAGAIN)
-        note_gone(connection);
-    chain_drop(bytes, (size_t)MAX(sent, 0));
-    return (size_t)MAX(sent, 0);
-}
-
 /* What the kernel has taken, and the peer has yet to acknowledge. */
 static size_t unacknowledged(const struct connection *connection)
 {
@@ -208,10 +190,9 @@ void wire_send(struct connection *connection, bool close_follows)
         return;
     }
     struct chain *bytes = connection->tls ? &connection->records : &connection->output;
-    const int flags = MSG_NOSIGNAL | (close_follows ? MSG_MORE : 0);
     size_t total = 0;
-    for (size_t sent = 1; bytes->len > 0 && sent > 0; total += sent)
-        sent = write_socket(connection, bytes, flags);
+    if (!(close_follows ? socket_send_last : socket_send)(connection->watch.fd, bytes, &total))
+        note_gone(connection);
 
     if (bytes->len == 0) {
         connection->send_pace = (struct pace){0};

@@ -391,6 +391,23 @@ def test_frames_that_cross_a_reset_are_no_error(gateway, upstream):
     assert isinstance(client.next(frames.PingFrame, frames.GoAwayFrame), frames.PingFrame)
 
 
+def test_slow_readers_of_many_streams_wait_and_stay_within_the_buffers(gateway, upstream):
+    app = upstream(lambda request: request.respond(200, bytes(60000)))
+    gw = gateway(app, limits={"buffer_memory": "8MiB"})
+    clients = [gw.connect("h2c") for _ in range(3)]
+    for client in clients:
+        client.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 0})
+    calls = [client.start("GET", "/") for client in clients for _ in range(80)]
+    app.wait_for(len(calls))
+
+    assert gw.stats()["memory"]["used_bytes"] < 8 * MIB < len(calls) * 60000
+    assert gw.request("POST", "/", body=bytes(10000)).status == 200
+    for client in clients:
+        client.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 65535})
+        client.flush()
+    assert {len(call.response().body) for call in calls} == {60000}
+
+
 def test_an_empty_post_gets_a_length(gateway, upstream):
     app = upstream()
     client = Frames(gateway(app))

@@ -250,7 +250,7 @@ def test_slow_readers_take_little_each_once_buffers_are_short(gateway, upstream)
         seen.append(gw.stats()["memory"]["used_bytes"] - 8 * MIB)
         return gw.stats("app")["streams"] == len(readers) and seen[-10:] == seen[-1:] * 10
     wait_until(have_filled_their_sockets)
-    assert seen[-1] < len(readers) * 120 * 1024
+    assert seen[-1] < len(readers) * 48 * 1024
 
 
 @measures_memory

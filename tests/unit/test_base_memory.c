@@ -14,6 +14,7 @@ static struct block_stats stats_of(struct block_store *store)
 START_TEST(an_arena_gives_zeroed_aligned_memory_and_returns_it_all)
 {
     struct block_store *store = block_store_create();
+    block_store_adopt(store);
     for (int round = 0; round < 2; round++) {
         struct arena arena = {.store = store};
         for (size_t size = 1; size < 100 * KIB; size = size * 3 + 1) {
@@ -35,6 +36,7 @@ START_TEST(stores_share_one_budget_and_any_may_take_it_all)
 {
     struct block_budget budget = {0};
     struct block_store *busy = block_store_create(), *calm = block_store_create();
+    block_store_adopt(busy);
     block_store_join(busy, &budget);
     block_store_join(calm, &budget);
     block_budget_set(&budget, 64 * KIB);
@@ -52,6 +54,7 @@ END_TEST
 START_TEST(spare_blocks_are_bounded_and_go_once_nobody_needs_them)
 {
     struct block_store *store = block_store_create();
+    block_store_adopt(store);
     struct chain burst = {.store = store};
     while (burst.len < 32 * MIB)
         chain_extend(&burst, BLOCK_LARGE);
@@ -68,6 +71,7 @@ END_TEST
 START_TEST(a_block_that_was_never_returned_is_reported)
 {
     struct block_store *store = block_store_create();
+    block_store_adopt(store);
     struct block *lost = block_take(store, 1);
     ck_assert_uint_eq(block_store_destroy(store), 4 * KIB);
     free(lost);
@@ -83,6 +87,7 @@ START_TEST(bytes_leave_chains_in_the_order_that_they_entered)
 {
     static char buffer[70000];
     struct block_store *store = block_store_create();
+    block_store_adopt(store);
     struct chain in = {.store = store}, out = {.store = store};
     size_t written = 0, read = 0;
     uint64_t seed = 1;
@@ -118,6 +123,7 @@ END_TEST
 START_TEST(a_trickle_does_not_pin_a_block_for_each_byte)
 {
     struct block_store *store = block_store_create();
+    block_store_adopt(store);
     struct chain drop = {.store = store}, pond = {.store = store};
     for (int i = 0; i < 10000; i++) {
         chain_append(&drop, SLICE("x"));

@@ -16,6 +16,7 @@ struct block {
     size_t start, end, capacity; /* data[start..end) is in use */
     struct block *owner;         /* for a view: the block whose bytes it shows */
     atomic_uint views;           /* the last holder of a block or of a view of it frees it */
+    bool is_foreign; /* another thread took it, so its store has no use for it afterwards */
     _Alignas(max_align_t) char own_data[];
 };
 
@@ -29,10 +30,13 @@ struct block_stats {
 
 struct block_store *block_store_create(void);
 
+/* Gives the calling thread, and no other, the use of its free lists. A thread has one store. */
+void block_store_adopt(struct block_store *store);
+
 /* Returns how many bytes were never given back, which is a leak. */
 size_t block_store_destroy(struct block_store *store);
 
-/* Frees the blocks that nobody has needed since the last call. */
+/* On its own thread: frees the blocks that nobody has needed since the last call. */
 void block_store_trim(struct block_store *store);
 
 /* Adds the store's figures to `stats`. */
@@ -41,7 +45,8 @@ void block_store_stats(struct block_store *store, struct block_stats *stats);
 /* One budget for the blocks in use from several stores, any of which may take it all. A store
  * reports its use in steps, so that calm loops write nothing that they share. */
 struct block_budget {
-    _Atomic uint64_t limit, used, step;
+    _Atomic int64_t limit, used, step;
+    atomic_uint shortages; /* how often a report has found it spent */
     unsigned stores;
 };
 
@@ -58,10 +63,23 @@ static inline bool block_store_is_tight(const struct block_store *store)
     return block_store_has_used(store, 4);
 }
 
+/* The last eighth is kept for small requests, and for what is already on its way. */
 static inline bool block_store_is_spent(const struct block_store *store)
+{
+    return block_store_has_used(store, 7);
+}
+
+static inline bool block_store_is_full(const struct block_store *store)
 {
     return block_store_has_used(store, 8);
 }
+
+/* How much one stream may hold. It shrinks as the budget is used, so the largest holders are the
+ * first to wait. */
+size_t block_store_share(const struct block_store *store);
+
+/* Counts bytes as in use ahead of their blocks; a negative number takes that back. */
+void block_store_count(struct block_store *store, int64_t bytes);
 
 /* An empty block with room for at least `size` bytes. */
 struct block *block_take(struct block_store *store, size_t size);

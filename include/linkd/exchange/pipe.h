@@ -19,8 +19,8 @@ struct pipe {
 void pipe_init(struct pipe *pipe, struct block_store *store);
 void pipe_destroy(struct pipe *pipe);
 
-/* The writer asks before it takes on more bytes, and waits if the answer is no. */
-bool pipe_has_room(struct pipe *pipe);
+/* The writer asks before it takes on more bytes, and waits if the answer is 0. */
+size_t pipe_room(struct pipe *pipe);
 
 /* Takes all the bytes, room or not, so a pipe can hold one write more than its bound. */
 void pipe_write(struct pipe *pipe, struct chain *bytes, bool *wake);
@@ -29,5 +29,6 @@ void pipe_close(struct pipe *pipe, enum flow how, bool *wake);
 /* For a reader that is leaving: drops what it holds, and wakes nobody. */
 void pipe_discard(struct pipe *pipe);
 
-/* Moves all that it holds to `out`. If it is still open, the reader now waits. */
+/* Moves all that it holds to `out`. If it is still open, the reader now waits. It must come back
+ * once it has passed those bytes on, since they count towards the bound until then. */
 enum flow pipe_take(struct pipe *pipe, struct chain *out, bool *wake);

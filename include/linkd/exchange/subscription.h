@@ -31,6 +31,7 @@ struct subscription {
     struct subscription_rules rules;
     enum { AWAITING_HEAD, GATHERING, HOLDING, PASSING_ON } state;
     struct interim *_Atomic *interim_tail;
+    int64_t reserved; /* in the store's budget */
 };
 
 /* Makes a fetch, and subscribes to it. The order gets its body, its offer of an upgrade and its

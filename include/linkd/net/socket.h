@@ -9,6 +9,9 @@
  * errno set, if the socket has failed. */
 bool socket_send(int fd, struct chain *bytes, size_t *sent);
 
+/* The same, just before a close or shutdown, whose FIN then shares the last packet. */
+bool socket_send_last(int fd, struct chain *bytes, size_t *sent);
+
 /* One read of up to `most` bytes straight into large blocks. Returns what recv() does. */
 ssize_t socket_receive(int fd, struct chain *to, size_t most);
 
