@@ -4,12 +4,13 @@ import hashlib
 import os
 import random
 import resource
+import threading
 from pathlib import Path
 
 import pytest
 
 from harness import SANITIZED, echo, hold, one_route, wait_until
-from harness.programs import gunicorn
+from harness.programs import gunicorn, preload
 
 KIB, MIB = 1 << 10, 1 << 20
 DATA = random.Random(1).randbytes(3 * MIB)
@@ -153,6 +154,28 @@ def test_a_disk_that_takes_no_more(gateway, upstream, protocol):
     gw = gateway(app, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100000,) * 2))
     assert upload(gw, DATA[:300 * KIB]).reason == "spool_full"
     assert not app.requests
+    wait_for_disk(gw, lambda used: used == 0)
+
+
+def test_a_stuck_disk_holds_back_only_its_uploads(gateway, upstream, protocol, tmp_path):
+    stuck = tmp_path / "stuck"
+    stuck.touch()
+    gw = gateway(upstream(echo), loops=1, env=preload("stuck_disk", tmp_path) | {"STUCK": stuck})
+    leaver = gw.start("POST", "/", body=DATA[:100 * KIB], stream=True)
+    wait_for_disk(gw, lambda used: used > 0)
+    leaver.abort()
+
+    call = gw.start("POST", "/", stream=True)
+    sender = threading.Thread(target=call.send, args=(8 * DATA,))
+    sender.start()
+    sender.join(0.5)
+    assert sender.is_alive() and gw.stats()["memory"]["used_bytes"] < 4 * MIB
+    assert gw.get().status == 200
+
+    stuck.unlink()
+    sender.join()
+    call.finish()
+    assert call.response().body == 8 * DATA
     wait_for_disk(gw, lambda used: used == 0)
 
 
