@@ -28,6 +28,7 @@ static void on_timeout(struct timer *timer)
 static void close_own_sockets(struct daemon *daemon)
 {
     struct listeners kept = listeners_kept_in_drain(&daemon->setup.listeners);
+    listeners_shut_out(&daemon->setup.listeners, &kept);
     front_configure(&daemon->front, daemon->setup.config, &kept);
     listeners_close(&daemon->setup.listeners, &kept);
     listeners_free(&kept);

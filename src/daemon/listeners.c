@@ -166,7 +166,7 @@ bool listeners_open(struct listeners *next, const struct listeners *current,
 }
 
 /* A connection that came between the last accept and the close would be reset. A SYN that is
- * dropped is sent again instead, and then finds the new socket. */
+ * dropped is sent again instead, and then finds the new socket, or is refused. */
 static void drop_syns(int fd)
 {
     struct sock_filter steps[] = {
@@ -185,6 +185,14 @@ void listeners_divert(const struct listeners *current, const struct listeners *n
         for (size_t j = 0; j < next->count; j++)
             if (is_leaving_port(&current->items[i], next, address_port(next->items[j].address)))
                 drop_syns(current->items[i].plan.fd);
+}
+
+void listeners_shut_out(const struct listeners *listeners, const struct listeners *kept)
+{
+    for (const struct listener *each = listeners->items; each < listeners->items + listeners->count;
+         each++)
+        if (address_port(each->address) && !has_socket(kept, each->plan.fd))
+            drop_syns(each->plan.fd);
 }
 
 void listeners_close(struct listeners *listeners, const struct listeners *kept)

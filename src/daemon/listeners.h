@@ -44,6 +44,10 @@ bool listeners_open(struct listeners *next, const struct listeners *current,
  * the sockets that it replaces on the same port. */
 void listeners_divert(const struct listeners *current, const struct listeners *next);
 
+/* Keeps new connections away from the sockets that `kept` doesn't have, for good: so no other
+ * process may share them. */
+void listeners_shut_out(const struct listeners *listeners, const struct listeners *kept);
+
 /* Closes the sockets that `kept` doesn't have, once no loop accepts from them. */
 void listeners_close(struct listeners *listeners, const struct listeners *kept);
 

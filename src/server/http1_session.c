@@ -240,7 +240,7 @@ static enum ending ending_after(const struct session *session, enum flow flow)
 }
 
 /* Returns whether the exchange is over. */
-static bool send_answer(struct session *session)
+static bool send_response(struct session *session)
 {
     struct exchange *exchange = session->exchange;
     struct connection *connection = session->connection;
@@ -320,7 +320,7 @@ static void advance(void *state)
     struct session *session = state;
     struct connection *connection = session->connection;
     for (bool moved = true; moved && !connection->ending;)
-        moved = (session->exchange && send_answer(session)) || consume_waiting_input(session);
+        moved = (session->exchange && send_response(session)) || consume_waiting_input(session);
     if (connection->peer_has_ended && !connection->ending)
         heed_end_of_input(session);
     if (!connection->ending)

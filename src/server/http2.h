@@ -53,7 +53,7 @@ struct h2_session {
 };
 
 enum h2_input { H2_IN_HEAD, H2_IN_BODY, H2_INPUT_OVER };
-enum h2_output { H2_UNANSWERED, H2_SENDING, H2_AWAITING_BODY, H2_SENT };
+enum h2_output { H2_AWAITING_HEAD, H2_SENDING, H2_AWAITING_BODY, H2_SENT };
 
 /* It lives in its exchange's arena. */
 struct h2_stream {
@@ -84,10 +84,10 @@ static inline struct h2_stream *h2_find_stream(const struct h2_session *session,
 
 /* Too many streams that come to nothing close the session. Each answer makes up for one. */
 void h2_count_reset(struct h2_session *session);
-void h2_count_answer(struct h2_session *session);
+void h2_count_response(struct h2_session *session);
 
 void h2_goaway_sent(struct h2_session *session);
-void h2_ping_answered(struct h2_session *session);
+void h2_ping_acknowledged(struct h2_session *session);
 
 /* http2_frames.c */
 

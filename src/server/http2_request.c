@@ -169,7 +169,7 @@ static int on_frame(nghttp2_session *framer, const nghttp2_frame *frame, void *s
     if (session->phase == H2_GREETING)
         session->phase = H2_OPEN;
     if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK))
-        h2_ping_answered(session);
+        h2_ping_acknowledged(session);
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)
         return 0;
     struct h2_stream *stream = h2_find_stream(session, frame->hd.stream_id);

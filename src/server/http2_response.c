@@ -123,7 +123,7 @@ void h2_response_set_callbacks(nghttp2_session_callbacks *callbacks)
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
 }
 
-static void submit_answer(struct h2_stream *stream)
+static void submit_response(struct h2_stream *stream)
 {
     static const nghttp2_data_provider body = {.read_callback = offer_data};
     static const nghttp2_extpri in_turns = {.urgency = NGHTTP2_EXTPRI_DEFAULT_URGENCY, .inc = 1};
@@ -147,10 +147,10 @@ void h2_response_advance(struct h2_stream *stream)
     if (stream->output == H2_AWAITING_BODY) {
         stream->output = H2_SENDING;
         nghttp2_session_resume_data(stream->session->framer, stream->id);
-    } else if (stream->output == H2_UNANSWERED) {
+    } else if (stream->output == H2_AWAITING_HEAD) {
         for (const struct response *interim; (interim = exchange_pull_interim(stream->exchange));)
             submit_head(stream, interim, NULL);
         if (stream->exchange->answer)
-            submit_answer(stream);
+            submit_response(stream);
     }
 }

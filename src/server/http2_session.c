@@ -95,7 +95,7 @@ void h2_count_reset(struct h2_session *session)
         stop_taking_streams(session, NGHTTP2_ENHANCE_YOUR_CALM);
 }
 
-void h2_count_answer(struct h2_session *session)
+void h2_count_response(struct h2_session *session)
 {
     session->resets_paid_at -= RESET_COST;
 }
@@ -163,7 +163,7 @@ void h2_goaway_sent(struct h2_session *session)
         nghttp2_submit_ping(session->framer, NGHTTP2_FLAG_NONE, NULL);
 }
 
-void h2_ping_answered(struct h2_session *session)
+void h2_ping_acknowledged(struct h2_session *session)
 {
     if (session->phase == H2_DRAINING)
         stop_taking_streams(session, NGHTTP2_NO_ERROR);
@@ -245,7 +245,7 @@ static nanos await_streams(struct h2_session *session)
     bool is_sending = false;
     LIST_FOR_EACH (link, &session->streams) {
         struct h2_stream *stream = CONTAINER_OF(link, struct h2_stream, in_streams);
-        if (stream->input == H2_INPUT_OVER && stream->output == H2_UNANSWERED)
+        if (stream->input == H2_INPUT_OVER && stream->output == H2_AWAITING_HEAD)
             continue;
         pace_output(stream, now);
         is_sending |= stream->output == H2_SENDING;

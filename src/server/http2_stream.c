@@ -78,11 +78,12 @@ static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t error_c
         return 0;
     }
     if (stream->output == H2_SENT) {
-        h2_count_answer(session);
+        h2_count_response(session);
         h2_stream_release(stream, REASON_NONE);
         return 0;
     }
-    if (stream->output == H2_UNANSWERED && loop_now() - stream->exchange->began_at < EARNEST_WAIT)
+    if (stream->output == H2_AWAITING_HEAD &&
+        loop_now() - stream->exchange->began_at < EARNEST_WAIT)
         h2_count_reset(session);
     h2_stream_release(stream, REASON_CLIENT_CLOSED);
     return 0;

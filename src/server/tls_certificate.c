@@ -120,9 +120,9 @@ bool certificate_use(const struct certificate *certificate, SSL *ssl)
 /* OpenSSL would otherwise refuse a weak key or signature only at a handshake. */
 static bool is_usable(const struct certificate *certificate, SSL_CTX *context)
 {
-    SSL *trial = SSL_new(context);
-    const bool usable = trial && certificate_use(certificate, trial);
-    SSL_free(trial);
+    SSL *ssl = SSL_new(context);
+    const bool usable = ssl && certificate_use(certificate, ssl);
+    SSL_free(ssl);
     return usable;
 }
 

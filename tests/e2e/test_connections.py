@@ -3,11 +3,13 @@
 import os
 import re
 import signal
+import socket
 from pathlib import Path
 
 import pytest
 
 from harness import Gate, echo, hold, one_route, wait_until
+from harness.programs import inheriting
 
 
 def request(path="/", method="GET", fields=""):
@@ -282,10 +284,25 @@ def connections_by_loop(gw, count):
     return [len(each) for each in watched if each]
 
 
-@pytest.mark.parametrize("kind", ["tcp", "unix"])
+@pytest.mark.parametrize("kind", ["tcp", "unix", "inherited"])
 def test_connections_are_spread_evenly_over_the_loops(gateway, upstream, tmp_path, kind):
-    listen = {"listen": f"unix:{tmp_path}/linkd.sock"} if kind == "unix" else {}
-    assert connections_by_loop(gateway(upstream(), loops=3, **listen), 60) == [20, 20, 20]
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        options = {
+            "tcp": {},
+            "unix": {"listen": f"unix:{tmp_path}/linkd.sock"},
+            "inherited": {"listen": f"127.0.0.1:{sock.getsockname()[1]}", **inheriting(sock)},
+        }
+        gw = gateway(upstream(), loops=3, **options[kind])
+        assert connections_by_loop(gw, 60) == [20, 20, 20]
+
+
+def test_a_sloppy_request_goes_upstream_clean(gateway, upstream):
+    app = upstream()
+    wire = gateway(app).raw(b"PUT / HTTP/1.1\nHost: a\n" + b"X: y\n" * 900 +
+                            b"Transfer-Encoding: chunked\n\n2;a=b;c\r\nok\r\n0\r\n\r\n")
+    assert wire.response().status == 200
+    seen = app.next_request()
+    assert (seen.headers.names().count("x"), seen.body) == (900, b"ok")
 
 
 def test_there_is_a_loop_for_each_usable_cpu_and_a_reload_keeps_them(gateway, upstream):

@@ -10,18 +10,13 @@ from pathlib import Path
 import pytest
 
 from harness import Wire, hold, one_route, wait_until
+from harness.programs import inheriting
 
 REQUEST = b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"
 
 
 def status(gw):
     return [notice for notice in gw.notices if notice.startswith("STATUS=")][-1]
-
-
-def inheriting(sock):
-    """Options that pass a socket which the test keeps open, as systemd does across restarts."""
-    return {"wrapper": ["sh", "-c", 'LISTEN_FDS=1 LISTEN_PID=$$ exec "$@" 3>&1 >stdout', "sh"],
-            "stdout": sock.fileno()}
 
 
 def test_notices_follow_its_life(gateway, upstream):

@@ -54,3 +54,9 @@ def gunicorn(application, folder="/"):
             finally:
                 process.terminate()
                 process.wait(PATIENCE)
+
+
+def inheriting(sock):
+    """Options that pass a socket which the test keeps open, as systemd does across restarts."""
+    return {"wrapper": ["sh", "-c", 'LISTEN_FDS=1 LISTEN_PID=$$ exec "$@" 3>&1 >stdout', "sh"],
+            "stdout": sock.fileno()}
