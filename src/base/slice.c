@@ -2,6 +2,8 @@
 
 #include "linkd/base/random.h"
 
+#include <endian.h>
+
 static uint64_t hash_key;
 
 __attribute__((constructor)) static void choose_hash_key(void)
@@ -89,13 +91,23 @@ struct slice slice_from_u64(struct digits *digits, uint64_t value, unsigned base
     return (struct slice){digits->text + start, sizeof digits->text - start};
 }
 
-uint64_t slice_hash(struct slice text)
+static uint64_t hash_with(uint64_t key, struct slice text)
 {
-    uint64_t hash = random_mix(hash_key + text.len);
+    uint64_t hash = random_mix(key + text.len);
     for (; text.len; text = slice_from(text, sizeof hash)) {
         uint64_t word = 0;
         memcpy(&word, text.at, MIN(text.len, sizeof word));
-        hash = random_mix(hash ^ word);
+        hash = random_mix(hash ^ le64toh(word));
     }
     return hash;
+}
+
+uint64_t slice_hash(struct slice text)
+{
+    return hash_with(hash_key, text);
+}
+
+uint64_t slice_hash_stable(struct slice text)
+{
+    return hash_with(0, text);
 }

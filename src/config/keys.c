@@ -28,6 +28,8 @@ static const struct type address = {KIND_ADDRESS, sizeof(struct address),
 
 static const struct type log_levels = WORDS("error", "warning", "info", "debug");
 static const struct type host_headers = WORDS("client", "upstream");
+static const struct type server_states = WORDS("active", "draining");
+static const struct type sticky_ways = WORDS("cookie", "client", "header");
 static const struct type growths = WORDS("eager", "queue_first");
 static const struct type full_policies = WORDS("reject", "drop_oldest");
 static const struct type closing_rules = WORDS("auto", "true", "false");
@@ -102,6 +104,9 @@ static const struct key server_keys[] = {
         "With no scheme it is http, and with no port 80 or 443. A name stands for all of its "
         "addresses.", .flags = REQUIRED | IDENTIFIES),
     KEY(weight, count, "1", "Its share of the requests.", RANGE(1, 1000)),
+    KEY(state, server_states, "active",
+        "One that is draining gets no new work but that of its sticky sessions."),
+    KEY(backup, boolean, "false", "Use it only while all the others are down."),
 };
 static const struct type server = SECTION_TYPE(server_keys, "a URL or a mapping",
     .first_key_stands_alone = true, .finish = finish_server);
@@ -117,6 +122,19 @@ static const struct key health_check_keys[] = {
 };
 static const struct type health_check =
     SECTION_TYPE(health_check_keys, "a path or a mapping", .first_key_stands_alone = true);
+#undef SECTION
+
+static const struct condition by_header = {sticky_is_by_header, "with `by: header`"};
+
+#define SECTION struct sticky_settings
+static const struct key sticky_keys[] = {
+    KEY(by, sticky_ways, "header",
+        "What tells one session from another: a cookie that linkd sets, the client's address, or "
+        "a header."),
+    KEY(header, own_header_type, NULL, "The name of that header.", .only = &by_header),
+};
+static const struct type sticky = SECTION_TYPE(sticky_keys, "cookie, client or {header: NAME}",
+    .first_key_stands_alone = true, .finish = finish_sticky);
 #undef SECTION
 
 static const struct condition with_https = {upstream_has_https, "with an https server"};
@@ -151,6 +169,8 @@ static const struct key upstream_keys[] = {
         RANGE(0, 10)),
     KEY(resolve_interval, duration, "30s", "How often the servers' names are looked up.",
         RANGE(10 * MILLISECOND, DURATION_MAX)),
+    KEY(sticky, sticky, "off", "Keep each session on one server, the same on every replica.",
+        SHAPE_OPTIONAL),
     KEY(health_check, health_check, "off",
         "Probe the servers. Those that fail requests are ejected even without it.", SHAPE_OPTIONAL),
 };

@@ -54,6 +54,7 @@ bool read_top_level_key(struct reader *reader, const char *name, const struct en
 bool finish_certificate(struct reader *reader, const struct origin *origin, void *section);
 bool finish_spool(struct reader *reader, const struct origin *origin, void *section);
 bool finish_server(struct reader *reader, const struct origin *origin, void *section);
+bool finish_sticky(struct reader *reader, const struct origin *origin, void *section);
 bool finish_upstream(struct reader *reader, const struct origin *origin, void *section);
 bool finish_pool(struct reader *reader, const struct origin *origin, void *section);
 bool finish_compression(struct reader *reader, const struct origin *origin, void *section);
@@ -63,6 +64,7 @@ bool finish_auth(struct reader *reader, const struct origin *origin, void *secti
 bool finish_route(struct reader *reader, const struct origin *origin, void *section);
 
 /* The conditions under which keys apply. */
+bool sticky_is_by_header(const void *section);
 bool upstream_has_https(const void *section);
 bool upstream_verifies(const void *section);
 bool response_has_content(const void *section);

@@ -12,6 +12,18 @@ bool finish_server(struct reader *reader, const struct origin *origin, void *sec
     return true;
 }
 
+bool sticky_is_by_header(const void *section)
+{
+    return ((const struct sticky_settings *)section)->by == STICKY_BY_HEADER;
+}
+
+bool finish_sticky(struct reader *reader, const struct origin *origin, void *section)
+{
+    const struct sticky_settings *sticky = section;
+    return !sticky_is_by_header(sticky) || sticky->header ||
+           refuse_at(reader, origin, "names no header; expected cookie, client or {header: NAME}");
+}
+
 bool finish_upstream(struct reader *reader, const struct origin *origin, void *section)
 {
     struct upstream_settings *upstream = section;

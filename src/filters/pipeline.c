@@ -16,6 +16,7 @@ static const struct filter *const filters[] = {
     &request_edits_filter,
     &response_edits_filter,
     &stamp_filter,
+    &sticky_filter,
     &location_filter,
     &gather_body_filter, /* after every guard, so that a stranger can't fill the disk */
 

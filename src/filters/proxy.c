@@ -2,6 +2,7 @@
 #include "proxy.h"
 
 #include "filter.h"
+#include "sticky.h"
 
 #include "linkd/base/random.h"
 #include "linkd/filters/client.h"
@@ -52,6 +53,8 @@ static struct subscription *make_fetch(struct exchange *exchange,
     struct request_context *context = context_of(exchange);
     const struct limit_settings *limits = &context->generation->config->limits;
     order->upstream = upstream->upstream;
+    if (upstream->settings->sticky)
+        order->stickiness = sticky_session(exchange, upstream->settings);
     order->response_limits = (struct head_limits){limits->response_head, limits->header_fields};
     order->label = context->request_id;
     order->tenant = context->tenant = find_tenant(exchange, context);

@@ -162,6 +162,7 @@ static const struct field server_fields[] = {
     LABEL(server, "server"),
     FIELD(ADDRESS_LABEL, address, "address", "address", NULL),
     FIELD(TEXT, state, "state", NULL, NULL),
+    FIELD(FLAG, backup, "backup", NULL, NULL),
     FIELD(FLAG, healthy, "healthy", "linkd_server_healthy",
           "Whether this address of the server is given requests."),
     FIELD(GAUGE, in_flight, "in_flight", "linkd_server_in_flight",

@@ -31,20 +31,17 @@ static bool is_other_family(const struct member *member, const void *context)
            other->address.storage.ss_family != failed->address.storage.ss_family;
 }
 
-static bool is_same(const struct member *member, const void *context)
-{
-    return member == context;
-}
-
 static struct candidate *pick(struct fetch_state *fetch, const struct member_filter *filter)
 {
-    struct upstream *upstream = fetch->upstream;
-    const struct candidates *candidates = &fetch->local->candidates;
-    struct candidate *chosen = filter ? NULL : balancer_pick_if_calm(candidates);
+    struct stickiness *stickiness = &fetch->fetch.stickiness;
+    struct pick pick = {.candidates = &fetch->local->candidates,
+                        .filter = filter,
+                        .stickiness = stickiness->session == SESSION_NONE ? NULL : stickiness};
+    struct candidate *chosen = balancer_pick_if_calm(&pick);
     if (!chosen) {
-        pthread_mutex_lock(&upstream->lock);
-        chosen = balancer_pick(candidates, filter, loop_now());
-        pthread_mutex_unlock(&upstream->lock);
+        pthread_mutex_lock(&fetch->upstream->lock);
+        chosen = balancer_pick(&pick, loop_now());
+        pthread_mutex_unlock(&fetch->upstream->lock);
     }
     return chosen;
 }
@@ -66,8 +63,9 @@ static enum others look_for_others(const struct fetch_state *fetch)
         return best;
     pthread_mutex_lock(&fetch->upstream->lock);
     for (size_t i = 0; i < candidates->count && best != OTHERS_SOUND; i++) {
-        const struct member *member = candidates->items[i]->member;
-        if (member == &fetch->attempt.endpoint->member || !is_untried(member, fetch))
+        const struct member *member = candidates->items[i]->seat.member;
+        if (member == &fetch->attempt.endpoint->member || !is_untried(member, fetch) ||
+            candidates->items[i]->seat.is_draining)
             continue;
         const enum others found = !member_is_up(member)       ? OTHERS_DOWN
                                   : member_is_failing(member) ? OTHERS_FAILING
@@ -86,7 +84,7 @@ static struct candidate *pick_for_retry(struct fetch_state *fetch)
     if (others == OTHERS_NONE)
         return NULL;
     pthread_mutex_lock(&upstream->lock);
-    const bool may = others == OTHERS_SOUND || balancer_take_retry(&upstream->balancer, loop_now());
+    const bool may = others == OTHERS_SOUND || upstream_take_retry(upstream, loop_now());
     *(may ? &upstream->retries : &upstream->retries_denied) += 1;
     pthread_mutex_unlock(&upstream->lock);
     fetch->fetch.retries += may;
@@ -103,7 +101,8 @@ static struct candidate *pick_another(struct fetch_state *fetch)
     fetch->tried = tried;
 
     struct candidate *next = NULL;
-    if (!attempt->is_connected && !fetch->has_switched)
+    if (!attempt->is_connected && !fetch->has_switched &&
+        (attempt->was_turned_away || fetch->local->has_both_families))
         next = pick_among(fetch, attempt->was_turned_away ? is_untried : is_other_family);
     fetch->has_switched = next != NULL;
     return next || attempt->was_turned_away ? next : pick_for_retry(fetch);
@@ -120,7 +119,7 @@ static void report(struct fetch_state *fetch, enum verdict verdict, const char *
     fetch->is_judged = verdict != VERDICT_SERVED;
     pthread_mutex_lock(&upstream->lock);
     const enum health_change change =
-        balancer_judge(&upstream->balancer, &endpoint->member, fetch->era, verdict, loop_now());
+        member_judge(&endpoint->member, &upstream->roster, fetch->era, verdict, loop_now());
     pthread_mutex_unlock(&upstream->lock);
     endpoint_announce(endpoint, change, why);
 }
@@ -227,10 +226,10 @@ static bool ask_where_pinned(struct fetch_state *fetch)
     struct pooled_connection *pinned = affinity_take(fetch->affinity, fetch->upstream);
     if (!pinned)
         return false;
-    const struct candidate *chosen =
-        pick(fetch, &(struct member_filter){is_same, &pinned->endpoint->member});
+    struct candidate *chosen = candidates_find(&fetch->local->candidates, &pinned->endpoint->member,
+                                               pinned->endpoint->hash);
     if (chosen)
-        ask(fetch, chosen, pinned);
+        ask(fetch, candidate_take(chosen, false), pinned);
     else
         pooled_close(pinned);
     return chosen != NULL;
@@ -245,6 +244,8 @@ static void begin(struct fetch_state *fetch)
         ask(fetch, chosen, NULL);
     else if (fetch->local->awaits_addresses)
         wait_a_moment(fetch);
+    else if (fetch->local->candidates.count > 0)
+        conclude(fetch, REASON_UPSTREAM_DRAINING);
     else
         conclude(fetch, REASON_UPSTREAM_UNRESOLVED);
 }
@@ -349,8 +350,10 @@ void attempt_on_connecting(struct attempt *attempt)
 static bool has_other_family(const struct fetch_state *fetch)
 {
     const struct candidates *candidates = &fetch->local->candidates;
-    for (size_t i = 0; i < candidates->count && !fetch->has_switched; i++)
-        if (is_other_family(candidates->items[i]->member, fetch))
+    if (fetch->has_switched || !fetch->local->has_both_families)
+        return false;
+    for (size_t i = 0; i < candidates->count; i++)
+        if (is_other_family(candidates->items[i]->seat.member, fetch))
             return true;
     return false;
 }
@@ -381,6 +384,7 @@ void attempts_start(struct fetch_state *fetch, struct loop *loop)
 {
     fetch->loop = loop;
     fetch->local = local_upstream_get(loop, fetch->upstream);
+    OWNER_ADD(&fetch->local->requests, 1);
     timer_init(&fetch->attempt_timer, loop, "connecting to an upstream", on_attempt_timer);
     begin(fetch);
 }

@@ -1,191 +1,129 @@
+/* The candidates of one priority are a tier, and a tier is a ring in the order of their hashes. A
+ * pick looks at one window of that ring, which in a small tier is the whole.
+ *
+ * For a request that may go anywhere, the window is drawn by its weight, and those in it take
+ * turns. For a sticky one it is the window that follows the request's hash, and the member with
+ * the best claim to that hash wins (rendezvous hashing). */
 #include "balancer.h"
+
+#include "linkd/base/random.h"
 
 #include <math.h>
 
-#define FAILURES_TO_EJECT 5
-#define FAILED_CHECKS_TO_EJECT 2
-#define FIRST_BACKOFF SECOND
-#define MAX_BACKOFF (30 * SECOND)
-#define RETURN_TIME (10 * SECOND)
+#define TURN_WINDOW 16
+#define STICKY_WINDOW 64 /* sessions are spread evenly to within about 1 / sqrt() of this */
+#define MAX_SALTS 256
 
-#define FAILURE_SMOOTHING 0.125
-#define USUAL_SMOOTHING (1.0 / 64)
-#define NEGLIGIBLE_CHANCE 1e-8
-#define NOTABLE_FAILURE_SHARE 0.1
-#define FORGOTTEN_FAILURE_SHARE 1e-3
-#define LEAST_SHARE 0.1 /* of its fair share; a member must get some requests to redeem itself */
+#define TURN ((int64_t)1 << 40) /* in `credit`; far more than any window's weight */
+#define MAX_TURNS_OWED 16
 #define MAX_ALLOWANCE 2.0
 
-#define MAX_TURNS_OWED 16
+struct tier {
+    struct candidate **items;
+    size_t count;
+};
 
-#define RETRY_SHARE 0.2
-#define RETRY_FLOOR 20
-#define RECENT_SECONDS 10
-
-/* Health */
-
-bool member_is_up(const struct member *member)
-{
-    return member->standing == STANDING_HEALTHY || member->standing == STANDING_RETURNING;
-}
-
-static bool is_returning(const struct member *member, nanos now)
-{
-    return member->standing == STANDING_RETURNING && now - member->returned_at < RETURN_TIME;
-}
-
-bool member_is_failing(const struct member *member)
-{
-    return member->failure_share > NOTABLE_FAILURE_SHARE;
-}
-
-const char *member_state(const struct member *member, nanos now)
-{
-    if (member_is_up(member))
-        return is_returning(member, now) ? "returning" : "healthy";
-    return member->standing == STANDING_EJECTED ? "ejected" : "unhealthy";
-}
-
-static void back_off(struct member *member, nanos now)
-{
-    member->backoff = MIN(MAX(2 * member->backoff, FIRST_BACKOFF), MAX_BACKOFF);
-    member->trial_at = now + member->backoff;
-}
-
-static enum health_change eject(struct member *member, nanos now)
-{
-    if (!is_returning(member, now))
-        member->backoff = 0;
-    back_off(member, now);
-    member->standing = STANDING_EJECTED;
-    member->is_calm = false;
-    member->ejections++;
-    return HEALTH_WENT_DOWN;
-}
-
-static enum health_change readmit(struct member *member, nanos now)
-{
-    member->standing = STANDING_RETURNING;
-    member->returned_at = now;
-    member->failures_in_row = 0;
-    member->failure_share = 0;
-    return HEALTH_CAME_BACK;
-}
-
-/* Bad answers may come of bad requests or of overload, and then ejecting only loses capacity. */
-static bool is_outlier(const struct balancer *balancer, const struct member *member)
-{
-    double others = 0, their_failure_shares = 0;
-    for (size_t i = 0; i < balancer->count; i++) {
-        const struct member *other = balancer->members[i];
-        if (other != member && member_is_up(other)) {
-            others++;
-            their_failure_shares += other->failure_share;
-        }
-    }
-    return 2 * others >= (double)balancer->count &&
-           their_failure_shares < others * member->failure_share / 2;
-}
-
-/* Where some requests fail on any server, each has runs of failures by mere chance. */
-static bool is_just_unlucky(const struct balancer *balancer, const struct member *member)
-{
-    double least_share = 1;
-    for (size_t i = 0; i < balancer->count; i++) {
-        const struct member *other = balancer->members[i];
-        if (other != member && member_is_up(other))
-            least_share = MIN(least_share, MAX(other->failure_share, other->usual_share));
-    }
-    return pow(least_share, member->failures_in_row) > NEGLIGIBLE_CHANCE;
-}
-
-/* When those that are left fail too, they may need the help of those ejected for bad answers. */
-static void hasten_trials(struct balancer *balancer, nanos now)
-{
-    for (size_t i = 0; i < balancer->count; i++) {
-        struct member *member = balancer->members[i];
-        if (member->standing == STANDING_EJECTED && member->failures_in_row >= FAILURES_TO_EJECT) {
-            member->backoff = 0;
-            member->trial_at = MIN(member->trial_at, now + FIRST_BACKOFF / 10);
-        }
-    }
-}
-
-enum health_change balancer_judge(struct balancer *balancer, struct member *member, uint64_t era,
-                                  enum verdict verdict, nanos now)
-{
-    const bool failed = verdict != VERDICT_SERVED;
-    member->failures += failed;
-    if (era != member->ejections || member->standing == STANDING_UNHEALTHY)
-        return HEALTH_SAME;
-    if (member->standing == STANDING_EJECTED)
-        return failed ? HEALTH_SAME : readmit(member, now);
-
-    member->failure_share += FAILURE_SMOOTHING * (failed - member->failure_share);
-    member->usual_share += USUAL_SMOOTHING * (failed - member->usual_share);
-    member->failures_in_row = verdict == VERDICT_FAILED ? member->failures_in_row + 1 : 0;
-    member->is_calm = !is_returning(member, now) &&
-                      MAX(member->failure_share, member->usual_share) < FORGOTTEN_FAILURE_SHARE;
-    if (verdict == VERDICT_UNREACHABLE)
-        return eject(member, now);
-    if (member->failures_in_row < FAILURES_TO_EJECT)
-        return HEALTH_SAME;
-    if (is_outlier(balancer, member))
-        return is_just_unlucky(balancer, member) ? HEALTH_SAME : eject(member, now);
-    hasten_trials(balancer, now);
-    return HEALTH_SAME;
-}
-
-enum health_change member_forget_checks(struct member *member, nanos now)
-{
-    member->failed_checks = 0;
-    return member->standing == STANDING_UNHEALTHY ? readmit(member, now) : HEALTH_SAME;
-}
-
-enum health_change member_judge_check(struct member *member, bool passed, nanos now)
-{
-    if (passed)
-        return member_forget_checks(member, now);
-    if (++member->failed_checks < FAILED_CHECKS_TO_EJECT)
-        return HEALTH_SAME;
-    const enum health_change change = member_is_up(member) ? eject(member, now) : HEALTH_SAME;
-    member->standing = STANDING_UNHEALTHY;
-    return change;
-}
-
-/* Choosing */
-
-/* A member that fails fast or has just come back has nothing in flight, so it would win every
- * pick. It is held to this part of its fair share; 1 means that it is not held at all. */
-static double share_cap(const struct member *member, nanos now)
-{
-    double cap = 1;
-    if (member_is_failing(member))
-        cap = (1 - member->failure_share) * (1 - member->failure_share);
-    if (is_returning(member, now))
-        cap *= (double)(now - member->returned_at) / (double)RETURN_TIME;
-    return MAX(cap, LEAST_SHARE);
-}
-
-static void grant_allowances(const struct candidates *candidates, nanos now)
-{
-    double total_weight = 0;
-    for (size_t i = 0; i < candidates->count; i++)
-        if (member_is_up(candidates->items[i]->member))
-            total_weight += candidates->items[i]->weight;
-
-    for (size_t i = 0; i < candidates->count; i++) {
-        struct member *member = candidates->items[i]->member;
-        if (!member_is_up(member))
-            continue;
-        const double cap = share_cap(member, now);
-        const double grant = cap < 1 ? cap * candidates->items[i]->weight / total_weight : 1;
-        member->allowance = MIN(member->allowance + grant, MAX_ALLOWANCE);
-    }
-}
+struct window {
+    struct candidate *items[TURN_WINDOW];
+    size_t count;
+};
 
 /* The best comes first. */
 enum rank { RANK_TRIAL, RANK_READY, RANK_CAPPED, RANK_DOWN, RANK_EXCLUDED };
+
+/* Tiers */
+
+/* The one that starts at `first`, which is empty past the last. */
+static struct tier tier_at(const struct candidates *candidates, struct candidate **first)
+{
+    return (struct tier){first,
+                         first < candidates->items + candidates->count ? (*first)->tier_size : 0};
+}
+
+#define FOR_EACH_TIER(tier, candidates)                                           \
+    for (struct tier tier = tier_at(candidates, (candidates)->items); tier.count; \
+         tier = tier_at(candidates, tier.items + tier.count))
+
+/* `index` is less than twice round. */
+static struct candidate *round_the_ring(struct tier tier, size_t index)
+{
+    return tier.items[index < tier.count ? index : index - tier.count];
+}
+
+/* The first whose key is at least `wanted`, or the tier's count. */
+static size_t search(struct tier tier, uint64_t (*key)(const struct candidate *), uint64_t wanted)
+{
+    size_t low = 0, high = tier.count;
+    while (low < high) {
+        const size_t middle = low + (high - low) / 2;
+        if (key(tier.items[middle]) < wanted)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static uint64_t hash_of(const struct candidate *candidate)
+{
+    return candidate->seat.hash;
+}
+
+static uint64_t weight_upto(const struct candidate *candidate)
+{
+    return candidate->weight_upto;
+}
+
+/* Those that left took their credit along, so the rest is brought back to a sum of nothing. */
+static void arrange_tier(struct tier tier)
+{
+    uint64_t weight = 0;
+    int64_t credit = 0, open = 0;
+    for (size_t i = 0; i < tier.count; i++) {
+        struct candidate *each = tier.items[i];
+        if (!each->seat.is_draining) {
+            weight += each->seat.weight;
+            credit += each->credit;
+            open++;
+        }
+        each->weight_upto = weight;
+    }
+    const int64_t excess = open ? credit / open : 0;
+    for (size_t i = 0; i < tier.count; i++)
+        tier.items[i]->credit =
+            tier.items[i]->seat.is_draining ? 0 : tier.items[i]->credit - excess;
+    tier.items[0]->tier_size = tier.count;
+}
+
+void candidates_arrange(const struct candidates *candidates)
+{
+    struct candidate **const items = candidates->items;
+    for (size_t first = 0, end = 1; end <= candidates->count; end++) {
+        if (end == candidates->count || items[end]->seat.priority != items[first]->seat.priority) {
+            arrange_tier((struct tier){items + first, end - first});
+            first = end;
+        }
+    }
+}
+
+struct candidate *candidates_find(const struct candidates *candidates, const struct member *member,
+                                  uint64_t hash)
+{
+    FOR_EACH_TIER (tier, candidates)
+        for (size_t i = search(tier, hash_of, hash);
+             i < tier.count && tier.items[i]->seat.hash == hash; i++)
+            if (tier.items[i]->seat.member == member)
+                return tier.items[i];
+    return NULL;
+}
+
+struct candidate *candidate_take(struct candidate *candidate, bool is_trial)
+{
+    candidate->is_trial = is_trial;
+    candidate->seat.member->in_flight++;
+    candidate->seat.member->requests++;
+    return candidate;
+}
 
 static enum rank rank_of(const struct member *member, const struct member_filter *filter, nanos now)
 {
@@ -193,97 +131,263 @@ static enum rank rank_of(const struct member *member, const struct member_filter
         return RANK_EXCLUDED;
     if (member_is_up(member))
         return member->allowance >= 1 ? RANK_READY : RANK_CAPPED;
-    const bool trial_is_due = member->standing == STANDING_EJECTED && now >= member->trial_at;
-    return trial_is_due && !filter ? RANK_TRIAL : RANK_DOWN; /* a retry is no time to gamble */
+    /* A retry is no time to gamble. */
+    return !filter && member_is_due_a_trial(member, now) ? RANK_TRIAL : RANK_DOWN;
+}
+
+/* Taking turns */
+
+/* Where a window starts. Drawing a member by weight, and then any window that holds it, draws each
+ * window by its weight. A member's share of its windows then adds up to its share of the tier. */
+static size_t draw_start(struct tier tier, uint64_t *random_state)
+{
+    if (tier.count <= TURN_WINDOW)
+        return 0;
+    const uint64_t weight = tier.items[tier.count - 1]->weight_upto;
+    const uint64_t random = random_next(random_state);
+    const size_t drawn = search(tier, weight_upto, random / TURN_WINDOW % MAX(weight, 1) + 1);
+    return (drawn + tier.count - random % TURN_WINDOW) % tier.count;
+}
+
+static void look_through(struct window *window, struct tier tier, size_t start)
+{
+    window->count = 0;
+    for (size_t i = 0; i < MIN(tier.count, TURN_WINDOW); i++) {
+        struct candidate *each = round_the_ring(tier, start + i);
+        if (!each->seat.is_draining)
+            window->items[window->count++] = each;
+    }
+}
+
+static bool goes_before(const struct candidate *one, const struct candidate *other)
+{
+    return one->credit != other->credit ? one->credit > other->credit
+                                        : one->seat.place < other->seat.place;
 }
 
 /* Smooth weighted round robin among those of one rank, so a weight is a share of the requests. One
  * that already has more than that share of those in flight is passed over, and keeps its turn for
  * a while: among equals it soon makes it up, and a slow one never does. */
-static struct candidate *take_turns(const struct candidates *candidates, enum rank rank)
+static struct candidate *take_turns(const struct window *window, enum rank rank)
 {
     uint64_t total_weight = 0, total_load = 1;
-    for (size_t i = 0; i < candidates->count; i++) {
-        struct candidate *each = candidates->items[i];
-        each->load = each->member->in_flight;
-        total_weight += each->rank == rank ? each->weight : 0;
+    for (size_t i = 0; i < window->count; i++) {
+        struct candidate *each = window->items[i];
+        each->load = each->seat.member->in_flight;
+        total_weight += each->rank == rank ? each->seat.weight : 0;
         total_load += each->rank == rank ? each->load : 0;
     }
+    ASSERT(total_weight > 0);
 
     struct candidate *chosen = NULL;
+    const int64_t unit = TURN / (int64_t)total_weight;
     int64_t granted = 0;
-    for (size_t i = 0; i < candidates->count; i++) {
-        struct candidate *each = candidates->items[i];
+    for (size_t i = 0; i < window->count; i++) {
+        struct candidate *each = window->items[i];
         if (each->rank != rank)
             continue;
         const int64_t before = each->credit;
-        each->credit = MIN(before + each->weight, MAX_TURNS_OWED * (int64_t)total_weight);
+        each->credit = MIN(before + each->seat.weight * unit, MAX_TURNS_OWED * TURN);
         granted += each->credit - before;
-        const bool has_room = each->load * total_weight < each->weight * total_load;
-        if (has_room && (!chosen || each->credit > chosen->credit))
+        const bool has_room = each->load * total_weight < each->seat.weight * total_load;
+        if (has_room && (!chosen || goes_before(each, chosen)))
             chosen = each;
     }
     ASSERT(chosen);
     chosen->credit -= granted;
-    chosen->is_trial = rank == RANK_TRIAL || rank == RANK_DOWN;
-    chosen->member->in_flight++;
-    chosen->member->requests++;
-    return chosen;
+    return candidate_take(chosen, rank == RANK_TRIAL || rank == RANK_DOWN);
 }
 
-struct candidate *balancer_pick_if_calm(const struct candidates *candidates)
+static void grant_allowances(const struct window *window, nanos now)
 {
-    for (size_t i = 0; i < candidates->count; i++) {
-        if (!candidates->items[i]->member->is_calm)
-            return NULL;
-        candidates->items[i]->rank = RANK_READY;
+    double total_weight = 0;
+    for (size_t i = 0; i < window->count; i++)
+        if (member_is_up(window->items[i]->seat.member))
+            total_weight += window->items[i]->seat.weight;
+
+    for (size_t i = 0; i < window->count; i++) {
+        const struct seat *seat = &window->items[i]->seat;
+        if (!member_is_up(seat->member))
+            continue;
+        const double cap = member_share_cap(seat->member, now);
+        const double grant = cap < 1 ? cap * seat->weight / total_weight : 1;
+        seat->member->allowance = MIN(seat->member->allowance + grant, MAX_ALLOWANCE);
     }
-    return candidates->count > 0 ? take_turns(candidates, RANK_READY) : NULL;
 }
 
-struct candidate *balancer_pick(const struct candidates *candidates,
-                                const struct member_filter *filter, nanos now)
+/* NULL if the window has none as good as `worst`. */
+static struct candidate *pick_in_window(const struct window *window,
+                                        const struct member_filter *filter, enum rank worst,
+                                        nanos now)
 {
-    grant_allowances(candidates, now);
+    grant_allowances(window, now);
     unsigned best = RANK_EXCLUDED;
-    for (size_t i = 0; i < candidates->count; i++) {
-        struct candidate *each = candidates->items[i];
-        each->rank = rank_of(each->member, filter, now);
+    for (size_t i = 0; i < window->count; i++) {
+        struct candidate *each = window->items[i];
+        each->rank = rank_of(each->seat.member, filter, now);
         best = MIN(best, each->rank);
     }
-    if (best == RANK_EXCLUDED)
+    if (best > worst)
         return NULL;
 
-    struct candidate *chosen = take_turns(candidates, best);
+    struct candidate *chosen = take_turns(window, best);
+    struct member *member = chosen->seat.member;
     if (best == RANK_TRIAL)
-        back_off(chosen->member, now);
-    chosen->member->allowance = MAX(chosen->member->allowance - 1, 0);
+        member_begin_trial(member, now);
+    member->allowance = MAX(member->allowance - 1, 0);
     return chosen;
 }
 
-/* The retry budget */
-
-/* Requests are counted only when a retry asks, and taken as evenly spread since the last did. */
-static void count_recent_requests(struct balancer *balancer, nanos now)
+/* The first tier's window is drawn once for a pick, or those in trouble would be drawn too seldom.
+ */
+static size_t start_in(struct tier tier, struct pick *pick)
 {
-    uint64_t total = 0;
-    for (size_t i = 0; i < balancer->count; i++)
-        total += balancer->members[i]->requests;
-    const double fresh = (double)(total - MIN(total, balancer->requests_seen));
-    const double exponent = in_seconds(MAX(now - balancer->faded_at, 1)) / RECENT_SECONDS;
-    balancer->recent_requests =
-        balancer->recent_requests * exp(-exponent) + fresh * -expm1(-exponent) / exponent;
-    balancer->recent_retries *= exp(-exponent);
-    balancer->requests_seen = total;
-    balancer->faded_at = now;
+    if (tier.items != pick->candidates->items)
+        return draw_start(tier, &pick->candidates->random_state);
+    if (!pick->spot)
+        pick->spot = 1 + draw_start(tier, &pick->candidates->random_state);
+    return pick->spot - 1;
 }
 
-bool balancer_take_retry(struct balancer *balancer, nanos now)
+static struct candidate *pick_by_turns(struct pick *pick, enum rank worst, nanos now)
 {
-    count_recent_requests(balancer, now);
-    if (balancer->recent_retries >= RETRY_SHARE * balancer->recent_requests + RETRY_FLOOR)
-        return false;
-    balancer->recent_retries++;
-    balancer->requests_seen++; /* its pick is no request */
-    return true;
+    FOR_EACH_TIER (tier, pick->candidates) {
+        const size_t start = start_in(tier, pick);
+        for (size_t seen = 0; seen < tier.count; seen += TURN_WINDOW) {
+            struct window window;
+            look_through(&window, tier, (start + seen) % tier.count);
+            struct candidate *chosen = pick_in_window(&window, pick->filter, worst, now);
+            if (chosen)
+                return chosen;
+        }
+    }
+    return NULL;
+}
+
+static struct candidate *take_turns_if_calm(struct tier tier, struct pick *pick)
+{
+    struct window window;
+    look_through(&window, tier, start_in(tier, pick));
+    for (size_t i = 0; i < window.count; i++) {
+        if (!window.items[i]->seat.member->is_calm)
+            return NULL;
+        window.items[i]->rank = RANK_READY;
+    }
+    return window.count > 0 ? take_turns(&window, RANK_READY) : NULL;
+}
+
+/* Sticking */
+
+/* Each member draws a time from an exponential distribution whose rate is its weight, and the
+ * earliest wins. So a member that comes or goes moves only the sessions that it wins. */
+static struct candidate *home_of(struct tier tier, uint64_t key, uint16_t salt)
+{
+    const uint64_t hash = random_mix(key + salt);
+    const size_t start = search(tier, hash_of, hash);
+    struct candidate *home = NULL;
+    double earliest = INFINITY;
+    for (size_t i = 0; i < MIN(tier.count, STICKY_WINDOW); i++) {
+        struct candidate *each = round_the_ring(tier, start + i);
+        const double uniform = (double)((random_mix(hash ^ each->seat.hash) >> 11) + 1) * 0x1p-53;
+        const double time = -log(uniform) / each->seat.weight;
+        if (time < earliest) {
+            earliest = time;
+            home = each;
+        }
+    }
+    return home;
+}
+
+static bool welcomes(const struct candidate *candidate, enum session session)
+{
+    return !candidate->seat.is_draining || session == SESSION_OLD;
+}
+
+static bool can_serve(const struct candidate *candidate, const struct member_filter *filter,
+                      enum session session, nanos now)
+{
+    return welcomes(candidate, session) && rank_of(candidate->seat.member, filter, now) < RANK_DOWN;
+}
+
+static struct candidate *stick_to(struct candidate *candidate, struct stickiness *stickiness,
+                                  bool is_trial)
+{
+    if (stickiness->session == SESSION_NEW)
+        stickiness->session = SESSION_MOVED;
+    return candidate_take(candidate, is_trial);
+}
+
+static struct candidate *stick_if_calm(struct tier tier, struct stickiness *stickiness)
+{
+    struct candidate *home = home_of(tier, stickiness->key, stickiness->salt);
+    return home->seat.member->is_calm && welcomes(home, stickiness->session)
+               ? stick_to(home, stickiness, false)
+               : NULL;
+}
+
+static bool has_room_for_sessions(struct tier tier, const struct member_filter *filter, nanos now)
+{
+    for (size_t i = 0; i < tier.count; i++)
+        if (can_serve(tier.items[i], filter, SESSION_NEW, now))
+            return true;
+    return false;
+}
+
+/* Tries the next salts in order, so that every replica finds the same new home. A session does not
+ * leave a server that is up for having failed one request there. */
+static struct candidate *find_home(struct tier tier, const struct pick *pick, nanos now)
+{
+    struct stickiness *stickiness = pick->stickiness;
+    struct candidate *home = home_of(tier, stickiness->key, stickiness->salt);
+    if (can_serve(home, pick->filter, stickiness->session, now))
+        return home;
+    if (!has_room_for_sessions(tier, pick->filter, now))
+        return NULL;
+
+    const bool stays = stickiness->session == SESSION_OLD && member_is_up(home->seat.member);
+    for (unsigned i = 1; i < MAX_SALTS; i++) {
+        const uint16_t salt = (uint16_t)(stickiness->salt + i);
+        home = home_of(tier, stickiness->key, salt);
+        if (!can_serve(home, pick->filter, SESSION_NEW, now))
+            continue;
+        if (!stays)
+            *stickiness = (struct stickiness){stickiness->key, salt, SESSION_MOVED};
+        return home;
+    }
+    return NULL;
+}
+
+static struct candidate *stick(const struct pick *pick, nanos now)
+{
+    FOR_EACH_TIER (tier, pick->candidates) {
+        struct candidate *home = find_home(tier, pick, now);
+        if (home) {
+            const bool is_trial = !member_is_up(home->seat.member);
+            if (is_trial)
+                member_begin_trial(home->seat.member, now);
+            return stick_to(home, pick->stickiness, is_trial);
+        }
+        if (has_room_for_sessions(tier, pick->filter, now))
+            break;
+    }
+    return NULL;
+}
+
+/* Picking */
+
+struct candidate *balancer_pick_if_calm(struct pick *pick)
+{
+    const struct tier tier = tier_at(pick->candidates, pick->candidates->items);
+    if (pick->filter || tier.count == 0)
+        return NULL;
+    return pick->stickiness ? stick_if_calm(tier, pick->stickiness)
+                            : take_turns_if_calm(tier, pick);
+}
+
+struct candidate *balancer_pick(struct pick *pick, nanos now)
+{
+    struct candidate *chosen = pick->stickiness ? stick(pick, now) : NULL;
+    if (!chosen)
+        chosen = pick_by_turns(pick, RANK_CAPPED, now);
+    return chosen ? chosen : pick_by_turns(pick, RANK_DOWN, now);
 }

@@ -1,60 +1,37 @@
-/* Chooses among an upstream's endpoints, and judges their health by what becomes of the requests.
+/* Chooses among an upstream's endpoints. Each loop does so by itself, from a copy of the roster.
  *
- * It does no I/O and reads no clock. Its owner locks around every call, but for those that say
- * otherwise: while all is well, no request needs the lock. */
+ * It does no I/O and reads no clock. A pick looks at a few members, however many there are, unless
+ * those are down. While they are calm it needs no lock. */
 #pragma once
 
-#include "linkd/base/clock.h"
-#include "linkd/base/core.h"
+#include "member.h"
 
-#include <stdatomic.h>
+#include "linkd/upstream/stickiness.h"
 
-enum standing {
-    STANDING_HEALTHY,
-    STANDING_RETURNING, /* it is back, and its share of the requests is growing */
-    STANDING_EJECTED,   /* it gets one trial request after each backoff */
-    STANDING_UNHEALTHY, /* it fails its health checks */
-};
-
-/* An endpoint as the balancer sees it. A zeroed one, once it has a weight, is healthy. */
-struct member {
-    /* These need no lock to read. */
-    atomic_uint in_flight; /* raised by a pick; the owner lowers it */
-    _Atomic uint64_t requests, ejections;
-    atomic_bool is_calm; /* it is healthy and has not failed of late, so a success is no news */
-
-    unsigned weight;
-    uint64_t failures;
-    enum standing standing;
-    unsigned failures_in_row, failed_checks;
-    double failure_share; /* of its latest requests */
-    double usual_share;   /* the same, over many more */
-    nanos backoff, trial_at, returned_at;
-    double allowance; /* the requests that it may take, while its share is capped */
-};
-
-struct balancer {
-    struct member **members;
-    size_t count;
-    double recent_requests, recent_retries;
-    uint64_t requests_seen;
-    nanos faded_at;
-};
-
-/* A member as one loop sees it. Each loop takes turns by itself. */
+/* A member as one loop sees it. */
 struct candidate {
-    struct member *member;
-    unsigned weight;
-    int64_t credit; /* in the weighted round */
-    bool is_trial;  /* it was out when it was last picked */
+    struct seat seat;
+    bool is_trial; /* it was out when it was last picked */
 
-    unsigned rank, load; /* during a pick */
+    /* The balancer's own. */
+    int64_t credit;       /* the turns that it is owed */
+    uint64_t weight_upto; /* its own, and that of those before it in its tier */
+    size_t tier_size;     /* of the first in a tier, which is those of one priority */
+    unsigned rank, load;  /* during a pick */
 };
 
 struct candidates {
-    struct candidate **items;
+    struct candidate **items; /* in the roster's order */
     size_t count;
+    uint64_t random_state;
 };
+
+/* After any change to them. */
+void candidates_arrange(const struct candidates *candidates);
+
+/* The one whose member this is, or NULL. `hash` is its seat's. */
+struct candidate *candidates_find(const struct candidates *candidates, const struct member *member,
+                                  uint64_t hash);
 
 /* Narrows a pick that follows a failure. */
 struct member_filter {
@@ -62,35 +39,19 @@ struct member_filter {
     const void *context;
 };
 
-/* The member to send a request to. Ejected ones are chosen when there is no other, so this is NULL
- * only if `filter`, which may be NULL, allows none. */
-struct candidate *balancer_pick(const struct candidates *candidates,
-                                const struct member_filter *filter, nanos now);
-
-/* The same without the lock, or NULL unless every member is calm. */
-struct candidate *balancer_pick_if_calm(const struct candidates *candidates);
-
-/* Retries may add a fifth to the recent requests, and a few more. Counts one, if it may be made. */
-bool balancer_take_retry(struct balancer *balancer, nanos now);
-
-enum verdict {
-    VERDICT_SERVED,
-    VERDICT_FAILED,      /* a 5xx, a broken or garbled answer, or none by the deadline */
-    VERDICT_UNREACHABLE, /* no connection could be made */
+struct pick {
+    struct candidates *candidates;
+    const struct member_filter *filter; /* may be NULL */
+    struct stickiness *stickiness;      /* may be NULL; the pick may move it */
+    size_t spot;                        /* the balancer's own; 0 at first */
 };
 
-enum health_change { HEALTH_SAME, HEALTH_WENT_DOWN, HEALTH_CAME_BACK };
+/* Without the lock: the member to send a request to, or NULL if only balancer_pick() can tell. */
+struct candidate *balancer_pick_if_calm(struct pick *pick);
 
-/* `era` is what the member's `ejections` were at the pick, since a request from before an ejection
- * says nothing about the time after. */
-enum health_change balancer_judge(struct balancer *balancer, struct member *member, uint64_t era,
-                                  enum verdict verdict, nanos now);
+/* Under the upstream's lock. Ejected members are chosen when there is no other, so this is NULL
+ * only if all that the filter allows are draining. */
+struct candidate *balancer_pick(struct pick *pick, nanos now);
 
-enum health_change member_judge_check(struct member *member, bool passed, nanos now);
-
-/* For when health checks are turned off: nothing else would bring an unhealthy member back. */
-enum health_change member_forget_checks(struct member *member, nanos now);
-
-bool member_is_up(const struct member *member);
-bool member_is_failing(const struct member *member); /* often enough to be held back */
-const char *member_state(const struct member *member, nanos now);
+/* Counts a request against a member that the caller has chosen by itself. */
+struct candidate *candidate_take(struct candidate *candidate, bool is_trial);

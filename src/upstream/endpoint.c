@@ -3,6 +3,8 @@
 
 #include "linkd/base/log.h"
 
+#include <stdlib.h>
+
 void endpoint_announce(const struct endpoint *endpoint, enum health_change change, const char *why)
 {
     if (change == HEALTH_SAME)
@@ -26,22 +28,36 @@ static struct slice authority_of(const struct server_settings *server, struct ar
     return is_usual_port ? host : arena_printf(arena, "%s:%u", host.at, server->port);
 }
 
+static struct slice keep_text(char **room, struct slice text)
+{
+    const struct slice kept = {memcpy(*room, text.at, text.len), text.len};
+    *room += text.len + 1;
+    return kept;
+}
+
 struct endpoint *endpoint_create(struct upstream *upstream, const struct server_settings *server,
                                  const struct address *address, struct trust *trust,
                                  const char *tls_name)
 {
-    struct arena arena = {0};
-    struct endpoint *endpoint = ARENA_NEW(&arena, struct endpoint);
-    endpoint->arena = arena;
+    struct arena scratch = {0};
+    const struct slice url = slice_of(server->url), authority = authority_of(server, &scratch);
+    const struct slice name = slice_of(tls_name ? tls_name : server->host);
+    struct endpoint *endpoint =
+        xcalloc(1, sizeof *endpoint + url.len + 1 + authority.len + 1 + name.len + 1);
+    char *room = endpoint->texts;
+    endpoint->server = keep_text(&room, url);
+    endpoint->authority = keep_text(&room, authority);
+    endpoint->tls_name = keep_text(&room, name).at;
+    arena_free(&scratch);
+
+    struct address_text text;
+    endpoint->hash = slice_hash_stable(address_format(address, &text));
     endpoint->references = 1;
     endpoint->member.is_calm = true;
     endpoint->upstream = upstream;
     upstream->references++;
-    endpoint->server = arena_copy(&endpoint->arena, slice_of(server->url));
-    endpoint->authority = authority_of(server, &endpoint->arena);
     endpoint->address = *address;
     endpoint->trust = trust_retain(trust);
-    endpoint->tls_name = arena_strdup(&endpoint->arena, tls_name ? tls_name : server->host);
     health_checks_restart(endpoint);
     return endpoint;
 }
@@ -50,6 +66,9 @@ void endpoint_retire(struct endpoint *endpoint)
 {
     health_checks_stop(endpoint);
     link_remove(&endpoint->link);
+    pthread_mutex_lock(&endpoint->upstream->lock);
+    list_append(&endpoint->upstream->departed, &endpoint->in_departed);
+    pthread_mutex_unlock(&endpoint->upstream->lock);
     endpoint_release(endpoint);
 }
 
@@ -62,7 +81,10 @@ void endpoint_release(struct endpoint *endpoint)
 {
     if (--endpoint->references > 0)
         return;
+    pthread_mutex_lock(&endpoint->upstream->lock);
+    link_remove(&endpoint->in_departed);
+    pthread_mutex_unlock(&endpoint->upstream->lock);
     trust_release(endpoint->trust);
     upstream_release(endpoint->upstream);
-    arena_free(&endpoint->arena);
+    free(endpoint);
 }

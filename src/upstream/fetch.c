@@ -378,6 +378,7 @@ struct fetch *fetch_create(const struct fetch_order *order, struct block_store *
     fetch->fetch.job.ops = &ops;
     fetch->fetch.job.label = order->label;
     fetch->fetch.job.tenant = order->tenant;
+    fetch->fetch.stickiness = order->stickiness;
     fetch->upstream = order->upstream;
     fetch->request = order->request;
     fetch->response_limits = order->response_limits;

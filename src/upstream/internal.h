@@ -6,6 +6,7 @@
 #pragma once
 
 #include "balancer.h"
+#include "retry_budget.h"
 #include "trust.h"
 
 #include "linkd/metrics/stats.h"
@@ -32,17 +33,20 @@ struct endpoint {
     _Atomic nanos suspect_until; /* connections from before this may be about to be closed */
 
     /* Fixed. */
-    struct arena arena;
     struct upstream *upstream;
     struct slice server;    /* its URL, as configured */
     struct slice authority; /* the server's own Host */
     struct address address;
+    uint64_t hash;        /* as in its seat */
     struct trust *trust;  /* NULL for cleartext */
     const char *tls_name; /* the name or address that its certificate must have */
 
     /* For the control thread. */
     struct link link; /* among its server's */
     struct health_check *check;
+
+    struct link in_departed; /* under the upstream's lock */
+    char texts[];
 };
 
 struct upstream {
@@ -52,12 +56,15 @@ struct upstream {
     _Atomic uint64_t opened, open, failed; /* connections */
 
     pthread_mutex_t lock; /* guards this group */
-    struct balancer balancer;
+    struct roster roster;
+    struct list departed; /* endpoints that have left the roster, and are still held */
+    struct retry_budget retry_budget;
     struct upstream_policy policy;
     struct list locals;
-    uint64_t reused; /* by loops whose copies are gone */
+    uint64_t requests, reused; /* by loops whose copies are gone */
     uint64_t retries, retries_denied;
-    bool awaits_addresses; /* some name's first lookup is under way */
+    bool awaits_addresses;  /* some name's first lookup is under way */
+    bool has_both_families; /* of IP addresses, for some server */
     bool is_retired;
 
     /* For the control thread. */
@@ -71,6 +78,9 @@ struct upstream {
 /* upstream.c. Any thread. */
 void upstream_release(struct upstream *upstream);
 
+/* Under its lock. Counts a retry, if its budget allows one. */
+bool upstream_take_retry(struct upstream *upstream, nanos now);
+
 /* servers.c: keeps the endpoints in step with the settings and with DNS. For the control thread. */
 void servers_configure(struct upstream *upstream, const struct upstream_plan *plan);
 void servers_clear(struct upstream *upstream);
@@ -82,10 +92,11 @@ struct endpoint *endpoint_create(struct upstream *upstream, const struct server_
                                  const struct address *address, struct trust *trust,
                                  const char *tls_name);
 
-/* Stops its health checks, and drops the reference that endpoint_create() gave. */
+/* Once it has left the roster. Stops its health checks, and drops the reference that
+ * endpoint_create() gave. */
 void endpoint_retire(struct endpoint *endpoint);
 
-/* Any thread. */
+/* Any thread, but not under the upstream's lock. */
 void endpoint_retain(struct endpoint *endpoint);
 void endpoint_release(struct endpoint *endpoint);
 void endpoint_announce(const struct endpoint *endpoint, enum health_change change, const char *why);

@@ -3,7 +3,6 @@
 #include "connection_pool.h"
 
 #include "linkd/base/random.h"
-#include "linkd/base/table.h"
 
 #include <openssl/ssl.h>
 #include <stdlib.h>
@@ -22,7 +21,7 @@ static struct local_endpoint *local_endpoint_create(struct local_upstream *upstr
 {
     struct local_endpoint *local = xmalloc(sizeof *local);
     *local = (struct local_endpoint){
-        .candidate.member = member,
+        .candidate.seat.member = member,
         .upstream = upstream,
         .references = 1,
     };
@@ -40,32 +39,27 @@ void local_endpoint_release(struct local_endpoint *local)
     free(local);
 }
 
-static struct slice key_of(struct member *const *member)
+/* Under the upstream's lock. Both lists are in one order, so this is a merge. An endpoint that
+ * stays keeps its turn and its connections. Returns those before, some now marked as gone. */
+static struct candidates copy_roster(struct local_upstream *local, const struct roster *roster)
 {
-    return (struct slice){(const char *)member, sizeof(struct member *)};
-}
-
-/* Under the upstream's lock. An endpoint that stays keeps its turn and its connections. */
-static struct candidates copy_members(struct local_upstream *local, const struct balancer *balancer)
-{
-    struct table former = {0};
-    for (size_t i = 0; i < local->candidates.count; i++) {
-        struct candidate *candidate = local->candidates.items[i];
-        local_endpoint_of(candidate)->is_gone = true;
-        table_put(&former, key_of(&candidate->member), local_endpoint_of(candidate));
+    const struct candidates former = local->candidates;
+    struct candidate **items = xcalloc(roster->count + 1, sizeof *items);
+    size_t next = 0;
+    for (size_t i = 0; i < roster->count; i++) {
+        const struct seat *seat = &roster->seats[i];
+        int order = 1;
+        while (next < former.count && (order = seat_compare(&former.items[next]->seat, seat)) < 0)
+            local_endpoint_of(former.items[next++])->is_gone = true;
+        items[i] = order == 0 ? former.items[next++]
+                              : &local_endpoint_create(local, seat->member)->candidate;
+        items[i]->seat = *seat;
     }
-    const struct candidates copy = {xcalloc(balancer->count + 1, sizeof(struct candidate *)),
-                                    balancer->count};
-    for (size_t i = 0; i < copy.count; i++) {
-        struct local_endpoint *endpoint = table_get(&former, key_of(&balancer->members[i]));
-        if (!endpoint)
-            endpoint = local_endpoint_create(local, balancer->members[i]);
-        endpoint->is_gone = false;
-        endpoint->candidate.weight = balancer->members[i]->weight;
-        copy.items[i] = &endpoint->candidate;
-    }
-    table_free(&former);
-    return copy;
+    while (next < former.count)
+        local_endpoint_of(former.items[next++])->is_gone = true;
+    local->candidates.items = items;
+    local->candidates.count = roster->count;
+    return former;
 }
 
 static void drop_gone(struct candidates former)
@@ -87,14 +81,15 @@ void local_upstream_refresh(struct local_upstream *local)
     struct upstream *upstream = local->upstream;
     if (local->version == upstream->version)
         return;
-    const struct candidates former = local->candidates;
     pthread_mutex_lock(&upstream->lock);
     local->version = upstream->version;
     local->policy = upstream->policy;
     local->awaits_addresses = upstream->awaits_addresses;
     local->is_retired = upstream->is_retired;
-    local->candidates = copy_members(local, &upstream->balancer);
+    local->has_both_families = upstream->has_both_families;
+    const struct candidates former = copy_roster(local, &upstream->roster);
     pthread_mutex_unlock(&upstream->lock);
+    candidates_arrange(&local->candidates);
     drop_gone(former);
 }
 
@@ -102,12 +97,12 @@ void local_upstream_release(struct local_upstream *local)
 {
     if (--local->references > 0)
         return;
-    const struct candidates former = local->candidates;
-    free(copy_members(local, &(struct balancer){0}).items);
-    drop_gone(former);
+    drop_gone(copy_roster(local, &(struct roster){0}));
+    free(local->candidates.items);
 
     struct upstream *upstream = local->upstream;
     pthread_mutex_lock(&upstream->lock);
+    upstream->requests += local->requests;
     upstream->reused += local->reused;
     link_remove(&local->in_upstream);
     pthread_mutex_unlock(&upstream->lock);
@@ -148,6 +143,7 @@ static struct local_upstream *local_upstream_create(struct loop *loop, struct up
         .upstream = upstream,
         .loop = loop,
         .references = 1,
+        .candidates.random_state = random_u64(),
         .news = {.name = "following an upstream's servers", .deliver = on_news},
     };
     connection_pool_init(local);

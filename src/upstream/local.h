@@ -22,12 +22,12 @@ struct local_upstream {
     unsigned references, version;
     struct upstream_policy policy;
     struct candidates candidates;
-    bool awaits_addresses, is_retired;
+    bool awaits_addresses, has_both_families, is_retired;
 
     struct list idle; /* the longest idle is first */
     size_t idle_count;
     struct timer trim_timer;
-    _Atomic uint64_t reused; /* connections; other threads read it */
+    _Atomic uint64_t requests, reused; /* other threads read these; the second is connections */
 
     struct link in_upstream; /* under the upstream's lock */
     struct link in_bucket;
@@ -54,5 +54,5 @@ static inline struct local_endpoint *local_endpoint_of(const struct candidate *c
 
 static inline struct endpoint *endpoint_behind(const struct local_endpoint *local)
 {
-    return endpoint_of(local->candidate.member);
+    return endpoint_of(local->candidate.seat.member);
 }

@@ -36,30 +36,60 @@ static struct endpoint *endpoint_at(const struct link *link)
     return CONTAINER_OF(link, struct endpoint, link);
 }
 
-/* Shows the loops the endpoints as they now are. Only then may those that are gone be retired. */
-static void publish(struct upstream *upstream)
+static bool has_both_families(const struct server *server)
+{
+    LIST_FOR_EACH (link, &server->endpoints)
+        if (endpoint_at(link)->address.storage.ss_family !=
+            endpoint_at(list_first(&server->endpoints))->address.storage.ss_family)
+            return true;
+    return false;
+}
+
+static struct roster draw_up_roster(const struct upstream *upstream)
 {
     size_t count = 0;
     LIST_FOR_EACH (server, &upstream->servers)
         LIST_FOR_EACH (endpoint, &server_at(server)->endpoints)
             count++;
-    struct member **members = xcalloc(count + 1, sizeof *members);
-
-    pthread_mutex_lock(&upstream->lock);
-    free(upstream->balancer.members);
-    upstream->balancer.members = members;
-    upstream->balancer.count = count;
-    upstream->awaits_addresses = false;
-    LIST_FOR_EACH (link, &upstream->servers) {
-        const struct server *server = server_at(link);
-        upstream->awaits_addresses |= server->lookup && !server->looked_up_at;
-        LIST_FOR_EACH (endpoint, &server->endpoints) {
-            *members = &endpoint_at(endpoint)->member;
-            (*members++)->weight = server->settings.weight;
+    struct roster roster = {.seats = xcalloc(count + 1, sizeof *roster.seats)};
+    LIST_FOR_EACH (server, &upstream->servers) {
+        const struct server_settings *settings = &server_at(server)->settings;
+        LIST_FOR_EACH (link, &server_at(server)->endpoints) {
+            roster.seats[roster.count] = (struct seat){
+                .member = &endpoint_at(link)->member,
+                .hash = endpoint_at(link)->hash,
+                .weight = settings->weight,
+                .priority = settings->backup,
+                .place = (unsigned)roster.count,
+                .is_draining = settings->state == SERVER_DRAINING,
+            };
+            roster.count++;
         }
     }
+    qsort(roster.seats, roster.count, sizeof *roster.seats, seat_compare);
+    return roster;
+}
+
+/* Shows the loops the endpoints as they now are. Only then may those that are gone be retired. */
+static void publish(struct upstream *upstream)
+{
+    const struct roster roster = draw_up_roster(upstream), former = upstream->roster;
+    bool awaits_addresses = false, both_families = false;
+    LIST_FOR_EACH (link, &upstream->servers) {
+        const struct server *server = server_at(link);
+        awaits_addresses |= server->lookup && !server->looked_up_at;
+        both_families |= has_both_families(server);
+    }
+
+    pthread_mutex_lock(&upstream->lock);
+    upstream->roster = roster;
+    for (size_t i = 0; i < roster.count; i++)
+        roster.seats[i].member->index = i;
+    upstream->awaits_addresses = awaits_addresses;
+    upstream->has_both_families = both_families;
     locals_outdate(upstream);
     pthread_mutex_unlock(&upstream->lock);
+    free(former.seats);
 }
 
 static void retire_all(struct list *endpoints)
@@ -255,9 +285,12 @@ static void follow_tls(struct server *server, const struct upstream_plan *plan, 
     }
 }
 
-static void update_server(struct server *server, unsigned weight, bool checks_changed)
+static void update_server(struct server *server, const struct server_settings *settings,
+                          bool checks_changed)
 {
-    server->settings.weight = weight;
+    server->settings.weight = settings->weight;
+    server->settings.state = settings->state;
+    server->settings.backup = settings->backup;
     if (server->looked_up_at && !server->lookup)
         schedule_lookup(server);
     if (checks_changed)
@@ -277,7 +310,7 @@ void servers_configure(struct upstream *upstream, const struct upstream_plan *pl
         const struct server_settings *settings = &plan->settings->servers.items[i];
         struct server *server = take_same(&former, settings);
         if (server)
-            update_server(server, settings->weight, checks_changed);
+            update_server(server, settings, checks_changed);
         else
             server = make_server(upstream, settings, plan);
         follow_tls(server, plan, &gone);

@@ -1,4 +1,4 @@
-/* An upstream's life, its plans and its figures. internal.h says who may touch what. */
+/* An upstream's life and its plans. internal.h says who may touch what. */
 #include "local.h"
 
 #include <curl/curl.h>
@@ -61,10 +61,11 @@ struct upstream *upstream_create(struct loop *control, const struct upstream_pla
     upstream->references = 1;
     upstream->name = xstrdup(plan->settings->name);
     upstream->control = control;
-    upstream->balancer.faded_at = clock_now();
+    upstream->retry_budget.faded_at = clock_now();
     pthread_mutex_init(&upstream->lock, NULL);
     list_init(&upstream->servers);
     list_init(&upstream->locals);
+    list_init(&upstream->departed);
     servers_configure(upstream, plan);
     return upstream;
 }
@@ -85,48 +86,16 @@ void upstream_release(struct upstream *upstream)
     if (--upstream->references > 0)
         return;
     pthread_mutex_destroy(&upstream->lock);
-    free(upstream->balancer.members);
+    free(upstream->roster.seats);
     arena_free(&upstream->check_arena);
     free(upstream->name);
     free(upstream);
 }
 
-static void describe(const struct member *member, struct endpoint_stats *stats, struct arena *arena,
-                     nanos now)
+bool upstream_take_retry(struct upstream *upstream, nanos now)
 {
-    const struct endpoint *endpoint = endpoint_of(member);
-    *stats = (struct endpoint_stats){
-        .server = arena_copy(arena, endpoint->server).at,
-        .state = member_state(member, now),
-        .healthy = member_is_up(member),
-        .in_flight = member->in_flight,
-        .requests = member->requests,
-        .failures = member->failures,
-        .ejections = member->ejections,
-    };
-    address_format(&endpoint->address, &stats->address);
-}
-
-void upstream_stats(struct upstream *upstream, struct upstream_stats *stats, struct arena *arena)
-{
-    const nanos now = clock_now();
-    pthread_mutex_lock(&upstream->lock);
-    const struct balancer *balancer = &upstream->balancer;
-    *stats = (struct upstream_stats){
-        .connections_opened = upstream->opened,
-        .connections_reused = upstream->reused,
-        .connections_open = upstream->open,
-        .connections_failed = upstream->failed,
-        .retries = upstream->retries,
-        .retries_denied = upstream->retries_denied,
-        .endpoints = ARENA_ARRAY(arena, struct endpoint_stats, balancer->count),
-        .endpoint_count = balancer->count,
-    };
+    uint64_t requests = upstream->requests;
     LIST_FOR_EACH (link, &upstream->locals)
-        stats->connections_reused += CONTAINER_OF(link, struct local_upstream, in_upstream)->reused;
-    for (size_t i = 0; i < balancer->count; i++) {
-        describe(balancer->members[i], &stats->endpoints[i], arena, now);
-        stats->healthy_endpoints += stats->endpoints[i].healthy;
-    }
-    pthread_mutex_unlock(&upstream->lock);
+        requests += CONTAINER_OF(link, struct local_upstream, in_upstream)->requests;
+    return retry_budget_take(&upstream->retry_budget, requests, now);
 }

@@ -1,40 +1,68 @@
 #include "../../src/upstream/balancer.h"
+#include "../../src/upstream/retry_budget.h"
 #include "unit.h"
 
 #include "linkd/base/random.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-#define MOST 4
+#define FEW 4
+#define MOST 5000
 
-static struct member members[MOST], *pointers[MOST];
+static struct member members[MOST];
 static struct candidate seats[MOST], *seat_pointers[MOST];
+static struct seat sorted[MOST];
 static struct candidates candidates;
-static struct balancer balancer;
+static struct roster roster;
 static nanos now;
 static unsigned picks[MOST];
+
+/* Makes a roster of the first `count` seats, as they now are. */
+static void seat(size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = seats[i].seat;
+    qsort(sorted, count, sizeof *sorted, seat_compare);
+    for (size_t i = 0; i < count; i++) {
+        sorted[i].member->index = i;
+        seat_pointers[i] = &seats[sorted[i].place];
+    }
+    roster = (struct roster){sorted, count};
+    candidates = (struct candidates){seat_pointers, count, 1};
+    candidates_arrange(&candidates);
+}
 
 static void set_up(size_t count)
 {
     memset(members, 0, sizeof members);
-    for (size_t i = 0; i < count; i++) {
-        seats[i] = (struct candidate){.member = &members[i], .weight = 1};
-        seat_pointers[i] = &seats[i];
-        pointers[i] = &members[i];
-    }
-    balancer = (struct balancer){.members = pointers, .count = count};
-    candidates = (struct candidates){seat_pointers, count};
+    for (unsigned i = 0; i < count; i++)
+        seats[i] = (struct candidate){
+            .seat = {.member = &members[i], .hash = random_mix(i + 1), .weight = 1, .place = i}};
+    seat(count);
     now = HOUR;
+}
+
+static struct candidate *pick_with(const struct member_filter *filter, struct stickiness *session)
+{
+    struct pick pick = {.candidates = &candidates, .filter = filter, .stickiness = session};
+    struct candidate *chosen = balancer_pick_if_calm(&pick);
+    return chosen ? chosen : balancer_pick(&pick, now);
 }
 
 static size_t pick(void)
 {
-    return (size_t)(balancer_pick(&candidates, NULL, now) - seats);
+    return (size_t)(pick_with(NULL, NULL) - seats);
+}
+
+static bool needs_no_lock(void)
+{
+    return balancer_pick_if_calm(&(struct pick){.candidates = &candidates}) != NULL;
 }
 
 static enum health_change judge(size_t index, enum verdict verdict)
 {
-    return balancer_judge(&balancer, &members[index], members[index].ejections, verdict, now);
+    return member_judge(&members[index], &roster, members[index].ejections, verdict, now);
 }
 
 /* Requests that end at once, a millisecond apart. The first member fails one in `fail_every`. */
@@ -53,8 +81,8 @@ static void run(unsigned count, unsigned fail_every)
 START_TEST(idle_members_take_turns_by_weight)
 {
     set_up(3);
-    seats[0].weight = 5;
-    seats[1].weight = 2;
+    seats[0].seat.weight = 5;
+    seats[1].seat.weight = 2;
     run(800, 0);
     ck_assert(picks[0] == 500 && picks[1] == 200 && picks[2] == 100);
 }
@@ -63,7 +91,7 @@ END_TEST
 START_TEST(requests_in_flight_follow_the_weights)
 {
     set_up(3);
-    seats[0].weight = 3;
+    seats[0].seat.weight = 3;
     members[2].in_flight = 5000;
     for (int i = 0; i < 4000; i++)
         pick();
@@ -77,7 +105,7 @@ END_TEST
 static void overlap(unsigned count, unsigned at_once, unsigned slowness)
 {
     uint64_t seed = at_once;
-    size_t held[64];
+    static size_t held[4 * MOST];
     memset(picks, 0, sizeof picks);
     for (unsigned i = 0; i < at_once; i++)
         held[i] = pick();
@@ -97,8 +125,8 @@ START_TEST(a_weight_is_a_share_however_many_overlap)
     for (size_t i = 0; i < COUNT_OF(lights); i++) {
         for (unsigned at_once = 1; at_once <= 64; at_once *= 2) {
             set_up(2);
-            seats[0].weight = 100 - lights[i];
-            seats[1].weight = lights[i];
+            seats[0].seat.weight = 100 - lights[i];
+            seats[1].seat.weight = lights[i];
             overlap(20000, at_once, 1);
             ck_assert_double_eq_tol(picks[1] / 200.0, lights[i], 1);
         }
@@ -119,12 +147,12 @@ START_TEST(a_member_is_calm_only_while_it_does_not_fail)
 {
     set_up(2);
     run(2, 0);
-    ck_assert_ptr_nonnull(balancer_pick_if_calm(&candidates));
+    ck_assert(needs_no_lock());
     judge(1, VERDICT_FAILED);
-    ck_assert_ptr_null(balancer_pick_if_calm(&candidates));
+    ck_assert(!needs_no_lock());
     members[0].in_flight = members[1].in_flight = 0;
     run(1000, 0);
-    ck_assert_ptr_nonnull(balancer_pick_if_calm(&candidates));
+    ck_assert(needs_no_lock());
 }
 END_TEST
 
@@ -192,9 +220,9 @@ START_TEST(a_request_from_before_an_ejection_changes_nothing)
 {
     set_up(2);
     judge(0, VERDICT_UNREACHABLE);
-    ck_assert_int_eq(balancer_judge(&balancer, &members[0], 0, VERDICT_SERVED, now), HEALTH_SAME);
+    ck_assert_int_eq(member_judge(&members[0], &roster, 0, VERDICT_SERVED, now), HEALTH_SAME);
     judge(0, VERDICT_SERVED);
-    balancer_judge(&balancer, &members[0], 0, VERDICT_UNREACHABLE, now);
+    member_judge(&members[0], &roster, 0, VERDICT_UNREACHABLE, now);
     ck_assert(member_is_up(&members[0]));
 }
 END_TEST
@@ -205,7 +233,7 @@ START_TEST(bad_answers_eject_only_an_outlier_and_at_most_half)
     for (int i = 0; i < 300; i++)
         ck_assert_int_eq(judge((size_t)i % 3, VERDICT_FAILED), HEALTH_SAME);
 
-    for (size_t count = 1; count <= MOST; count++) {
+    for (size_t count = 1; count <= FEW; count++) {
         set_up(count);
         size_t ejected = 0;
         for (size_t i = 0; i < 5 * count; i++)
@@ -230,7 +258,7 @@ static unsigned run_with_bad_requests(unsigned count, unsigned bad_every, bool f
 
 START_TEST(requests_that_fail_anywhere_eject_nobody_and_hide_nobody)
 {
-    for (size_t count = 2; count <= MOST; count++) {
+    for (size_t count = 2; count <= FEW; count++) {
         for (unsigned bad_every = 2; bad_every <= 8; bad_every *= 2) {
             set_up(count);
             ck_assert_uint_eq(run_with_bad_requests(50000, bad_every, false), 0);
@@ -264,14 +292,14 @@ START_TEST(ejected_members_are_the_last_resort)
     judge(1, VERDICT_UNREACHABLE);
     now += MINUTE;
     const struct member_filter not_first = {is_not, &members[0]};
-    ck_assert_ptr_eq(balancer_pick(&candidates, &not_first, now), &seats[2]);
+    ck_assert_ptr_eq(pick_with(&not_first, NULL), &seats[2]);
     judge(2, VERDICT_UNREACHABLE);
-    ck_assert_ptr_eq(balancer_pick(&candidates, &not_first, now), &seats[1]);
+    ck_assert_ptr_eq(pick_with(&not_first, NULL), &seats[1]);
 
     set_up(1);
     judge(0, VERDICT_UNREACHABLE);
     ck_assert_uint_eq(pick(), 0);
-    ck_assert_ptr_null(balancer_pick(&candidates, &not_first, now));
+    ck_assert_ptr_null(pick_with(&not_first, NULL));
 }
 END_TEST
 
@@ -294,14 +322,11 @@ END_TEST
 
 static unsigned retries_granted(unsigned requests, nanos gap)
 {
+    static struct retry_budget budget;
+    static uint64_t total;
     unsigned granted = 0;
-    for (; requests > 0; requests--, now += gap) {
-        members[0].requests++;
-        if (balancer_take_retry(&balancer, now)) {
-            members[1].requests++;
-            granted++;
-        }
-    }
+    for (; requests > 0; requests--, now += gap)
+        granted += retry_budget_take(&budget, ++total, now);
     return granted;
 }
 
@@ -319,7 +344,160 @@ START_TEST(retries_get_a_fifth_of_recent_requests_and_a_floor)
 }
 END_TEST
 
-UNIT_MAIN(a_weight_is_a_share_however_many_overlap, a_slow_member_holds_no_more_than_its_share,
+START_TEST(among_thousands_a_weight_is_still_a_share)
+{
+    set_up(MOST);
+    for (size_t i = 0; i < MOST; i++)
+        seats[i].seat.weight = i == 0 ? 1000 : i % 2 ? 1 : 3;
+    seat(MOST);
+    const double total = 1000 + 2500 + 2499 * 3;
+    run(200000, 0);
+    double light = 0;
+    for (size_t i = 1; i < MOST; i += 2) {
+        ck_assert_uint_gt(picks[i], 0);
+        light += picks[i];
+    }
+    ck_assert_double_eq_tol(picks[0] / 2000.0, 100 * 1000 / total, 1);
+    ck_assert_double_eq_tol(light / 2000, 100 * 2500 / total, 1);
+}
+END_TEST
+
+START_TEST(among_hundreds_a_slow_member_still_gets_less)
+{
+    set_up(200);
+    overlap(200000, 400, 20);
+    ck_assert_uint_lt(picks[0], 1000 / 4);
+}
+END_TEST
+
+static bool count_looks(const struct member *member, const void *looks)
+{
+    (void)member;
+    return ++*(unsigned *)looks;
+}
+
+START_TEST(a_pick_looks_at_few_but_finds_the_last_that_is_up)
+{
+    set_up(MOST);
+    unsigned looks = 0;
+    pick_with(&(struct member_filter){count_looks, &looks}, NULL);
+    ck_assert_uint_le(looks, MOST / 100);
+    for (size_t i = 1; i < MOST; i++)
+        judge(i, VERDICT_UNREACHABLE);
+    run(20, 0);
+    ck_assert_uint_eq(picks[0], 20);
+}
+END_TEST
+
+START_TEST(turns_stay_fair_when_the_only_quick_member_leaves)
+{
+    set_up(3);
+    members[0].in_flight = members[1].in_flight = 50;
+    run(1000, 0);
+    members[0].in_flight = members[1].in_flight = 0;
+    seat(2);
+    run(100, 0);
+    ck_assert_uint_eq(picks[0], 50);
+}
+END_TEST
+
+START_TEST(a_backup_serves_only_while_the_others_are_down_or_draining)
+{
+    set_up(3);
+    seats[1].seat.is_draining = true;
+    seats[2].seat.priority = 1;
+    seat(3);
+    run(100, 0);
+    ck_assert_uint_eq(picks[0], 100);
+    judge(0, VERDICT_UNREACHABLE);
+    run(100, 0);
+    ck_assert_uint_eq(picks[2], 100);
+    now += SECOND;
+    run(100, 0);
+    ck_assert_uint_eq(picks[0], 100);
+
+    seats[0].seat.is_draining = seats[2].seat.is_draining = true;
+    seat(3);
+    ck_assert_ptr_null(pick_with(NULL, NULL));
+}
+END_TEST
+
+enum { SESSIONS = 10000 };
+static struct stickiness sessions[SESSIONS];
+static size_t homes[SESSIONS];
+
+/* Each makes a request, and keeps the cookie that it is given. Returns how many changed server. */
+static unsigned visit(enum session session)
+{
+    unsigned moved = 0;
+    memset(picks, 0, sizeof picks);
+    for (size_t i = 0; i < SESSIONS; i++) {
+        sessions[i].key = random_mix(i);
+        sessions[i].session = session;
+        const size_t home = (size_t)(pick_with(NULL, &sessions[i]) - seats);
+        moved += home != homes[i];
+        picks[homes[i] = home]++;
+    }
+    return moved;
+}
+
+START_TEST(sessions_follow_the_weights_and_few_move_when_a_member_comes_or_goes)
+{
+    set_up(5);
+    seats[0].seat.weight = 2;
+    seat(4);
+    visit(SESSION_NEW);
+    ck_assert_double_eq_tol(picks[0] / 100.0, 40, 2);
+    ck_assert_uint_eq(visit(SESSION_OLD), 0);
+    seat(5);
+    const unsigned moved = visit(SESSION_OLD);
+    ck_assert(moved > 0 && moved == picks[4]);
+
+    set_up(200);
+    visit(SESSION_NEW);
+    seat(199);
+    ck_assert_uint_lt(visit(SESSION_OLD), 3 * SESSIONS / 200);
+}
+END_TEST
+
+START_TEST(a_draining_member_keeps_its_sessions_and_gets_no_new_ones)
+{
+    set_up(3);
+    visit(SESSION_NEW);
+    seats[0].seat.is_draining = true;
+    seat(3);
+    ck_assert_uint_eq(visit(SESSION_OLD), 0);
+    visit(SESSION_NEW);
+    ck_assert_uint_eq(picks[0], 0);
+    ck_assert_uint_eq(visit(SESSION_OLD), 0);
+}
+END_TEST
+
+START_TEST(a_session_leaves_a_member_that_is_down_for_good_but_not_one_that_failed_once)
+{
+    set_up(3);
+    visit(SESSION_NEW);
+    struct stickiness retried = {sessions[0].key, 0, SESSION_OLD};
+    const struct member_filter elsewhere = {is_not, &members[homes[0]]};
+    ck_assert_ptr_ne(pick_with(&elsewhere, &retried), &seats[homes[0]]);
+    ck_assert(retried.session == SESSION_OLD && retried.salt == 0);
+
+    const unsigned had = picks[0];
+    judge(0, VERDICT_UNREACHABLE);
+    ck_assert_uint_eq(visit(SESSION_OLD), had);
+    judge(0, VERDICT_SERVED);
+    ck_assert_uint_eq(visit(SESSION_OLD), 0);
+}
+END_TEST
+
+UNIT_MAIN(among_thousands_a_weight_is_still_a_share, among_hundreds_a_slow_member_still_gets_less,
+          a_pick_looks_at_few_but_finds_the_last_that_is_up,
+          turns_stay_fair_when_the_only_quick_member_leaves,
+          a_backup_serves_only_while_the_others_are_down_or_draining,
+          sessions_follow_the_weights_and_few_move_when_a_member_comes_or_goes,
+          a_draining_member_keeps_its_sessions_and_gets_no_new_ones,
+          a_session_leaves_a_member_that_is_down_for_good_but_not_one_that_failed_once,
+          a_weight_is_a_share_however_many_overlap, a_slow_member_holds_no_more_than_its_share,
           a_member_is_calm_only_while_it_does_not_fail, idle_members_take_turns_by_weight,
           requests_in_flight_follow_the_weights, failing_fast_attracts_nothing,
           trials_back_off_up_to_a_limit, a_member_comes_back_gently,

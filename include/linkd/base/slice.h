@@ -86,3 +86,6 @@ struct slice slice_from_u64(struct digits *digits, uint64_t value, unsigned base
 
 /* Well mixed, and keyed afresh by each process so that peers cannot choose collisions. */
 uint64_t slice_hash(struct slice text);
+
+/* The same in every process, on every machine. */
+uint64_t slice_hash_stable(struct slice text);

@@ -57,6 +57,8 @@ struct spool_settings {
     struct position position; /* of `folder` */
 };
 
+enum server_state { SERVER_ACTIVE, SERVER_DRAINING };
+
 struct server_settings {
     const char *url;         /* in its one spelling: `http://host:port` or `unix:/path` */
     const char *host;        /* a name or an address without brackets; NULL for a Unix socket */
@@ -64,6 +66,15 @@ struct server_settings {
     uint16_t port;
     bool tls;
     unsigned weight;
+    enum server_state state;
+    bool backup;
+};
+
+enum sticky_by { STICKY_BY_COOKIE, STICKY_BY_CLIENT, STICKY_BY_HEADER };
+
+struct sticky_settings {
+    enum sticky_by by;
+    const char *header;
 };
 
 struct health_check_settings {
@@ -86,6 +97,7 @@ struct upstream_settings {
     unsigned retries;
     nanos resolve_interval;
     const struct health_check_settings *health_check;
+    const struct sticky_settings *sticky;
 };
 
 enum { POOL_MAX_THREADS = 1000, POOL_MAX_QUEUE = 10000, POOL_MAX_SLOTS = 1000000 };

@@ -41,6 +41,8 @@ struct request_context {
     struct slice tenant;      /* whose share it is shed from */
     nanos budget;             /* the route's deadline, or the client's if that is shorter */
 
+    uint64_t new_sticky_key; /* made up for a client that had no sticky cookie, or 0 */
+
     struct subrequest *subrequest;
     struct subscription *auth_fetch, *fetch; /* NULL if they were not made */
 

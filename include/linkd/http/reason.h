@@ -33,6 +33,8 @@
       "No connection to the upstream could be made.") \
     X(UPSTREAM_UNRESOLVED, upstream_unresolved, 502, "dns_error", \
       "The upstream's name has no address.") \
+    X(UPSTREAM_DRAINING, upstream_draining, 502, "destination_unavailable", \
+      "Every server of the upstream is draining.") \
     X(UPSTREAM_TLS, upstream_tls, 502, "tls_protocol_error", \
       "No trusted TLS connection to the upstream could be made.") \
     X(UPSTREAM_CLOSED, upstream_closed, 502, "connection_terminated", \

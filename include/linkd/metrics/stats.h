@@ -21,8 +21,8 @@ struct pool_stats {
 struct endpoint_stats {
     const char *server; /* its URL, as configured */
     struct address_text address;
-    const char *state; /* a static string */
-    uint64_t healthy;  /* 0 or 1 */
+    const char *state;        /* a static string */
+    uint64_t healthy, backup; /* 0 or 1 */
     uint64_t in_flight, requests, failures, ejections;
 };
 

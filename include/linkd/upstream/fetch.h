@@ -9,6 +9,7 @@
 #include "linkd/http/message.h"
 #include "linkd/pool/pool.h"
 #include "linkd/upstream/affinity.h"
+#include "linkd/upstream/stickiness.h"
 #include "linkd/upstream/upstream.h"
 
 struct subscriber;
@@ -37,6 +38,7 @@ struct fetch_order {
     struct chain *body;         /* which is taken, if it is all in hand; else NULL */
     struct body_source *source; /* for a body that is not, and for an upgrade */
     struct affinity **affinity; /* where the client's connection keeps its own */
+    struct stickiness stickiness;
 
     struct slice label, tenant; /* as for a job */
     struct head_limits response_limits;
@@ -78,7 +80,8 @@ struct subscriber {
 
 /* What others may see of a fetch. */
 struct fetch {
-    struct job job; /* give it its times and its priority, and submit it */
+    struct job job;               /* give it its times and its priority, and submit it */
+    struct stickiness stickiness; /* as the balancer left it, for a subscriber's `head` */
 
     /* These are to be read after `end`. */
     struct slice server; /* the last one tried */
