@@ -32,17 +32,39 @@ static bool asks_a_service(const struct generation *generation, const struct rou
     return route->auth && route->auth->forward;
 }
 
-/* A server can't tell by which route a request came, so no client may send it `name` on any. */
-static void add_vouched(struct service *service, struct slice name, struct arena *arena)
+/* True the first time that `service` is given this. */
+static bool is_new_to(struct generation *generation, struct service *service, const char *kind,
+                      struct slice given)
 {
-    if (name.len == 0 || is_credential(name))
+    struct arena scratch = {0};
+    const struct slice key = arena_printf(&scratch, "%p %.*s", (void *)service, SLICE_ARG(given));
+    const bool is_new = !generation_find(generation, kind, key);
+    if (is_new)
+        generation_keep(generation, kind, key, service, NULL);
+    arena_free(&scratch);
+    return is_new;
+}
+
+/* A server can't tell by which route a request came, so no client may send it `name` on any. */
+static void add_vouched(struct generation *generation, struct service *service, struct slice name)
+{
+    if (name.len == 0 || is_credential(name) || !is_new_to(generation, service, "vouched", name))
         return;
-    for (const struct field_name *field = service->vouched; field; field = field->next)
-        if (name_resembles(name, field->name))
-            return;
-    struct field_name *field = ARENA_NEW(arena, struct field_name);
+    struct field_name *field = ARENA_NEW(&generation->arena, struct field_name);
     *field = (struct field_name){name, service->vouched};
     service->vouched = field;
+}
+
+/* Routes that name one YAML alias share its list, which is then walked once. */
+static void add_all_vouched(struct generation *generation, struct service *service,
+                            const struct strings *names)
+{
+    struct digits digits;
+    const struct slice list = slice_from_u64(&digits, (uintptr_t)names->items, 16);
+    if (!is_new_to(generation, service, "vouched list", list))
+        return;
+    for (size_t i = 0; i < names->count; i++)
+        add_vouched(generation, service, slice_of(names->items[i]));
 }
 
 /* Its state is the service's upstream. */
@@ -53,9 +75,8 @@ static void *compile(struct generation *generation, const struct route_settings 
     const struct forward_auth_settings *settings = route->auth->forward;
     if (route->upstream) {
         struct service *service = generation->upstreams.items[route->upstream_index].service;
-        add_vouched(service, slice_of(settings->identity_from), &generation->arena);
-        for (size_t i = 0; i < settings->copy_headers.count; i++)
-            add_vouched(service, slice_of(settings->copy_headers.items[i]), &generation->arena);
+        add_vouched(generation, service, slice_of(settings->identity_from));
+        add_all_vouched(generation, service, &settings->copy_headers);
     }
     return &generation->upstreams.items[settings->upstream_index];
 }
