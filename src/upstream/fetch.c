@@ -82,8 +82,17 @@ static void move_deadline(struct fetch_state *fetch)
     if (fetch->upload_budget == NEVER)
         fetch->upload_budget = fetch_time_left(fetch);
     fetch->deadline = fetch->upload_waits ? NEVER : loop_now() + fetch->upload_budget;
-    FOR_EACH_SUBSCRIBER(each, fetch)
-    each->ops->deadline(each, fetch->deadline);
+    FOR_EACH_SUBSCRIBER (each, fetch)
+        each->ops->deadline(each, fetch->deadline);
+}
+
+static void stop_awaiting_upload(struct fetch_state *fetch)
+{
+    if (!fetch->upload_waits)
+        return;
+    fetch->upload_waits = false;
+    move_deadline(fetch);
+    keep_time(fetch);
 }
 
 /* What admission learns */
@@ -157,8 +166,8 @@ static void on_sent(struct attempt *attempt)
 
 static void on_interim(struct attempt *attempt, const struct response *response)
 {
-    FOR_EACH_SUBSCRIBER(each, fetch_of_attempt(attempt))
-    each->ops->interim(each, response, attempt->arena);
+    FOR_EACH_SUBSCRIBER (each, fetch_of_attempt(attempt))
+        each->ops->interim(each, response, attempt->arena);
 }
 
 static void note_passed_on(struct fetch_state *fetch, const struct response *response)
@@ -179,9 +188,10 @@ static void on_head(struct attempt *attempt, const struct response *response)
     struct fetch_state *fetch = fetch_of_attempt(attempt);
     bool is_passed_on = false;
     fetch->status = response->status;
+    if (response->status >= 300) /* a refusal ends the upload */
+        stop_awaiting_upload(fetch);
     const struct response original = *response;
-    FOR_EACH_SUBSCRIBER(each, fetch)
-    {
+    FOR_EACH_SUBSCRIBER (each, fetch) {
         struct response own = original;
         if (each->next)
             own.headers = headers_copy(&original.headers, &fetch->arena);
@@ -196,8 +206,7 @@ static size_t on_room(struct attempt *attempt)
 {
     struct fetch_state *fetch = fetch_of_attempt(attempt);
     size_t room = SIZE_MAX;
-    FOR_EACH_SUBSCRIBER(each, fetch)
-    {
+    FOR_EACH_SUBSCRIBER (each, fetch) {
         const size_t its_room = each->ops->room(each);
         room = MIN(room, its_room);
     }
@@ -213,8 +222,7 @@ static bool on_data(struct attempt *attempt, struct chain *bytes)
 {
     struct fetch_state *fetch = fetch_of_attempt(attempt);
     bool fits = true;
-    FOR_EACH_SUBSCRIBER(each, fetch)
-    {
+    FOR_EACH_SUBSCRIBER (each, fetch) {
         struct chain shared = {.store = bytes->store};
         if (each->next)
             chain_share(&shared, bytes);
@@ -292,11 +300,8 @@ static void on_signal(struct job *job, unsigned bits)
     }
     if (bits & SIGNAL_SOME_LEFT)
         drop_those_that_left(fetch);
-    if ((bits & FETCH_UPLOAD) && fetch->upload_waits) {
-        fetch->upload_waits = false;
-        move_deadline(fetch);
-        keep_time(fetch);
-    }
+    if (bits & FETCH_UPLOAD)
+        stop_awaiting_upload(fetch);
     if (bits & SIGNAL_HALF_CLOSE)
         attempts_half_close(fetch);
     else

@@ -210,7 +210,6 @@ def test_an_early_answer_that_stalls_still_meets_the_deadline(gateway, upstream)
     request = app.next_request()
     assert request.read() == b"part"
     request.start(413, {"Content-Length": 10})
-    call.send("more")
     assert call.response().reason == "deadline_upstream"
 
 
