@@ -33,6 +33,11 @@ void *xrealloc(void *memory, size_t size)
     return or_abort(realloc(memory, MAX(size, 1)));
 }
 
+void *xaligned_alloc(size_t alignment, size_t size)
+{
+    return or_abort(aligned_alloc(alignment, size));
+}
+
 char *xstrdup(const char *text)
 {
     return or_abort(strdup(text));

@@ -43,14 +43,24 @@ static size_t list_uses(const struct config *config, struct use *uses)
     return count;
 }
 
+static bool is_unbounded(const struct pool_settings *pool)
+{
+    return pool->max_in_flight == COUNT_AUTO || pool->max_streams == COUNT_AUTO;
+}
+
+/* Where a pool states no bound, it is taken to carry a request for every client connection. */
 static struct upstream_demand demand_of_use(const struct config *config, struct use use)
 {
     const struct pool_settings *pool = &config->pools.items[use.pool];
-    const uint64_t threads = pool->max_threads;
+    const uint64_t loops = pool->threads ? pool->max_threads : config->loops;
+    const uint64_t stated = MIN(pool->max_in_flight, loops * pool->requests_per_thread);
+    const uint64_t slots = stated == COUNT_AUTO ? config->max_connections : stated;
     return (struct upstream_demand){
-        .slots = MIN(pool->max_in_flight, threads * pool->requests_per_thread),
-        .streams = pool->max_streams,
-        .idle = threads * config->upstreams.items[use.upstream].max_idle_connections};
+        .slots = slots,
+        .streams = pool->max_streams == COUNT_AUTO
+                       ? config->max_connections - MIN(slots, config->max_connections)
+                       : pool->max_streams,
+        .idle = loops * config->upstreams.items[use.upstream].max_idle_connections};
 }
 
 struct demand config_demand(const struct config *config, struct upstream_demand *each)
@@ -65,8 +75,10 @@ struct demand config_demand(const struct config *config, struct upstream_demand 
         demand.upstream_connections += more.idle;
         /* A pool's upstreams share its slots and streams, though any one may get them all. */
         if (i == 0 || uses[i].pool != uses[i - 1].pool) {
-            demand.workers += config->pools.items[uses[i].pool].max_threads;
-            demand.transfers += more.slots + more.streams;
+            const struct pool_settings *pool = &config->pools.items[uses[i].pool];
+            demand.workers += pool->threads ? pool->max_threads : 0;
+            demand.transfers += is_unbounded(pool) ? 0 : more.slots + more.streams;
+            demand.is_unbounded |= is_unbounded(pool);
         }
         if (each) {
             each[uses[i].upstream].slots += more.slots;
@@ -83,6 +95,15 @@ struct demand config_demand(const struct config *config, struct upstream_demand 
     demand.own_descriptors =
         DESCRIPTORS_PER_THREAD * (demand.workers + demand.compressors + demand.other_threads) +
         config->listen.count + SPARE_DESCRIPTORS;
+
+    /* The pools that state no bound share the descriptors that are left. */
+    const uint64_t limit = machine_descriptors();
+    const uint64_t taken =
+        config->max_connections + demand.own_descriptors + demand.upstream_connections;
+    const uint64_t shared =
+        demand.is_unbounded ? MIN(config->max_connections, limit - MIN(taken, limit)) : 0;
+    demand.transfers += shared;
+    demand.upstream_connections += shared;
     return demand;
 }
 
@@ -103,7 +124,9 @@ void settle_connections(struct config *config)
         return;
     const struct demand demand = config_demand(config, NULL);
     const uint64_t limit = machine_descriptors();
-    const uint64_t taken = MIN(demand.own_descriptors + demand.upstream_connections, limit / 2);
+    const uint64_t taken =
+        demand.is_unbounded ? limit / 2
+                            : MIN(demand.own_descriptors + demand.upstream_connections, limit / 2);
     config->max_connections = (unsigned)MIN(limit - taken, AUTO_CONNECTIONS);
 }
 

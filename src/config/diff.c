@@ -47,7 +47,7 @@ static const char *for_log(struct spelling spelling, struct arena *arena)
 {
     if (!spelling.actual)
         return NULL;
-    if (spelling.is_auto)
+    if (spelling.is_auto && strcmp(spelling.actual, "auto") != 0)
         return arena_printf(arena, "auto (%s)", spelling.actual).at;
     const struct slice shown = clipped(spelling.shown, SHOWN_MAX);
     if (shown.len == 0)

@@ -182,22 +182,27 @@ static const struct type upstream = SECTION_TYPE(upstream_keys, "its servers or 
 
 #define SECTION struct pool_settings
 static const struct key pool_keys[] = {
-    KEY(threads, count, "auto",
-        "The workers started at once. `auto` is the usable CPUs, up to 4 and to `max_threads`.",
-        .flags = AUTO, RANGE(1, POOL_MAX_THREADS)),
+    KEY(threads, count, "0",
+        "The workers started at once. With 0, requests run on their clients' loops. `auto` is the "
+        "usable CPUs, up to 4 and to `max_threads`, and is implied by either of the next two keys.",
+        .flags = AUTO_COUNT, RANGE(0, POOL_MAX_THREADS)),
     KEY(max_threads, count, "auto", "The most workers. `auto` is `threads`.",
-        .flags = AUTO, RANGE(1, POOL_MAX_THREADS)),
+        .flags = AUTO_COUNT, RANGE(1, POOL_MAX_THREADS)),
     KEY(requests_per_thread, count, "auto",
         "The requests that a worker carries at once; 1 is the classic thread pool. `auto` is "
         "`max_in_flight` over `max_threads`, rounded up.",
-        .flags = AUTO, RANGE(1, POOL_MAX_SLOTS)),
-    KEY(max_in_flight, count, "256",
-        "The most requests at the upstream at once. Where only `requests_per_thread` is given, it "
-        "is that times `max_threads`.", RANGE(1, POOL_MAX_SLOTS)),
-    KEY(queue, count, "1024", "The most requests that wait for a slot.", RANGE(0, POOL_MAX_QUEUE)),
-    KEY(max_streams, count, "4096",
-        "The most long exchanges that go on without a slot. With 0, slots cover whole responses.",
-        RANGE(0, POOL_MAX_SLOTS)),
+        .flags = AUTO_COUNT, RANGE(1, POOL_MAX_SLOTS)),
+    KEY(max_in_flight, count, "auto",
+        "The most requests at the upstream at once. `auto` is `requests_per_thread` times "
+        "`max_threads` where the first is given; otherwise no bound, or 256 if not `adaptive`.",
+        .flags = AUTO_COUNT, RANGE(1, POOL_MAX_SLOTS)),
+    KEY(queue, count, "auto",
+        "The most requests that wait. `auto` is no bound, or 1024 if not `adaptive`.",
+        .flags = AUTO_COUNT, RANGE(0, POOL_MAX_QUEUE)),
+    KEY(max_streams, count, "auto",
+        "The most long exchanges that go on without a slot. With 0, slots cover whole responses. "
+        "`auto` is no bound, or 4096 if not `adaptive`.",
+        .flags = AUTO_COUNT, RANGE(0, POOL_MAX_SLOTS)),
     KEY(growth, growths, "eager", "Add workers before queueing, or only once the queue is full."),
     KEY(thread_idle, duration, "60s", "Workers above `threads` leave after this long without work.",
         ANY_TIME),
@@ -205,7 +210,7 @@ static const struct key pool_keys[] = {
         "Who gets the 503 when the queue is full: the new request, or the oldest in the queue."),
     KEY(adaptive, boolean, "true",
         "Under overload, find the upstream's limit and shed what would be late. Otherwise the "
-        "limit is fixed, and the queue is first in, first out."),
+        "limit is fixed, and the queue is first in, first out within each priority."),
 };
 static const struct type pool = SECTION_TYPE(pool_keys, "a mapping", .finish = finish_pool);
 #undef SECTION

@@ -72,6 +72,8 @@ enum key_flag {
     AUTO = 1 << 3, /* it is 0 until its section works it out */
     WHOLE_SECONDS = 1 << 4,
     SECRET = 1 << 5,
+    AUTO_COUNT =
+        AUTO | 1 << 15,  /* for a count that may be 0: `auto` is COUNT_AUTO, and may stay so */
     IDENTIFIES = 1 << 6, /* it tells one item of a list from the others */
 };
 

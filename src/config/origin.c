@@ -42,7 +42,8 @@ struct spelling spell(const struct config *config, const struct key *key, const 
         return spelling;
 
     const struct origin *origin = origin_find(config, value, key->type->size);
-    spelling.is_auto = origin ? origin->is_auto : key->flags & AUTO;
+    spelling.is_auto =
+        origin ? origin->is_auto : key->flags & AUTO && strcmp(key->by_default, "auto") == 0;
     if (origin && origin->from_environment) {
         spelling.shown = origin->written;
     } else if (origin && origin->is_secret) {

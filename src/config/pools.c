@@ -7,6 +7,53 @@
 
 enum { AUTO_THREADS = 4 };
 
+/* What `auto` means in a pool that has no evidence to go by. */
+enum { FIXED_IN_FLIGHT = 256, FIXED_STREAMS = 4096 };
+
+static bool finish_threads(struct reader *reader, struct pool_settings *pool)
+{
+    const bool shapes_workers =
+        ORIGIN(reader, pool->max_threads) || ORIGIN(reader, pool->requests_per_thread);
+    if (pool->threads == COUNT_AUTO || (shapes_workers && !ORIGIN(reader, pool->threads)))
+        pool->threads = MIN(MIN(reader->cpus, AUTO_THREADS), pool->max_threads);
+
+    if (pool->threads == 0) {
+        const bool has_most = pool->max_threads != COUNT_AUTO;
+        if (!has_most && pool->requests_per_thread == COUNT_AUTO)
+            return true;
+        return refuse_at(reader, ORIGIN(reader, pool->threads),
+                         "0 means no workers, but %s is given; expected at least 1, or auto",
+                         has_most ? "max_threads" : "requests_per_thread");
+    }
+    if (pool->max_threads == COUNT_AUTO)
+        pool->max_threads = pool->threads;
+    if (pool->max_threads < pool->threads)
+        return refuse_at(reader, ORIGIN(reader, pool->max_threads),
+                         "%u is less than threads, which is %u; expected at least that, or auto",
+                         pool->max_threads, pool->threads);
+    return true;
+}
+
+static void fill_in(unsigned *count, unsigned value)
+{
+    if (*count == COUNT_AUTO)
+        *count = value;
+}
+
+static void finish_bounds(struct pool_settings *pool)
+{
+    if (pool->requests_per_thread != COUNT_AUTO)
+        fill_in(&pool->max_in_flight,
+                MIN(pool->max_threads * pool->requests_per_thread, POOL_MAX_SLOTS));
+    if (!pool->adaptive) {
+        fill_in(&pool->max_in_flight, FIXED_IN_FLIGHT);
+        fill_in(&pool->queue, POOL_FIXED_QUEUE);
+        fill_in(&pool->max_streams, FIXED_STREAMS);
+    }
+    if (pool->threads && pool->max_in_flight != COUNT_AUTO)
+        fill_in(&pool->requests_per_thread, howmany(pool->max_in_flight, pool->max_threads));
+}
+
 bool finish_pool(struct reader *reader, const struct origin *origin, void *section)
 {
     struct pool_settings *pool = section;
@@ -16,20 +63,9 @@ bool finish_pool(struct reader *reader, const struct origin *origin, void *secti
                          "sets; choose another name",
                          COMPRESSION_POOL);
 
-    const unsigned auto_threads = MIN(reader->cpus, AUTO_THREADS);
-    if (!pool->threads)
-        pool->threads = pool->max_threads ? MIN(auto_threads, pool->max_threads) : auto_threads;
-    if (!pool->max_threads)
-        pool->max_threads = pool->threads;
-    if (pool->max_threads < pool->threads)
-        return refuse_at(reader, ORIGIN(reader, pool->max_threads),
-                         "%u is less than threads, which is %u; expected at least that, or auto",
-                         pool->max_threads, pool->threads);
-
-    if (!pool->requests_per_thread)
-        pool->requests_per_thread = howmany(pool->max_in_flight, pool->max_threads);
-    else if (!ORIGIN(reader, pool->max_in_flight))
-        pool->max_in_flight = MIN(pool->max_threads * pool->requests_per_thread, POOL_MAX_SLOTS);
+    if (!finish_threads(reader, pool))
+        return false;
+    finish_bounds(pool);
     return true;
 }
 

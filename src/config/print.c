@@ -36,7 +36,7 @@ static void print_value(struct printer *printer, const struct key *key, const ch
         return;
     print_label(printer, label, indent);
     fprintf(printer->out, " %s", yaml_scalar(&printer->arena, spelling.shown));
-    if (spelling.is_auto)
+    if (spelling.is_auto && strcmp(spelling.actual, "auto") != 0)
         fprintf(printer->out, "  # %s", spelling.actual);
     fputs(spelling.is_hidden ? "  # a secret is hidden here\n" : "\n", printer->out);
 }

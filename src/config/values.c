@@ -181,6 +181,8 @@ fault value_parse(const struct key *key, struct scalar *in, struct arena *arena,
     case KIND_COUNT:
         if (!value_is_auto(key, text))
             found = parse_number(key, text, &number);
+        else if ((key->flags & AUTO_COUNT) == AUTO_COUNT)
+            number = COUNT_AUTO;
         *(unsigned *)value = (unsigned)number;
         return found;
     case KIND_DURATION:
@@ -237,6 +239,8 @@ const char *value_format(const struct key *key, const void *value, struct arena 
     case KIND_BOOLEAN:
         return *(const bool *)value ? "true" : "false";
     case KIND_COUNT:
+        if ((key->flags & AUTO_COUNT) == AUTO_COUNT && *(const unsigned *)value == COUNT_AUTO)
+            return "auto";
         return format_number(KIND_COUNT, *(const unsigned *)value, arena);
     case KIND_DURATION:
     case KIND_SIZE:

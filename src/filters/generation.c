@@ -19,6 +19,7 @@ struct live_pool *generation_add_pool(struct generation *generation, const char 
         .max_in_flight = threads,
         .queue = queue,
         .thread_idle = NEVER,
+        .is_internal = true,
     };
     ASSERT(generation->pools.count < generation->config->pools.count + FILTER_POOLS);
     struct live_pool *added = &generation->pools.items[generation->pools.count++];

@@ -26,9 +26,6 @@ static void submit(struct exchange *exchange, struct stage *stage, const struct 
     struct job *job = stage->job;
     job->deadline_shortened = context->budget < route->settings->deadline;
     job->priority = route->settings->priority;
-    job->tenant_hash = slice_hash(job->tenant);
-    job->route = pipeline_has_admitted(exchange) ? route->hash : random_mix(route->hash);
-    job->resource = job->route ^ slice_hash(exchange->request.path);
     stage->then = then;
     exchange_submit(exchange, stage, pool->pool);
 }

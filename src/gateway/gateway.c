@@ -22,17 +22,16 @@ static void destroy_pool(struct resource *resource)
     pool_destroy(CONTAINER_OF(resource, struct pool_resource, resource)->pool);
 }
 
-static void adopt_pool(struct generation *generation, struct live_pool *live)
+static bool prepare_pool(struct generation *generation, struct live_pool *live, struct error *error)
 {
     static const struct resource_kind kind = {"pool", sizeof(struct pool_resource), maintain_pool,
                                               destroy_pool};
     live->resource = generation_hold(generation, &kind, live->settings->name);
     struct pool_resource *held = CONTAINER_OF(live->resource, struct pool_resource, resource);
-    if (held->pool)
-        pool_configure(held->pool, live->settings);
-    else
-        held->pool = pool_create(live->settings);
+    if (!held->pool)
+        held->pool = pool_create(live->settings->name);
     live->pool = held->pool;
+    return pool_prepare(live->pool, live->settings, error);
 }
 
 struct upstream_resource {
@@ -61,14 +60,13 @@ static void adopt_upstream(struct generation *generation, struct live_upstream *
 static void adopt(struct gateway *gateway, struct generation *generation)
 {
     generation->gateway = gateway;
-    generation->registry = &gateway->registry;
     generation->control = gateway->control;
     list_append(&gateway->generations, &generation->link);
 
     for (size_t i = 0; i < generation->upstreams.count; i++)
         adopt_upstream(generation, &generation->upstreams.items[i]);
     for (size_t i = 0; i < generation->pools.count; i++)
-        adopt_pool(generation, &generation->pools.items[i]);
+        pool_configure(generation->pools.items[i].pool, generation->pools.items[i].settings);
     counters_attach(generation, gateway->loops.count);
     pipelines_start(generation);
 }
@@ -145,6 +143,10 @@ static void take_current(void *argument)
 bool gateway_apply(struct gateway *gateway, struct generation *generation, struct error *error)
 {
     ASSERT(!generation->gateway);
+    generation->registry = &gateway->registry;
+    for (size_t i = 0; i < generation->pools.count; i++)
+        if (!prepare_pool(generation, &generation->pools.items[i], error))
+            return false;
     if (!access_log_configure(gateway->admin.access_log, generation->config->access_log, error))
         return false;
     adopt(gateway, generation);

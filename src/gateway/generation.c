@@ -48,7 +48,6 @@ static bool build_router(struct generation *generation, const size_t *service_of
         *route = (struct route){
             .settings = settings,
             .service = settings->upstream ? service_of[settings->upstream_index] : NO_SERVICE,
-            .hash = slice_hash(slice_of(settings->name)),
         };
         if (settings->upstream) {
             struct live_pool *pool = &generation->pools.items[settings->pool_index];

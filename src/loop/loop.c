@@ -98,6 +98,11 @@ static unsigned slot_of(struct loop_local *local)
     return local->slot;
 }
 
+struct loop *loop_current(void)
+{
+    return running_loop;
+}
+
 void *loop_local(struct loop *loop, struct loop_local *local)
 {
     struct locals *locals = &loop->locals;

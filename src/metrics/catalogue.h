@@ -8,6 +8,7 @@ enum field_kind {
     FIELD_LABEL,         /* const char *, which tells a group's rows apart */
     FIELD_ADDRESS_LABEL, /* struct address_text, likewise */
     FIELD_TEXT,          /* const char *, or NULL; as a metric, a label on the value 1 */
+    FIELD_WORDS,         /* an array of char, which is no metric */
     FIELD_COUNTER,       /* uint64_t */
     FIELD_GAUGE,         /* uint64_t */
     FIELD_FLAG,          /* uint64_t, 0 or 1 */
@@ -67,5 +68,7 @@ static inline const char *field_text(const struct field *field, const void *row)
 {
     if (field->kind == FIELD_ADDRESS_LABEL)
         return FIELD_VALUE(struct address_text, field, row).text;
+    if (field->kind == FIELD_WORDS)
+        return (const char *)row + field->offset;
     return FIELD_VALUE(const char *, field, row);
 }

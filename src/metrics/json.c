@@ -90,6 +90,7 @@ static json_t *field_to_json(const struct field *field, const void *row, struct 
     case FIELD_LABEL:
     case FIELD_ADDRESS_LABEL:
     case FIELD_TEXT:
+    case FIELD_WORDS:
         return json_pack("s?", valid_text(field, row, scratch));
     case FIELD_COUNTER:
     case FIELD_GAUGE:

@@ -153,6 +153,7 @@ static void write_series(struct chain *out, const struct field *field, const str
         write_outcomes(out, field, series, scratch);
         return;
     case FIELD_TEXT:
+    case FIELD_WORDS:
         labels = both(scratch, labels, label(scratch, field->key, field_text(field, series->row)));
         value = SLICE("1");
         break;

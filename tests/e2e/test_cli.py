@@ -128,7 +128,7 @@ def test_loops_have_names_and_share_the_clients(gateway, upstream):
     assert gw.stats()["completed"] + gw.stats()["active"] >= 12
 
     names = gw.thread_names()
-    assert {"loop-1", "loop-2", "loop-3", "app-1"} <= names
+    assert {"loop-1", "loop-2", "loop-3"} <= names
 
 
 def test_it_raises_its_descriptor_limit(gateway, upstream):

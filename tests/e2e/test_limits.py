@@ -270,7 +270,7 @@ def test_a_download_to_a_slow_reader_adds_under_2_mib(gateway, upstream, size):
 
 @measures_memory
 def test_idle_connections_add_under_2_kib_each(gateway, upstream):
-    count = min(10000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 2)
+    count = min(10000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 3)
     gw = gateway(upstream(), access_log="off")
     gw.get("/")
     before = gw.memory_mib("VmRSS")

@@ -1,5 +1,6 @@
 """Adaptive admission in the real daemon. How well it does is for the simulation to judge."""
 
+import contextlib
 import re
 import threading
 import time
@@ -40,7 +41,7 @@ def test_priority_goes_first_and_then_tenants_take_turns(gateway, upstream):
     assert paths(app) == ["first", "critical", "a1", "b1", "a2", "a3", "low"]
 
 
-def test_without_adaptive_the_queue_is_first_in_first_out(gateway, upstream):
+def test_without_adaptive_each_priority_is_first_in_first_out(gateway, upstream):
     app = upstream(gate := Gate())
     gw = gateway(config=with_priorities(app, adaptive=False))
 
@@ -48,7 +49,7 @@ def test_without_adaptive_the_queue_is_first_in_first_out(gateway, upstream):
     calls = queue_up(gw, *asks)
     gate.open()
     assert {call.response().status for call in calls} == {200}
-    assert paths(app) == asks
+    assert paths(app) == ["first", "critical", "a1", "a2", "b1", "low"]
 
 
 def test_a_full_queue_drops_low_priority_and_then_the_greediest_tenant(gateway, upstream):
@@ -60,19 +61,57 @@ def test_a_full_queue_drops_low_priority_and_then_the_greediest_tenant(gateway, 
     assert [call.response().status for call in calls] == [200, 503, 200, 200, 503, 200, 200, 503]
 
 
-def test_doomed_work_is_refused_until_a_probe_gets_through(gateway, upstream):
+@contextlib.contextmanager
+def crowd(gw, size, path="/", headers=(), apart=0.0):
+    """Clients that keep asking, and that begin `apart`. It yields the reasons that they meet."""
+    reasons, is_over = set(), threading.Event()
+
+    def keep_asking(number):
+        is_over.wait(number * apart)
+        with gw.connect() as client:
+            while not is_over.is_set():
+                response = client.get(path, headers)
+                if response.status != 200:
+                    reasons.add(response.reason)
+                    is_over.wait(0.01)
+    with ThreadPoolExecutor(size) as threads:
+        askers = [threads.submit(keep_asking, number) for number in range(size)]
+        try:
+            yield reasons
+        finally:
+            is_over.set()
+    for asker in askers:
+        asker.result()
+
+
+def test_a_silent_upstream_is_spared_until_it_answers_again(gateway, upstream):
     app = upstream(hold)
-    gw = gateway(app, route={"deadline": "200ms"})
+    gw = gateway(app, route={"deadline": "400ms"}, **TENANTS)
 
-    def some_are_refused():
-        calls = [gw.start("GET", "/report") for _ in range(20)]
-        return "overloaded" in [call.response().reason for call in calls]
-    wait_until(some_are_refused, "a refusal")
-    assert len(app.requests) < gw.stats()["submitted"]
+    with crowd(gw, 30, "/reports/7", {"X-Tenant": "<b>acme"}, apart=0.03) as reasons:
+        wait_until(lambda: "overloaded" in reasons, "a refusal")
+        gw.wait_for_stderr("pool app: holding requests back")
+        explanation = gw.wait_for_stats("app", limit_reason="most requests time out")["explanation"]
+        assert "GET /reports/{id} (100%)" in explanation and "<b>acme (100%)" in explanation
 
-    app.handler = ok
-    wait_until(lambda: gw.get("/report").status == 200, "a probe to succeed")
-    assert gw.get("/report").status != 503
+        app.handler = ok
+        wait_until(lambda: gw.get("/reports/7").status == 200, "an answer")
+    gw.wait_for_stats("app", limit_reason="configured", shedding=0)
+    assert gw.get("/reports/7").status == 200
+
+
+def test_requests_that_hang_hold_back_no_others(gateway, upstream):
+    app = upstream(lambda request: hold(request) if request.path == "/poll" else ok(request))
+    gw = gateway(app)
+
+    polls = [gw.start("GET", "/poll") for _ in range(300)]
+    app.wait_for(len(polls))
+    assert {gw.get("/page").status for _ in range(20)} == {200}
+    gw.wait_for_stats("app", active=300, completed=20, rejected=0, threads=0,
+                      explanation="Nothing is held back.")
+    assert "pool app" not in gw.stderr()
+    for poll in polls:
+        poll.abort()
 
 
 def test_a_client_with_tiny_timeouts_harms_only_itself(gateway, upstream):
@@ -83,21 +122,29 @@ def test_a_client_with_tiny_timeouts_harms_only_itself(gateway, upstream):
         calls = [gw.start("GET", "/hasty", {"X-Request-Timeout-Ms": "5"}) for _ in range(20)]
         assert {call.response().status for call in calls} <= {503, 504}
         assert gw.get("/patient").status == 200
-    gw.wait_for_stats("app", limit=256, shedding=0)
+    gw.wait_for_stats("app", limit_reason="configured", shedding=0)
 
 
-def test_an_upstream_that_answers_503_lowers_the_limit(gateway, upstream):
-    app = upstream(lambda request: request.respond(503))
-    gw = gateway(app)
+def test_an_upstream_that_answers_503_when_full_is_sent_what_it_can_take(gateway, upstream):
+    workers = threading.Semaphore(4)
 
-    def limit_is_lowered():
-        assert gw.get().status == 503
-        stats = gw.stats("app")
-        return stats["limit"] < 256 and stats
-    assert "503" in wait_until(limit_is_lowered, "a lower limit")["limit_reason"]
+    def work(request):
+        is_taken = workers.acquire(blocking=False)
+        if is_taken:
+            time.sleep(0.05)  # this is the upstream's service time
+            workers.release()
+        request.respond(200 if is_taken else 503)
+    gw = gateway(upstream(work))
 
-    app.handler = ok
-    assert "passed" in gw.wait_for_stats("app", limit=256)["limit_reason"]
+    with crowd(gw, 12):
+        gw.wait_for_stats("app", limit_reason="the upstream answers 503")
+    gw.wait_for_stats("app", limit_reason="configured", rejected=0)
+
+
+def test_an_outage_sets_no_limit(gateway, upstream):
+    gw = gateway(upstream(lambda request: request.respond(503)))
+    assert {gw.get().status for _ in range(50)} == {503}
+    gw.wait_for_stats("app", limit_reason="configured", completed=50)
 
 
 def test_shedding_is_logged_as_it_starts_and_ends(gateway, upstream):
@@ -108,23 +155,11 @@ def test_shedding_is_logged_as_it_starts_and_ends(gateway, upstream):
             time.sleep(0.02)  # this is the upstream's service time
         request.respond(200)
     gw = gateway(upstream(work), route={"deadline": "500ms"}, pool={"max_in_flight": 4})
-    reasons, is_over = set(), threading.Event()
 
-    def keep_asking():
-        with gw.connect() as client:
-            while not is_over.is_set():
-                response = client.get()
-                if response.status != 200:
-                    reasons.add(response.reason)
-    with ThreadPoolExecutor(60) as crowd:
-        askers = [crowd.submit(keep_asking) for _ in range(60)]
-        try:
-            gw.wait_for_stderr("pool app: shedding started")
-            wait_until(lambda: "overloaded" in reasons, "a request to be shed")
-        finally:
-            is_over.set()
-    for asker in askers:
-        asker.result()
+    with crowd(gw, 60, apart=0.005) as reasons:
+        gw.wait_for_stderr("pool app: requests wait for a slot. max_in_flight is reached, at 4")
+        gw.wait_for_stderr("pool app: shedding started")
+        wait_until(lambda: "overloaded" in reasons, "a request to be shed")
 
     gw.wait_for_stderr(r"pool app: shedding ended after [\d.]+ s, in which [1-9]")
     assert gw.wait_for_stats("app", shedding=0, limit=4)["shed"] > 0

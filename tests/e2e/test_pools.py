@@ -1,5 +1,7 @@
 """Slots, the queue and threads, as an operator sees them."""
 
+import signal
+
 import pytest
 from harness import Gate, hold, one_route, wait_until
 
@@ -70,6 +72,45 @@ def test_threads_leave_their_requests_the_descriptors_to_connect(gateway, upstre
     gw.wait_for_stderr("out of descriptors")
     gate.open()
     assert statuses(calls) == [200] * 40
+
+
+def test_a_reload_whose_threads_cannot_start_changes_nothing(gateway, upstream):
+    app = upstream()
+    gw = gateway(app, pool={"threads": 1}, wrapper=["prlimit", "--nofile=200"])
+
+    gw.write_config(one_route(app, pool={"threads": 40, "queue": 7}))
+    gw.signal(signal.SIGHUP)
+    gw.wait_for_stderr(r"pool app: cannot start thread app-\d+: out of descriptors")
+    wait_until(lambda: workers(gw) == {"app-1"}, "the spare threads to end")
+    assert gw.wait_for_stats("app", threads=1)["max_queue"] != 7
+    assert gw.get().status == 200
+
+
+def test_a_stated_limit_is_exact_across_loops(gateway, upstream):
+    app = upstream(gate := Gate())
+    gw = gateway(app, loops=3)
+    calls = start_in_turn(gw, 4)
+
+    gw.reload(one_route(app, loops=3, pool={"max_in_flight": 5, "queue": 2}))
+    calls += start_in_turn(gw, 4)
+    gw.wait_for_stats("app", threads=0, active=5, queue=2, rejected=1)
+    gw.wait_for_stderr("queue is reached, at 2")
+    gate.open()
+    assert statuses(calls) == [200] * 7 + [503]
+    gw.wait_for_stats("app", completed=7, active=0)
+
+
+def test_workers_come_and_go_under_running_requests(gateway, upstream):
+    app = upstream(gate := Gate())
+    gw = gateway(app)
+    calls = start_in_turn(gw, 2)
+    for pool in ({"threads": 2}, {}):
+        gw.reload(one_route(app, pool=pool))
+        calls += start_in_turn(gw, 2)
+    gw.wait_for_stats("app", threads=0, active=6)
+    gate.open()
+    assert statuses(calls) == [200] * 6
+    wait_until(lambda: not workers(gw), "the workers to end")
 
 
 def test_a_reload_adds_every_thread_that_the_queue_needs(gateway, upstream):

@@ -61,7 +61,7 @@ def test_connections_and_counters_survive(gateway, upstream, protocol):
     assert client.get().headers["X-New"] == "yes"
     assert app.connections == 1
     gw.wait_for_stats(completed=2)
-    gw.wait_for_stderr(r"pools\.app\.queue: 1024 -> 7")
+    gw.wait_for_stderr(r"pools\.app\.queue: auto -> 7")
     assert generation(gw) == 2
 
 

@@ -81,7 +81,7 @@ def test_a_pool_is_not_mistaken_for_a_client_loop(gateway, upstream):
         return {(each["kind"], each["name"]) for each in gw.stats()["loops"]}
     always = {("control", "control"), ("client", "loop-1")}
     wait_until(lambda: groups() == always | {("pool", "loop")})
-    gw.reload(one_route(app))
+    gw.reload(one_route(app, pool={"threads": 1}))
     wait_until(lambda: groups() == always | {("pool", "app")})
 
 

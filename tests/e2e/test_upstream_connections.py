@@ -170,10 +170,10 @@ def test_tcp_keepalive_is_set(gateway, upstream, setting, expected):
 
 
 def traced(gw, names, action):
-    """The system calls with these names that linkd's workers make during the action."""
+    """The system calls with these names that linkd's loops make during the action."""
     tasks = subprocess.run(["ps", "-L", "-o", "lwp=,comm=", "-p", str(gw.pid)], text=True,
                            capture_output=True, check=True).stdout
-    workers = [f"--attach={task}" for task in re.findall(r"(\d+) app-\d+", tasks)]
+    workers = [f"--attach={task}" for task in re.findall(r"(\d+) (?:app|loop)-\d+", tasks)]
     with subprocess.Popen(["strace", f"--trace={names}", *workers], stderr=subprocess.PIPE,
                           text=True) as tracer:
         try:

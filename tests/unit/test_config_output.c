@@ -63,7 +63,7 @@ START_TEST(each_value_has_one_spelling)
         {"trusted_proxies: 10.1.2.3/16\n", "trusted_proxies: [10.1.0.0/16]\n"},
         {"access_log: false\n", "access_log: off\n"},
         {"listen: 81\n", "- address: 127.0.0.1:81\n"},
-        {"pools: {app: {threads: 2}}\n", "requests_per_thread: auto  # 128\n"},
+        {"pools: {app: {threads: 2, max_in_flight: 256}}\n", "requests_per_thread: auto  # 128\n"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const char *text = arena_printf(&arena, MINIMAL "%s", cases[i][0]).at;
@@ -151,8 +151,8 @@ START_TEST(the_diff_names_each_change)
         {"listen: [81, 82]\n", "listen: [82, 81]\n", ""},
         {"", "admin_listen: 81\n", "admin_listen: - > 127.0.0.1:81\n"},
         {"pools: {app: {threads: 1}}\n", "pools: {app: {threads: 1, max_in_flight: 9}}\n",
-         "pools.app.requests_per_thread: auto (256) > auto (9)\n"
-         "pools.app.max_in_flight: 256 > 9\n"},
+         "pools.app.requests_per_thread: auto > auto (9)\n"
+         "pools.app.max_in_flight: auto > 9\n"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         ck_assert_str_eq(diff_of(arena_printf(&arena, MINIMAL "%s", cases[i][0]).at,

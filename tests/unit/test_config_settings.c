@@ -18,8 +18,8 @@ START_TEST(a_minimal_file_gets_the_defaults)
     ck_assert_uint_eq(route->position.line, 3);
     ck_assert_int_eq(route->priority, PRIORITY_NORMAL);
     ck_assert_str_eq(pool->name, "app");
-    ck_assert_uint_eq(pool->threads, MIN(machine_cpus(), 4));
-    ck_assert(pool->adaptive && pool->max_in_flight == 256 && pool->queue == 1024);
+    ck_assert_uint_eq(pool->threads, 0);
+    ck_assert(pool->adaptive && pool->max_in_flight == COUNT_AUTO && pool->queue == COUNT_AUTO);
     config_free(config);
 }
 END_TEST
@@ -30,8 +30,11 @@ START_TEST(a_pools_sizes_follow_from_those_given)
         const char *given;
         unsigned threads, max_threads, per_thread, in_flight;
     } cases[] = {
-        {"threads: 3", 3, 3, 86, 256},
-        {"max_threads: 1", 1, 1, 256, 256},
+        {"threads: 3", 3, 3, COUNT_AUTO, COUNT_AUTO},
+        {"threads: 3, adaptive: false", 3, 3, 86, 256},
+        {"max_threads: 1, max_in_flight: 256", 1, 1, 256, 256},
+        {"max_in_flight: 9", 0, COUNT_AUTO, COUNT_AUTO, 9},
+        {"threads: 0, max_threads: auto, adaptive: false", 0, COUNT_AUTO, COUNT_AUTO, 256},
         {"threads: 2, max_threads: 8, requests_per_thread: 1", 2, 8, 1, 8},
         {"threads: 4, requests_per_thread: AUTO, max_in_flight: 9", 4, 4, 3, 9},
         {"threads: 2, requests_per_thread: 5, max_in_flight: 3", 2, 2, 5, 3},

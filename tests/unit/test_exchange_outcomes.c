@@ -177,7 +177,8 @@ START_TEST(every_request_has_one_outcome_and_nothing_leaks)
         .store = block_store_create(),
         .handler = &handler,
     };
-    world.pool = pool_create(&settings);
+    world.pool = pool_create("test");
+    pool_configure(world.pool, &settings);
     world.upstream = scripted_upstream(world.home.loop);
     world.begin_more.deliver = begin_stories;
     mail_post(world.home.loop, &world.begin_more, 1);

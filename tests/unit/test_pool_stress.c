@@ -25,6 +25,9 @@ struct task {
 struct submitter {
     pthread_t thread;
     struct pool *pool;
+    struct loop *loop;
+    struct task *task; /* the one that the loop is to submit */
+    enum submission submission;
     uint64_t random;
     uint64_t completed, rejected;
 };
@@ -79,6 +82,17 @@ static unsigned below(uint64_t *random, unsigned bound)
     return (unsigned)(random_next(random) % bound);
 }
 
+static void submit_at_home(void *argument)
+{
+    struct submitter *self = argument;
+    self->submission = pool_submit(self->pool, &self->task->job);
+}
+
+static void poke_at_home(void *argument)
+{
+    pool_signal(argument, POKE);
+}
+
 /* NULL if it was refused. */
 static struct task *submit(struct submitter *self)
 {
@@ -91,10 +105,12 @@ static struct task *submit(struct submitter *self)
     task->job.deadline =
         now + (below(&self->random, 5) ? MINUTE : below(&self->random, 300) * MICROSECOND);
     task->job.priority = below(&self->random, 3);
-    task->job.tenant_hash = below(&self->random, 5);
-    task->job.route = below(&self->random, 3);
-    task->job.resource = random_next(&self->random);
-    if (pool_submit(self->pool, &task->job) == ADMIT_ACCEPTED)
+    task->job.home = self->loop;
+    task->job.tenant = slice_upto(SLICE("abcde"), below(&self->random, 5));
+    task->job.path = slice_upto(SLICE("/abc"), 1 + below(&self->random, 3));
+    self->task = task;
+    loop_call(self->loop, submit_at_home, self);
+    if (self->submission == ADMIT_ACCEPTED)
         return task;
     self->rejected++;
     free(task);
@@ -108,6 +124,8 @@ static void disturb(struct submitter *self, struct task *task)
         pool_signal(&task->job, POKE);
     else if (choice == 3)
         pool_client_left(&task->job);
+    else if (choice == 4)
+        loop_call(self->loop, poke_at_home, &task->job);
     else
         sched_yield();
 }
@@ -129,6 +147,8 @@ static void collect(struct submitter *self, struct task *task)
 static void *run_submitter(void *argument)
 {
     struct submitter *self = argument;
+    self->loop = loop_create("submitter");
+    ASSERT(loop_spawn(self->loop));
     for (int batch = 0; batch < BATCHES; batch++) {
         struct task *tasks[BATCH];
         size_t count = 0;
@@ -139,6 +159,8 @@ static void *run_submitter(void *argument)
         for (size_t i = 0; i < count; i++)
             collect(self, tasks[i]);
     }
+    loop_stop(self->loop);
+    loop_join(self->loop);
     live_submitters--;
     return NULL;
 }
@@ -146,7 +168,7 @@ static void *run_submitter(void *argument)
 static struct pool_settings any_settings(uint64_t *random)
 {
     struct pool_settings settings = {.name = "stress"};
-    settings.threads = 1 + below(random, 3);
+    settings.threads = below(random, 2) * (1 + below(random, 3));
     settings.max_threads = settings.threads + below(random, 4);
     settings.requests_per_thread = 1 + below(random, 4);
     settings.max_in_flight = 1 + below(random, 16);
@@ -156,6 +178,10 @@ static struct pool_settings any_settings(uint64_t *random)
     settings.thread_idle = below(random, 3) * MILLISECOND;
     settings.when_full = below(random, 2);
     settings.adaptive = below(random, 2);
+    if (settings.threads == 0)
+        settings.max_threads = settings.requests_per_thread = COUNT_AUTO;
+    if (below(random, 2))
+        settings.max_in_flight = settings.max_streams = COUNT_AUTO;
     return settings;
 }
 
@@ -171,7 +197,8 @@ static struct pool_stats balanced_stats(struct pool *pool)
 static void play(uint64_t random)
 {
     struct pool_settings settings = any_settings(&random);
-    struct pool *pool = pool_create(&settings);
+    struct pool *pool = pool_create(settings.name);
+    pool_configure(pool, &settings);
     struct submitter submitters[SUBMITTERS];
     live_submitters = SUBMITTERS;
     for (int i = 0; i < SUBMITTERS; i++) {
@@ -199,6 +226,8 @@ static void play(uint64_t random)
     ck_assert_uint_eq(stats.rejected, rejected);
     ck_assert_uint_eq(stats.streams, 0);
     pool_destroy(pool);
+    for (int i = 0; i < SUBMITTERS; i++) /* their journals may still name it */
+        loop_destroy(submitters[i].loop);
 }
 
 START_TEST(every_job_ends_once_and_is_counted)

@@ -88,7 +88,8 @@ static void tell(struct task *task, unsigned bits)
 
 static void create(void)
 {
-    pool = pool_create(&settings);
+    pool = pool_create(settings.name);
+    pool_configure(pool, &settings);
 }
 
 START_TEST(a_slot_is_free_before_its_job_is_done)

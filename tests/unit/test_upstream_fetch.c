@@ -74,7 +74,8 @@ static void run_fetch(struct block_store *store)
     struct arena arena = {0};
     struct affinity *affinity = NULL;
     loop = loop_create("loop");
-    struct pool *pool = pool_create(&settings);
+    struct pool *pool = pool_create("test");
+    pool_configure(pool, &settings);
     struct fetch_order order = scripted_order(scripted_upstream(loop), STREAMS, 0, &arena);
     order.affinity = &affinity;
     struct fetch *fetch = fetch_create(&order, store);

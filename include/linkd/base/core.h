@@ -38,6 +38,7 @@ _Noreturn void panic(const char *file, int line, const char *what);
 void *xmalloc(size_t size) __attribute__((returns_nonnull));
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *xrealloc(void *memory, size_t size) __attribute__((returns_nonnull));
+void *xaligned_alloc(size_t alignment, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
 
 /* Why something failed, in words for an operator. */

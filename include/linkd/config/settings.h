@@ -101,9 +101,13 @@ struct upstream_settings {
 };
 
 enum { POOL_MAX_THREADS = 1000, POOL_MAX_QUEUE = 10000, POOL_MAX_SLOTS = 1000000 };
+enum { POOL_FIXED_QUEUE = 1024 };
 
 enum growth { GROWTH_EAGER, GROWTH_QUEUE_FIRST };
 enum when_full { WHEN_FULL_REJECT, WHEN_FULL_DROP_OLDEST };
+
+/* A count that is left at `auto`, and so sets no bound. */
+#define COUNT_AUTO UINT32_MAX
 
 struct pool_settings {
     const char *name;
@@ -112,6 +116,7 @@ struct pool_settings {
     nanos thread_idle;
     enum when_full when_full;
     bool adaptive;
+    bool is_internal; /* linkd's own, whose jobs are not clients' requests */
 };
 
 struct header_edits {

@@ -34,6 +34,9 @@ void loop_stop(struct loop *loop);
 /* Runs `function` on the loop's thread, and waits for it: so, only for the control thread. */
 void loop_call(struct loop *loop, void (*function)(void *), void *argument);
 
+/* The one that this thread is running, or NULL. */
+struct loop *loop_current(void);
+
 const char *loop_name(const struct loop *loop);
 
 /* The time, read at most once in each callback. Off a loop it is clock_now(). */

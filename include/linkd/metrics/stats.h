@@ -4,6 +4,33 @@
 #include "linkd/base/address.h"
 #include "linkd/metrics/histogram.h"
 
+/* Why an adaptive pool holds requests back. */
+enum limit_cause {
+    LIMIT_NONE,
+    LIMIT_TRIAL,    /* the upstream seems full */
+    LIMIT_FULL,     /* a cut has shown that it is */
+    LIMIT_SILENCE,  /* clients leave before it answers */
+    LIMIT_PUSHBACK, /* it answers 503 when sent more */
+    LIMIT_CROWDING, /* slow requests take the workers that quick ones need */
+};
+
+enum { CAUSE_NAME_SIZE = 48, MOST_CAUSES = 3 };
+
+/* A tenant or a class of request, and its share of what is arriving. */
+struct cause {
+    char name[CAUSE_NAME_SIZE];
+    double share;
+};
+
+struct admission_stats {
+    enum limit_cause cause;
+    double limit;                     /* infinite if there is none */
+    double arrival_rate, answer_rate; /* in a second */
+    double baseline, patience;        /* in seconds; 0 if not known */
+    struct cause tenants[MOST_CAUSES], paths[MOST_CAUSES];
+    size_t tenant_count, path_count;
+};
+
 /* Always, submitted = completed + rejected + queue + active. */
 struct pool_stats {
     uint64_t submitted, completed, rejected, expired;
@@ -11,9 +38,11 @@ struct pool_stats {
     uint64_t queue, active, streams, threads;
     uint64_t limit; /* the slots that may be used now */
     uint64_t max_limit, max_queue;
-    uint64_t shedding;        /* 0 or 1 */
-    uint64_t leaked;          /* slots that were held far past their deadline */
-    const char *limit_reason; /* why `limit` last moved; a static string */
+    uint64_t shedding;                  /* 0 or 1 */
+    uint64_t leaked;                    /* slots that were held far past their deadline */
+    const char *limit_reason;           /* why `limit` is what it is; a static string */
+    uint64_t arrival_rate, answer_rate; /* in a second, of the requests that `limit` is for */
+    char explanation[640];              /* what it is doing and why, for whoever is on call */
     struct histogram queue_wait;
 };
 

@@ -1,8 +1,8 @@
-/* A bounded pool of worker threads, each running an event loop. It knows nothing of HTTP.
+/* A pool runs the jobs that admission grants: each on one of its workers, or, if it has none, on
+ * the loop that submitted it. It knows nothing of HTTP.
  *
- * Any thread may submit. An accepted job belongs to the pool until its `done` callback, which runs
- * exactly once. A job holds one of the pool's slots from when it is given to a worker until it
- * finishes or becomes a stream. */
+ * An accepted job belongs to the pool until its `done` callback, which runs exactly once. A job
+ * holds one of the pool's slots from when it is granted until it finishes or becomes a stream. */
 #pragma once
 
 #include "linkd/config/settings.h"
@@ -14,7 +14,7 @@
 struct pool;
 struct job;
 
-enum admission { ADMIT_ACCEPTED, ADMIT_FULL, ADMIT_SHED };
+enum submission { ADMIT_ACCEPTED, ADMIT_FULL, ADMIT_SHED };
 
 enum job_end {
     JOB_FINISHED,  /* it ran; the others never started */
@@ -38,10 +38,10 @@ enum job_result {
 #define JOB_SIGNAL(n) (1u << (8 + (n)))
 
 struct job_ops {
-    /* On the worker, first and exactly once. */
+    /* On the loop that runs it, first and exactly once. */
     void (*start)(struct job *job, struct loop *loop);
 
-    /* On the worker, between `start` and job_finish(). NULL for a job that ends inside `start`. */
+    /* On that loop, between `start` and job_finish(). NULL for a job that ends inside `start`. */
     void (*signal)(struct job *job, unsigned bits);
 
     /* On any thread, even inside a call to the pool, but never under its lock. The pool does not
@@ -49,7 +49,14 @@ struct job_ops {
     void (*done)(struct job *job, enum job_end end);
 };
 
-enum job_state { STATE_OUTSIDE, STATE_QUEUED, STATE_IN_SLOT, STATE_AWAITING_STREAM, STATE_STREAM };
+enum job_state {
+    STATE_OUTSIDE,
+    STATE_QUEUED,
+    STATE_UNLOCKED, /* its own loop granted it, and the pool's lock knows nothing of it */
+    STATE_IN_SLOT,
+    STATE_AWAITING_STREAM,
+    STATE_STREAM,
+};
 
 struct job {
     /* The submitter sets these. */
@@ -60,8 +67,6 @@ struct job {
     nanos submitted_at, deadline;
     bool deadline_shortened; /* by the client, so its expiry may say nothing of the upstream */
     enum priority priority;
-    uint64_t tenant_hash, route,
-        resource; /* hashes of who asks, of what kind of work, and of its URL */
 
     /* The pool sets this; read it from `start` or after `done`. It is 0 if the job never had a
      * slot. */
@@ -69,23 +74,24 @@ struct job {
 
     /* The rest is the pool's own. */
     struct pool *pool;
-    struct worker *worker;
-    struct lane *lane;
+    struct worker *worker; /* NULL if it runs at home */
+    struct ticket *ticket; /* until admission is done with it */
     struct mail mail;
-    struct link link;    /* in order of arrival, then of starting, then among the ended */
-    struct link in_line; /* in its lane, or among those that wait to become streams */
-    enum job_state state;
+    struct link link;       /* among those in slots, and then among the ended */
+    struct link for_stream; /* among those that wait to become streams */
+    _Atomic enum job_state state;
     enum job_end end;
-    bool is_probe, is_blamed, is_straggler, is_given_up, was_signalled, is_leaked;
-    unsigned beside; /* the others in flight when it started */
-    nanos sent_at, cancelled_at;
+    atomic_bool has_reported;
+    bool is_uploading, is_leaked;
+    nanos cancelled_at;
     enum job_result cancelled_for;
-    enum job_result result;
-    _Atomic nanos reported_at; /* written by the worker without the lock, after `result` */
 };
 
-/* These three are for the control thread. The settings are copied, and `threads` start at once. */
-struct pool *pool_create(const struct pool_settings *settings);
+/* These four are for the control thread. A new pool takes no jobs until it is configured. */
+struct pool *pool_create(const char *name);
+/* Starts the workers that these settings ask for, and changes nothing else. */
+bool pool_prepare(struct pool *pool, const struct pool_settings *settings, struct error *error);
+/* The settings are copied. */
 void pool_configure(struct pool *pool, const struct pool_settings *settings);
 /* Once every job is done. It waits for the threads to end. */
 void pool_destroy(struct pool *pool);
@@ -95,16 +101,15 @@ void pool_maintain(struct pool *pool, nanos now);
 
 void pool_stats(struct pool *pool, struct pool_stats *stats);
 
-/* Never blocks, and never runs the job on the caller: the caller is an event loop. A job that is
+/* On the job's home. It never blocks, and never starts the job before it returns. A job that is
  * already late is accepted, and done at once as JOB_EXPIRED. A job that is done may be submitted
  * again. */
-enum admission pool_submit(struct pool *pool, struct job *job);
+enum submission pool_submit(struct pool *pool, struct job *job);
 
-/* The next four are for the submitter, which may call them until it frees the job, even after
- * `done`. */
+/* The next four may be called on any thread until the job is freed, even after `done`. */
 
 /* Withdraws a job that is queued, and returns true. One that has started gets `bits` as a signal,
- * and must then finish promptly; one that is still on its way to a worker ends there, unstarted.
+ * and must then finish promptly; one that is still on its way to its loop ends there, unstarted.
  * `why` is RESULT_TIMED_OUT, RESULT_ABANDONED or RESULT_UNKNOWN, and stands in for whatever result
  * the job has yet to give. */
 bool pool_cancel(struct job *job, enum job_result why, unsigned bits);
@@ -113,14 +118,14 @@ bool pool_cancel(struct job *job, enum job_result why, unsigned bits);
  * One that has started runs on. */
 bool pool_client_left(struct job *job);
 
-/* Does nothing unless the job is on a worker. */
+/* Does nothing unless the job has been granted. */
 void pool_signal(struct job *job, unsigned bits);
 
 /* Counts one more job as `expired`: one that is done, and whose request got a 504. The pool never
  * does so by itself, not even for JOB_EXPIRED. */
 void pool_count_expired(struct pool *pool);
 
-/* The rest are for the job, on its worker. */
+/* The rest are for the job, on the loop that runs it. */
 
 /* Its request is going out at a client's pace, so the time until job_sent() is not the upstream's.
  */

@@ -17,7 +17,6 @@ struct route {
     const struct pipeline *pipeline;
     struct destination destination;
     struct resource *counters;
-    uint64_t hash; /* the same in every generation */
 };
 
 /* Whether all that it does is to respond with 401 or 403. */
