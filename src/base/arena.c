@@ -9,7 +9,7 @@ static char *carve(struct arena *arena, size_t size, size_t alignment)
     struct block *block = arena->blocks;
     size_t start = block ? roundup(block->end, alignment) : 0;
     if (!block || start + size > block->capacity) {
-        block = block_take(arena->store, size);
+        block = block_take(arena->store, MAX(size, BLOCK_SMALL));
         block->next = arena->blocks;
         arena->blocks = block;
         start = 0;

@@ -17,6 +17,8 @@
 #define BUDGET_PRECISION 64
 #define CACHED_STEPS 4
 
+static const size_t capacities[] = {BLOCK_TINY, BLOCK_SMALL, BLOCK_LARGE};
+
 struct free_list {
     struct block *blocks;
     size_t count;
@@ -26,7 +28,7 @@ struct free_list {
 /* A block may be taken on one side and given back on the other, so only the sum of `own_bytes` and
  * `foreign_bytes` means anything. */
 struct block_store {
-    struct free_list small, large;
+    struct free_list free_lists[COUNT_OF(capacities)];
     struct block_budget *budget; /* or NULL */
     int64_t unreported;
     _Atomic int64_t own_bytes, cached_bytes, reused, allocated;
@@ -43,11 +45,18 @@ static size_t footprint(size_t capacity)
 /* NULL for a block of an odd size, which is never kept, and for another thread. */
 static struct free_list *free_list_for(struct block_store *store, size_t capacity)
 {
-    if (store != own_store)
-        return NULL;
-    if (capacity == BLOCK_SMALL)
-        return &store->small;
-    return capacity == BLOCK_LARGE ? &store->large : NULL;
+    for (size_t i = 0; store == own_store && i < COUNT_OF(capacities); i++)
+        if (capacity == capacities[i])
+            return &store->free_lists[i];
+    return NULL;
+}
+
+static size_t capacity_for(size_t size)
+{
+    for (size_t i = 0; i < COUNT_OF(capacities); i++)
+        if (size <= capacities[i])
+            return capacities[i];
+    return size;
 }
 
 /* For a figure that one thread writes, which needs no locked instruction. */
@@ -60,6 +69,7 @@ static struct block *pop_free(struct block_store *store, struct free_list *list)
 {
     struct block *block = list->blocks;
     list->blocks = block->next;
+    __builtin_prefetch(list->blocks, 1); /* after a burst, the next one has left the cache */
     list->count--;
     list->fewest = MIN(list->fewest, list->count);
     add_to(&store->cached_bytes, -(int64_t)footprint(block->capacity));
@@ -126,7 +136,7 @@ static bool check_in(struct block_store *store, struct block *block)
 
 struct block *block_take(struct block_store *store, size_t size)
 {
-    const size_t capacity = size <= BLOCK_SMALL ? BLOCK_SMALL : MAX(size, BLOCK_LARGE);
+    const size_t capacity = capacity_for(size);
     struct block *block = store ? check_out(store, capacity) : NULL;
     if (!block)
         block = xmalloc(footprint(capacity));
@@ -191,14 +201,14 @@ static void trim_free_list(struct block_store *store, struct free_list *list)
 
 void block_store_trim(struct block_store *store)
 {
-    trim_free_list(store, &store->small);
-    trim_free_list(store, &store->large);
+    for (size_t i = 0; i < COUNT_OF(capacities); i++)
+        trim_free_list(store, &store->free_lists[i]);
 }
 
 size_t block_store_destroy(struct block_store *store)
 {
-    store->small.fewest = store->small.count;
-    store->large.fewest = store->large.count;
+    for (size_t i = 0; i < COUNT_OF(capacities); i++)
+        store->free_lists[i].fewest = store->free_lists[i].count;
     block_store_trim(store);
     const size_t leaked = (size_t)(store->own_bytes + store->foreign_bytes);
     if (own_store == store)

@@ -26,7 +26,7 @@ char *chain_extend(struct chain *chain, size_t len)
     ASSERT(len > 0);
     if (room_at_end(chain) < len) {
         /* A chain that is already long will probably grow further. */
-        const size_t likely = MIN(chain->len / 2, BLOCK_LARGE);
+        const size_t likely = chain->len ? MIN(MAX(chain->len / 2, BLOCK_SMALL), BLOCK_LARGE) : 0;
         struct block *block = block_take(chain->store, MAX(len, likely));
         link_blocks(chain, block, block);
     }

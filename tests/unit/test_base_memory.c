@@ -73,7 +73,7 @@ START_TEST(a_block_that_was_never_returned_is_reported)
     struct block_store *store = block_store_create();
     block_store_adopt(store);
     struct block *lost = block_take(store, 1);
-    ck_assert_uint_eq(block_store_destroy(store), 4 * KIB);
+    ck_assert_uint_eq(block_store_destroy(store), KIB);
     free(lost);
 }
 END_TEST

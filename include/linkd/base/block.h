@@ -1,6 +1,6 @@
 /* Blocks: the memory behind arenas and chains.
  *
- * Each client loop has a store, a bounded free list of blocks in two sizes. Any thread may take
+ * Each client loop has a store, a bounded free list of blocks in three sizes. Any thread may take
  * from it, and a block goes back to the store that it came from. A NULL store is plain malloc,
  * for memory that is not a request's. */
 #pragma once
@@ -20,6 +20,7 @@ struct block {
     _Alignas(max_align_t) char own_data[];
 };
 
+#define BLOCK_TINY (KIB - sizeof(struct block)) /* enough for many a whole response */
 #define BLOCK_SMALL (4 * KIB - sizeof(struct block))
 #define BLOCK_LARGE (32 * KIB - sizeof(struct block))
 
