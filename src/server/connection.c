@@ -146,7 +146,8 @@ void connection_close_now(struct connection *connection, enum ending ending, enu
 
 static bool is_reading(const struct connection *connection)
 {
-    if (connection->input_has_ended || link_is_listed(&connection->in_handshakes))
+    if (connection->input_has_ended || connection->keeps_a_byte ||
+        link_is_listed(&connection->in_handshakes))
         return false;
     return connection->ending ||
            (connection->wants_input && connection->records.len < RECORDS_BOUND);
@@ -192,6 +193,7 @@ static bool wind_down(struct connection *connection)
     end_session(connection);
     if (wire_unsent(connection) > 0)
         return false;
+    wire_release_kept_byte(connection);
     if (!must_linger(connection))
         return true;
     start_lingering(connection);
@@ -222,6 +224,8 @@ void connection_run(struct connection *connection)
             break;
         }
     }
+    if (!connection->has_whole_request)
+        wire_release_kept_byte(connection);
     if (connection->ending && wind_down(connection))
         destroy(connection);
     else
@@ -327,7 +331,8 @@ void connection_abandon(struct connection *connection, enum reason reason)
         connection->ops->abandon(connection->session, reason);
         connection->ops->advance(connection->session);
     }
-    wire_discard(connection);
+    if (connection->ending != ENDING_RESET)
+        wire_discard(connection);
     connection_close_now(connection, ENDING_CLOSE, reason);
 }
 
@@ -347,6 +352,7 @@ void connection_open(struct server *server, int fd, const struct entrance *entra
         .output = {.store = server->home.store},
         .records = {.store = server->home.store},
         .wants_input = true,
+        .may_need_reset = true,
         .due = now + (entrance->tls ? limits->handshake_timeout : limits->head_timeout),
         .expendable_since = now,
         .listed_since = NEVER,

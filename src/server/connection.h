@@ -58,6 +58,8 @@ struct connection {
     /* For the session to set. */
     struct chain output;
     bool wants_input;
+    bool may_need_reset;    /* a response may be one that only the close ends; true until known */
+    bool has_whole_request; /* and no more input is needed until its response is out */
     nanos due;              /* or NEVER, as for the next two */
     nanos expendable_since; /* it has had no request in hand, so it may be closed to make room */
     nanos stalled_since;    /* when it began to wait on a client's head or body */
@@ -81,7 +83,7 @@ struct connection {
     enum ending ending;
     enum reason end_reason;
     uint8_t preface_len;
-    bool resets_on_close, has_said_goodbye;
+    bool resets_on_close, keeps_a_byte, has_said_goodbye;
 };
 
 /* `reason` is what the session's `destroy` will be given. */

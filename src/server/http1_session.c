@@ -45,6 +45,7 @@ static void notify(void *client)
 static void await_request(struct session *session)
 {
     session->reading = READING_NOTHING;
+    session->connection->has_whole_request = false;
     session->reading_since = loop_now();
 }
 
@@ -79,6 +80,7 @@ static void refuse(struct session *session, enum reason reason)
 static void take_head(struct session *session)
 {
     session->reading = READING_BODY;
+    session->connection->may_need_reset = session->exchange->request.version == HTTP_1_0;
     if (session->connection->lacks_tls)
         refuse(session, REASON_TLS_REQUIRED);
     else
@@ -93,6 +95,7 @@ static void take_end(struct session *session)
     }
     const bool has_switched = session->has_sent_head && session->framing == FRAMING_TUNNEL;
     session->reading = has_switched ? READING_TUNNEL : READING_DONE;
+    session->connection->has_whole_request = true;
     exchange_end_body(session->exchange);
 }
 
@@ -260,7 +263,7 @@ static bool send_response(struct session *session)
     connection_end(connection, ending_after(session, flow), REASON_NONE);
     session->exchange = NULL;
     exchange_release(exchange, REASON_NONE);
-    if (session->reading == READING_DONE)
+    if (session->reading == READING_DONE && !connection->ending)
         await_request(session);
     return true;
 }

@@ -40,6 +40,7 @@ static void *create(struct connection *connection)
     pthread_once(&once, make_callbacks_and_options);
 
     connection_keep_backlog_short(connection);
+    connection->may_need_reset = false;
     struct h2_session *session = xcalloc(1, sizeof *session);
     session->connection = connection;
     session->idle_since = loop_now();

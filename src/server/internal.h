@@ -107,6 +107,7 @@ void connections_shake_hands(struct mail *turn, unsigned bits);
 void wire_receive(struct connection *connection);
 void wire_send(struct connection *connection, bool close_follows);
 void wire_count_progress(struct connection *connection);
+void wire_release_kept_byte(struct connection *connection);
 void wire_discard(struct connection *connection);
 void wire_check_peer(struct connection *connection);
 size_t wire_unsent(const struct connection *connection);

@@ -124,10 +124,10 @@ static void choose_tls(struct connection *connection, char first_byte)
 }
 
 /* One read, into a buffer that the next read reuses. */
-static struct slice read_socket(struct connection *connection, size_t most)
+static struct slice read_socket(struct connection *connection, size_t most, int flags)
 {
     char *buffer = connection->server->read_buffer;
-    const ssize_t got = recv(connection->watch.fd, buffer, most, 0);
+    const ssize_t got = recv(connection->watch.fd, buffer, most, flags);
     if (got == 0)
         note_end_of_input(connection);
     else if (got < 0 && errno != EAGAIN)
@@ -135,11 +135,28 @@ static struct slice read_socket(struct connection *connection, size_t most)
     return (struct slice){buffer, (size_t)MAX(got, 0)};
 }
 
+/* A Unix socket has no SO_LINGER, and resets its peer only if it is closed with input unread. So
+ * the last byte of a request that may need a reset is read, but left in the socket. */
+static void take_peeked(struct connection *connection, size_t len)
+{
+    connection->keeps_a_byte = connection->may_need_reset && connection->has_whole_request;
+    if (len > connection->keeps_a_byte)
+        read_socket(connection, len - connection->keeps_a_byte, 0);
+}
+
+void wire_release_kept_byte(struct connection *connection)
+{
+    if (connection->keeps_a_byte)
+        read_socket(connection, 1, 0);
+    connection->keeps_a_byte = false;
+}
+
 void wire_receive(struct connection *connection)
 {
+    const bool peeks = connection->peer.is_unix && connection->may_need_reset;
     /* Whatever is read must be kept, so this is how far each client can overdraw the budget. */
     const size_t most = block_store_share(connection->home->store);
-    const struct slice bytes = read_socket(connection, MIN(most, READ_SIZE));
+    const struct slice bytes = read_socket(connection, MIN(most, READ_SIZE), peeks ? MSG_PEEK : 0);
     if (bytes.len == 0)
         return;
     if (connection->tls_context && !connection->tls)
@@ -148,11 +165,13 @@ void wire_receive(struct connection *connection)
         open_records(connection, bytes);
     else
         deliver(connection, bytes);
+    if (peeks)
+        take_peeked(connection, bytes.len);
 }
 
 void wire_discard(struct connection *connection)
 {
-    read_socket(connection, READ_SIZE);
+    read_socket(connection, READ_SIZE, 0);
 }
 
 static bool seal_records(struct connection *connection)

@@ -270,6 +270,26 @@ def test_a_socket_file_is_taken_over_only_from_the_dead(gateway, upstream, linkd
     assert gateway(upstream(), listen=address).get("/").text == "ok"
 
 
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_http_1_0_on_a_unix_socket_can_tell_a_cut_response(gateway, upstream, tmp_path, is_whole):
+    app = upstream(hold)
+    wire = gateway(app, listen=f"unix:{tmp_path}/linkd.sock").raw(
+        b"GET /healthz HTTP/1.0\r\nConnection: keep-alive\r\n\r\n")
+    assert wire.response().status == 200
+    wire.send(b"PUT / HTTP/1.0\r\nContent-Length: 2\r\n\r\nab")
+    source = app.next_request()
+    source.start()
+    source.write("some")
+    wire.read_until(b"some")
+    if is_whole:
+        source.end()
+        assert wire.sock.recv(1) == b""
+    else:
+        source.close()
+        with pytest.raises(ConnectionResetError):
+            wire.sock.recv(1)
+
+
 def connections_by_loop(gw, count):
     """How many of the clients' sockets each epoll instance watches, leaving out those with none."""
     def sockets():
