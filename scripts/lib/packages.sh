@@ -8,7 +8,7 @@ BUILD_PACKAGES=(
 TEST_PACKAGES=(
     check python3-pytest python3-pytest-xdist python3-yaml python3-h2 python3-websockets
     python3-httpbin gunicorn curl openssl ca-certificates nghttp2-client systemd strace logrotate
-    procps python3-django
+    procps tinyproxy-bin microsocks python3-django
 )
 EXTENDED_TEST_PACKAGES=(
     chromium chromium-driver python3-selenium prometheus autoconf git build-essential debhelper

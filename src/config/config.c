@@ -42,6 +42,7 @@ static struct config *reader_finish(struct reader *reader, const struct node *ro
                        check_listeners(reader) && settle_pools(reader, root, overrides) &&
                        link_routes(reader) && name_routes(reader);
     table_free(&reader->shared);
+    table_free(&reader->libcurl_pools);
     arena_free(&reader->scratch);
     if (!valid) {
         config_free(reader->config);

@@ -30,6 +30,7 @@ static const struct type log_levels = WORDS("error", "warning", "info", "debug")
 static const struct type host_headers = WORDS("client", "upstream");
 static const struct type server_states = WORDS("active", "draining");
 static const struct type sticky_ways = WORDS("cookie", "client", "header");
+static const struct type clients = WORDS("native", "libcurl");
 static const struct type growths = WORDS("eager", "queue_first");
 static const struct type full_policies = WORDS("reject", "drop_oldest");
 static const struct type closing_rules = WORDS("auto", "true", "false");
@@ -145,6 +146,11 @@ static const struct condition when_verifying =
 static const struct key upstream_keys[] = {
     KEY(servers, server, NULL, "They take turns, and one that is slow gets fewer.",
         SHAPE_LIST, .flags = REQUIRED),
+    KEY(client, clients, "native",
+        "What speaks to the servers. `libcurl` costs more, and can go through a `proxy`."),
+    KEY(proxy, proxy_url_type, "off",
+        "An HTTP or SOCKS proxy to go through, which needs `client: libcurl`. Its password is "
+        "never shown.", .flags = MAY_BE_OFF),
     KEY(connect_timeout, duration, "auto",
         "How long connecting to a server may take. With `auto`, another is tried after 1s, and the "
         "last may take 10s.", .flags = AUTO, ANY_TIME),
@@ -184,7 +190,8 @@ static const struct type upstream = SECTION_TYPE(upstream_keys, "its servers or 
 static const struct key pool_keys[] = {
     KEY(threads, count, "0",
         "The workers started at once. With 0, requests run on their clients' loops. `auto` is the "
-        "usable CPUs, up to 4 and to `max_threads`, and is implied by either of the next two keys.",
+        "usable CPUs, up to 4 and to `max_threads`, and is implied by either of the next two keys "
+        "or by `client: libcurl`.",
         .flags = AUTO_COUNT, RANGE(0, POOL_MAX_THREADS)),
     KEY(max_threads, count, "auto", "The most workers. `auto` is `threads`.",
         .flags = AUTO_COUNT, RANGE(1, POOL_MAX_THREADS)),

@@ -12,9 +12,10 @@ enum { FIXED_IN_FLIGHT = 256, FIXED_STREAMS = 4096 };
 
 static bool finish_threads(struct reader *reader, struct pool_settings *pool)
 {
-    const bool shapes_workers =
-        ORIGIN(reader, pool->max_threads) || ORIGIN(reader, pool->requests_per_thread);
-    if (pool->threads == COUNT_AUTO || (shapes_workers && !ORIGIN(reader, pool->threads)))
+    const bool implies_workers = ORIGIN(reader, pool->max_threads) ||
+                                 ORIGIN(reader, pool->requests_per_thread) ||
+                                 table_get(&reader->libcurl_pools, slice_of(pool->name));
+    if (pool->threads == COUNT_AUTO || (implies_workers && !ORIGIN(reader, pool->threads)))
         pool->threads = MIN(MIN(reader->cpus, AUTO_THREADS), pool->max_threads);
 
     if (pool->threads == 0) {
@@ -113,6 +114,26 @@ static void add_undeclared(struct full_pools *pools, const struct node *upstream
     table_free(&wanted);
 }
 
+static void find_libcurl_pools(struct reader *reader)
+{
+    const struct config *config = reader->config;
+    struct table upstreams = {0};
+    for (size_t i = 0; i < config->upstreams.count; i++) {
+        struct upstream_settings *upstream = &config->upstreams.items[i];
+        if (upstream->client == CLIENT_LIBCURL)
+            table_put(&upstreams, slice_of(upstream->name), upstream);
+    }
+    for (size_t i = 0; i < config->routes.count; i++) {
+        struct route_settings *route = &config->routes.items[i];
+        const struct forward_auth_settings *forward = route->auth ? route->auth->forward : NULL;
+        if (route->pool && table_get(&upstreams, slice_of(route->upstream)))
+            table_put(&reader->libcurl_pools, slice_of(route->pool), route);
+        if (forward && table_get(&upstreams, slice_of(forward->upstream)))
+            table_put(&reader->libcurl_pools, slice_of(forward->upstream), route);
+    }
+    table_free(&upstreams);
+}
+
 static const struct node *overlay(struct arena *arena, const struct node *below,
                                   const struct node *above)
 {
@@ -182,6 +203,7 @@ bool settle_pools(struct reader *reader, const struct node *root, const struct n
         add_undeclared(&pools, upstreams->value);
     const bool applied = !overrides || apply_overrides(&pools, overrides);
     table_free(&pools.by_name);
+    find_libcurl_pools(reader);
 
     const struct node all = {.kind = NODE_MAPPING, .entries = pools.entries, .count = pools.count};
     return applied && read_top_level_key(reader, "pools", &(struct entry){root, &all});

@@ -17,7 +17,8 @@ struct reader {
     size_t environment_room;
     struct extent extent; /* of the files */
     size_t values_built;
-    struct table shared; /* what has been read once, and serves every alias of it */
+    struct table shared;        /* what has been read once, and serves every alias of it */
+    struct table libcurl_pools; /* the names of those through which a route uses libcurl */
 };
 
 /* The origin of a member or an item of the settings. NULL if it is there by default. */

@@ -24,10 +24,33 @@ bool finish_sticky(struct reader *reader, const struct origin *origin, void *sec
            refuse_at(reader, origin, "names no header; expected cookie, client or {header: NAME}");
 }
 
+static bool finish_proxy(struct reader *reader, struct upstream_settings *upstream)
+{
+    const struct origin *origin = ORIGIN(reader, upstream->proxy);
+    if (upstream->client != CLIENT_LIBCURL)
+        return refuse_at(reader, origin, "only libcurl goes through one; add `client: libcurl`");
+    for (size_t i = 0; i < upstream->servers.count; i++)
+        if (upstream->servers.items[i].socket_path)
+            return refuse_at(reader, origin, "no proxy leads to %s",
+                             upstream->servers.items[i].url);
+
+    const char *user_end = strchr(upstream->proxy, '@');
+    const struct authority parts =
+        authority_split(slice_of((user_end ? user_end : strrchr(upstream->proxy, '/')) + 1));
+    uint64_t port;
+    ASSERT(slice_to_u64(parts.port, &port));
+    upstream->proxy_port = (uint16_t)port;
+    upstream->proxy_host = arena_copy(&reader->config->arena, host_without_brackets(parts.host)).at;
+    return true;
+}
+
 bool finish_upstream(struct reader *reader, const struct origin *origin, void *section)
 {
     struct upstream_settings *upstream = section;
     upstream->position = origin_position(origin);
+
+    if (upstream->proxy && !finish_proxy(reader, upstream))
+        return false;
 
     struct table seen = {0};
     const struct origin *repeated = NULL;

@@ -340,6 +340,39 @@ static fault tidy_source_url(struct scalar *in)
     return found ? found : check_visible(in->text);
 }
 
+/* The proxy always looks up the server's name, which is what libcurl's `socks5h` means. */
+static fault tidy_proxy_url(struct scalar *in)
+{
+    static const struct {
+        const char *written, *scheme;
+        uint16_t port;
+    } kinds[] = {
+        {"http://", "http", 80},
+        {"socks5://", "socks5h", 1080},
+        {"socks5h://", "socks5h", 1080},
+        {"socks4a://", "socks4a", 1080},
+    };
+    size_t kind = 0;
+    while (kind < COUNT_OF(kinds) &&
+           !slice_starts_with_nocase(in->text, slice_of(kinds[kind].written)))
+        kind++;
+    if (kind == COUNT_OF(kinds))
+        return "does not start with http://, socks5:// or socks4a://";
+
+    const struct slice rest =
+        without_final_slashes(slice_from(in->text, strlen(kinds[kind].written)));
+    const struct slice user =
+        slice_upto(rest, slice_has(rest, '@') ? slice_find(rest, '@') + 1 : 0);
+    struct slice host = slice_from(rest, user.len);
+    if (has_any(rest, "/?#") || has_any(host, "@"))
+        return "has a path, or a password whose /, ?, # or @ is not %-encoded";
+    uint16_t port = kinds[kind].port;
+    const fault found = parse_authority(host, &host, &port, in->scratch);
+    in->text = arena_printf(in->scratch, "%s://%.*s%.*s:%u", kinds[kind].scheme, SLICE_ARG(user),
+                            SLICE_ARG(host), port);
+    return found ? found : check_visible(in->text);
+}
+
 const struct type authority_type = {TEXT_TYPE(tidy_authority, "a host, perhaps with a port")};
 const struct type tls_name_type = {TEXT_TYPE(tidy_tls_name, "a host's name, such as app.internal")};
 const struct type host_type = {
@@ -355,5 +388,8 @@ const struct type login_url_type = {
     TEXT_TYPE(tidy_login_url, "a URL or a path, such as /oauth2/start?rd={path}"), .is_url = true};
 const struct type server_url_type = {
     TEXT_TYPE(tidy_server_url, "http://HOST:PORT, https://HOST:PORT or unix:PATH")};
+const struct type proxy_url_type = {
+    TEXT_TYPE(tidy_proxy_url, "a URL such as http://HOST:PORT or socks5://USER:PASSWORD@HOST:PORT"),
+    .is_url = true};
 const struct type source_url_type = {TEXT_TYPE(tidy_source_url, "an http or https URL"),
                                      .is_url = true};

@@ -203,13 +203,14 @@ static void ask(struct fetch_state *fetch, const struct candidate *chosen,
         .policy = &fetch->local->policy,
         .endpoint = endpoint,
         .local = local,
+        .time_left = fetch_time_to_state(fetch),
         .reuse = reuse_for(fetch),
         .body_streams = fetch->upload.source != NULL,
         .affinity = fetch->is_login || pinned ? fetch->affinity : NULL,
         .pinned = pinned,
         .half_closes = fetch->is_half_closed,
     };
-    fetch->client = &http1_client;
+    fetch->client = client_for(&fetch->attempt);
     fetch->client->start(&fetch->attempt);
 }
 
@@ -312,7 +313,8 @@ static void log_failure(const struct fetch_state *fetch)
 {
     const struct attempt *attempt = &fetch->attempt;
     if (attempt->failure == REASON_UPSTREAM_INVALID || attempt->failure == REASON_UPSTREAM_TLS ||
-        attempt->was_turned_away)
+        attempt->was_turned_away ||
+        (attempt->failure == REASON_UPSTREAM_REFUSED && attempt->endpoint->proxy))
         log_limited(LEVEL_WARNING, "upstream %s: a request to %s failed: %s", fetch->upstream->name,
                     attempt->endpoint->server.at, attempt->why);
 }

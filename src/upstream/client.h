@@ -54,6 +54,7 @@ struct attempt {
     const struct upstream_policy *policy;
     struct endpoint *endpoint;
     struct local_endpoint *local; /* NULL for a connection that is neither pooled nor counted */
+    nanos time_left;              /* at its start, for a client that cannot wait for `sending` */
     enum reuse reuse;
     bool body_streams;                /* so it cannot all be taken at once */
     struct affinity *affinity;        /* if set, its connection is that client's alone */
@@ -83,7 +84,13 @@ struct client {
     void (*stop)(struct attempt *attempt);
 };
 
-extern const struct client http1_client;
+extern const struct client http1_client, libcurl_client;
+
+/* Which is to make an attempt whose owner has set it up. */
+const struct client *client_for(const struct attempt *attempt);
+
+/* `error` is an errno. */
+void attempt_fail_to_connect(struct attempt *attempt, int error);
 
 static inline void attempt_fail(struct attempt *attempt, enum reason failure, const char *why)
 {

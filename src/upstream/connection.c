@@ -176,15 +176,6 @@ enum delivery upstream_delivery(const struct upstream_connection *connection, si
 
 /* Connecting */
 
-static void fail_to_connect(struct attempt *attempt, int error)
-{
-    attempt_fail(attempt, REASON_UPSTREAM_REFUSED, strerror(error));
-    attempt->is_blameless = error == EMFILE || error == ENFILE || error == ENOBUFS ||
-                            error == ENOMEM || error == EADDRNOTAVAIL;
-    /* EAGAIN is a Unix socket's full backlog. */
-    attempt->was_turned_away = attempt->is_blameless || error == EAGAIN;
-}
-
 static void shake_hands(struct upstream_connection *connection, short events)
 {
     if (events & EV_READ)
@@ -218,7 +209,7 @@ static void finish_connecting(struct upstream_connection *connection)
     if (error == ECONNRESET || error == EPIPE)
         connection->error = error;
     if (error && !connection->error)
-        fail_to_connect(connection->attempt, error);
+        attempt_fail_to_connect(connection->attempt, error);
     else if (connection->pooled.endpoint->trust)
         start_tls(connection);
     else
@@ -291,7 +282,7 @@ static struct upstream_connection *open_connection(struct attempt *attempt)
         socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0 || (connect(fd, (const struct sockaddr *)&address->storage, address->len) != 0 &&
                    errno != EINPROGRESS)) {
-        fail_to_connect(attempt, errno);
+        attempt_fail_to_connect(attempt, errno);
         if (fd >= 0)
             close(fd);
         return NULL;

@@ -1,33 +1,31 @@
-/* A download looks up its host, and tries each address until one takes a connection. */
+/* A download looks up its host itself, since giving up on libcurl's resolver would block. */
 #include "linkd/upstream/download.h"
 
+#include "curl_transfer.h"
 #include "lookup.h"
-#include "outbound.h"
+#include "trust.h"
 
-#include "linkd/base/chain.h"
-
+#include <errno.h>
 #include <stdlib.h>
 
 struct download {
     struct arena arena;
     struct loop *loop;
-    struct download_request request; /* but for its headers */
-    struct curl_slist *headers;
-    struct timer timer; /* for the timeout, and then to report from outside libcurl */
-    nanos deadline;
+    struct download_request request; /* whose pointers to text are not to be followed */
+    struct timer timer;              /* for the timeout, and then to report */
 
+    struct slice host, port;
     struct lookup *lookup;
-    struct lookup_result addresses;
-    size_t addresses_tried;
-    uint16_t port;
-    struct destination destination;
-    struct driver *driver;
-    struct outbound *connection;
+    struct trust *trust;
+    struct curl_slist *fields, *addresses;
+    struct transfer transfer;
 
     struct chain body;
-    bool has_head, is_over;
+    bool is_over;
     struct download_result result;
 };
+
+/* The end */
 
 /* The first conclusion stands. */
 static void conclude(struct download *download, const char *error)
@@ -36,6 +34,7 @@ static void conclude(struct download *download, const char *error)
         return;
     download->is_over = true;
     download->result.error = arena_strdup(&download->arena, error);
+    transfer_stop(&download->transfer);
     timer_set(&download->timer, 0);
 }
 
@@ -48,104 +47,89 @@ static void on_timer(struct timer *timer)
     download_cancel(download);
 }
 
-static bool on_sending(void *owner)
+void download_cancel(struct download *download)
 {
-    const struct download *download = owner;
-    return !download->is_over;
+    lookup_cancel(download->lookup);
+    transfer_stop(&download->transfer);
+    curl_easy_cleanup(download->transfer.easy);
+    curl_slist_free_all(download->fields);
+    curl_slist_free_all(download->addresses);
+    trust_release(download->trust);
+    timer_cancel(&download->timer);
+    chain_clear(&download->body);
+    arena_free(&download->arena);
+    free(download);
 }
 
-/* libcurl takes a head that is cut short for a whole response, so look for its empty line. */
-static bool on_head_line(void *owner, struct slice line)
+/* The response */
+
+/* Last of all, as the download may be gone afterwards. */
+static void hand_over(struct download *download)
 {
-    struct download *download = owner;
-    long status = 0;
-    curl_easy_getinfo(download->connection->easy, CURLINFO_RESPONSE_CODE, &status);
-    download->result.status = (unsigned)status;
-    if (status >= 200 && (slice_equal(line, SLICE("\r\n")) || slice_equal(line, SLICE("\n"))))
-        download->has_head = true;
-    return true;
+    if (!download->is_over)
+        timer_set(&download->timer, loop_now() + download->request.timeout);
+    struct arena arena = {0};
+    const struct slice piece = chain_take_text(&download->body, &arena);
+    download->request.data(&download->result, piece, download->request.context);
+    arena_free(&arena);
 }
 
-static size_t on_write(void *owner, struct slice bytes)
+static void on_progress(struct transfer *transfer)
 {
-    struct download *download = owner;
-    if (download->body.len + bytes.len > download->request.max_body) {
-        const size_t most = download->request.max_body;
-        conclude(download, arena_printf(&download->arena, "the answer is over %zu bytes", most).at);
-        return 0;
+    struct download *download = CONTAINER_OF(transfer, struct download, transfer);
+    enum response_event event;
+    do
+        event = transfer_parse(transfer, &download->body);
+    while (event == RESPONSE_INTERIM || event == RESPONSE_HEAD);
+    if (transfer->has_head) {
+        download->result.status = transfer->parser.response.status;
+        download->result.headers = transfer->parser.response.headers;
     }
-    chain_append(&download->body, bytes);
-    return bytes.len;
+
+    const bool streams = download->request.data && download->result.status / 100 == 2;
+    const size_t most = download->request.max_body;
+    if (!streams && download->body.len > most)
+        conclude(download, arena_printf(&download->arena, "the answer is over %zu bytes", most).at);
+    else if (event != RESPONSE_MORE)
+        conclude(download, transfer->parser.fault);
+    else if (transfer->is_done)
+        conclude(download, transfer_explain(transfer));
+    if (streams && download->body.len > 0)
+        hand_over(download);
 }
 
-static void try_next_address(struct download *download);
+/* The request */
 
-static void on_done(void *owner, CURLcode code)
+static void give_addresses(struct download *download, const struct lookup_result *found)
 {
-    struct download *download = owner;
-    struct outbound *connection = download->connection;
-    const bool goes_on =
-        !connection->is_established && download->addresses_tried < download->addresses.count;
-    if (!goes_on)
-        conclude(download, !code && download->has_head ? NULL : outbound_explain(connection, code));
-    outbound_close(connection);
-    download->connection = NULL;
-    if (goes_on)
-        try_next_address(download);
+    struct chain rule = {0};
+    chain_printf(&rule, "+%s:%s", download->host.at, download->port.at);
+    for (size_t i = 0; i < found->count; i++) {
+        struct address_text text;
+        chain_printf(&rule, ip_is_v4(&found->ips[i]) ? "%c%s" : "%c[%s]", i ? ',' : ':',
+                     ip_format(&found->ips[i], &text).at);
+    }
+    transfer_add_line(&download->addresses, chain_take_text(&rule, &download->arena).at);
+    curl_easy_setopt(download->transfer.easy, CURLOPT_RESOLVE, download->addresses);
 }
 
-static void send_request(struct download *download, nanos connect_by)
+static void send_request(struct download *download)
 {
-    static const struct outbound_ops ops = {
-        .sending = on_sending, .head_line = on_head_line, .write = on_write, .done = on_done};
-    download->connection = outbound_create(download->driver, &download->destination, connect_by);
-    CURL *easy = download->connection->easy;
-    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, download->headers);
-    curl_easy_setopt(easy, CURLOPT_USERAGENT, "linkd/" LINKD_VERSION);
-    outbound_start(download->connection, &ops, download);
+    if (!transfer_start(&download->transfer, download->loop))
+        conclude(download, strerror(EMFILE));
 }
 
-/* Each address gets its part of the time, so that a silent one leaves the others some. */
-static void try_next_address(struct download *download)
-{
-    const nanos now = clock_now(),
-                left = (nanos)(download->addresses.count - download->addresses_tried);
-    const struct ip *ip = &download->addresses.ips[download->addresses_tried++];
-    address_from_ip(ip, download->port, &download->destination.address);
-    send_request(download, now + (download->deadline - now) / left);
-}
-
-static void on_addresses(const struct lookup_result *result, void *context)
+static void on_addresses(const struct lookup_result *found, void *context)
 {
     struct download *download = context;
     download->lookup = NULL;
-    download->addresses = *result;
-    if (result->error)
+    if (found->error) {
         conclude(download,
-                 arena_printf(&download->arena, "cannot resolve it: %s", result->error).at);
-    else
-        try_next_address(download);
-}
-
-static struct download *download_create(struct loop *loop, const struct download_request *request)
-{
-    struct download *download = xcalloc(1, sizeof *download);
-    download->loop = loop;
-    download->driver = driver_create(loop);
-    download->request = *request;
-    download->request.url = arena_strdup(&download->arena, request->url);
-    for (size_t i = 0; i < request->headers.count; i++) {
-        const struct name_value *header = &request->headers.items[i];
-        const char *joint = header->value[0] ? ": " : ";"; /* libcurl's way to send an empty one */
-        const struct slice line =
-            arena_printf(&download->arena, "%s%s%s", header->name, joint, header->value);
-        download->headers = curl_slist_append(download->headers, line.at);
-        ASSERT(download->headers);
+                 arena_printf(&download->arena, "cannot resolve it: %s", found->error).at);
+    } else if (!download->is_over) {
+        give_addresses(download, found);
+        send_request(download);
     }
-    download->deadline = clock_now() + request->timeout;
-    timer_init(&download->timer, loop, "a download's result", on_timer);
-    timer_set(&download->timer, download->deadline);
-    return download;
 }
 
 /* Empty if the URL is not valid. */
@@ -161,46 +145,68 @@ static struct slice url_part(struct download *download, CURLUPart which)
     return part;
 }
 
-static bool find_destination(struct download *download, struct error *error)
+static bool set_destination(struct download *download, struct error *error)
 {
+    CURL *easy = download->transfer.easy;
     const struct slice scheme = url_part(download, CURLUPART_SCHEME);
-    const bool is_tls = slice_equal(scheme, SLICE("https"));
-    uint64_t port;
-    if (!(is_tls || slice_equal(scheme, SLICE("http"))) ||
-        !slice_to_u64(url_part(download, CURLUPART_PORT), &port))
+    if (slice_equal(scheme, SLICE("https"))) {
+        download->trust = trust_load(download->request.ca_file, error);
+        if (!download->trust)
+            return false;
+        trust_apply(download->trust, easy);
+    } else if (!slice_equal(scheme, SLICE("http"))) {
         return error_set(error, "it is not an http or https URL");
-    download->port = (uint16_t)port;
-    download->destination.url = download->request.url;
-    download->destination.trust = is_tls ? trust_load(NULL, error) : NULL;
-    if (is_tls && !download->destination.trust)
-        return false;
-
-    struct slice host = url_part(download, CURLUPART_HOST);
-    if (slice_starts_with(host, SLICE("[")))
-        host = arena_copy(&download->arena, (struct slice){host.at + 1, host.len - 2});
-    download->lookup = lookup_start(download->loop, host.at, on_addresses, download);
+    }
+    download->host = url_part(download, CURLUPART_HOST);
+    download->port = url_part(download, CURLUPART_PORT);
+    curl_easy_setopt(easy, CURLOPT_URL, download->request.url);
+    curl_easy_setopt(easy, CURLOPT_PROXY, ""); /* or libcurl would consult the environment */
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, 1L);
+    curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
+    /* libcurl shares this among the addresses, so that a silent one leaves the others some. */
+    const nanos patience = MIN(download->request.timeout, HOUR);
+    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)(patience / MILLISECOND) + 100);
     return true;
+}
+
+static void set_message(struct download *download, const struct download_request *request)
+{
+    CURL *easy = download->transfer.easy;
+    const char *method = arena_strdup(&download->arena, request->method ? request->method : "GET");
+    response_parser_init(&download->transfer.parser, &download->arena,
+                         (struct head_limits){.bytes = 96 * KIB, .fields = 1000}, slice_of(method));
+    for (size_t i = 0; i < request->headers.count; i++)
+        transfer_add_field(&download->fields, slice_of(request->headers.items[i].name),
+                           slice_of(request->headers.items[i].value), &download->arena);
+    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, download->fields);
+    curl_easy_setopt(easy, CURLOPT_USERAGENT, "linkd/" LINKD_VERSION);
+    curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method);
+    curl_easy_setopt(easy, CURLOPT_NOBODY, (long)(strcmp(method, "HEAD") == 0));
+    if (request->body.at) {
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.len);
+        curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, request->body.at);
+    }
 }
 
 struct download *download_start(struct loop *control, const struct download_request *request)
 {
-    struct download *download = download_create(control, request);
-    struct error error;
-    if (!find_destination(download, &error))
-        conclude(download, error.text);
-    return download;
-}
+    struct download *download = xcalloc(1, sizeof *download);
+    download->loop = control;
+    download->request = *request;
+    download->transfer.easy = curl_easy_init();
+    download->transfer.progress = on_progress;
+    ASSERT(download->transfer.easy);
+    timer_init(&download->timer, control, "a download's result", on_timer);
+    timer_set(&download->timer, clock_now() + request->timeout);
+    set_message(download, request);
 
-void download_cancel(struct download *download)
-{
-    lookup_cancel(download->lookup);
-    if (download->connection)
-        outbound_close(download->connection);
-    driver_destroy(download->driver);
-    trust_release(download->destination.trust);
-    timer_cancel(&download->timer);
-    curl_slist_free_all(download->headers);
-    chain_clear(&download->body);
-    arena_free(&download->arena);
-    free(download);
+    struct error error;
+    struct ip ip;
+    if (!set_destination(download, &error))
+        conclude(download, error.text);
+    else if (download->host.at[0] == '[' || ip_parse(download->host, &ip))
+        send_request(download);
+    else
+        download->lookup = lookup_start(control, download->host.at, on_addresses, download);
+    return download;
 }

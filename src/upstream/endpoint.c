@@ -37,21 +37,26 @@ static struct slice keep_text(char **room, struct slice text)
 
 struct endpoint *endpoint_create(struct upstream *upstream, const struct server_settings *server,
                                  const struct address *address, struct trust *trust,
-                                 const char *tls_name)
+                                 const char *tls_name, const char *proxy)
 {
     struct arena scratch = {0};
     const struct slice url = slice_of(server->url), authority = authority_of(server, &scratch);
     const struct slice name = slice_of(tls_name ? tls_name : server->host);
+    const struct slice via = slice_of(proxy);
     struct endpoint *endpoint =
-        xcalloc(1, sizeof *endpoint + url.len + 1 + authority.len + 1 + name.len + 1);
+        xcalloc(1, sizeof *endpoint + url.len + 1 + authority.len + 1 + name.len + 1 + via.len + 1);
     char *room = endpoint->texts;
     endpoint->server = keep_text(&room, url);
     endpoint->authority = keep_text(&room, authority);
     endpoint->tls_name = keep_text(&room, name).at;
+    endpoint->proxy = proxy ? keep_text(&room, via).at : NULL;
+
+    /* Servers behind one proxy all have its address. */
+    struct address_text text;
+    const struct slice place = address_format(address, &text);
+    endpoint->hash = slice_hash_stable(proxy ? ARENA_JOIN(&scratch, url, place) : place);
     arena_free(&scratch);
 
-    struct address_text text;
-    endpoint->hash = slice_hash_stable(address_format(address, &text));
     endpoint->references = 1;
     endpoint->member.is_calm = true;
     endpoint->upstream = upstream;

@@ -133,8 +133,7 @@ static nanos on_sending(struct attempt *attempt)
     } else if (attempt->body_streams) {
         job_await_client(job);
     }
-    /* The deadline stands still while an upload waits for its client, as it may at a retry. */
-    return MIN(fetch_time_left(fetch), job->deadline - job->submitted_at);
+    return fetch_time_to_state(fetch);
 }
 
 static enum flow on_take(struct attempt *attempt, struct chain *out)

@@ -51,6 +51,13 @@ static inline nanos fetch_time_left(const struct fetch_state *fetch)
     return fetch->deadline - loop_now();
 }
 
+/* The deadline stands still while an upload waits for its client, as it may at a retry. */
+static inline nanos fetch_time_to_state(const struct fetch_state *fetch)
+{
+    const struct job *job = &fetch->fetch.job;
+    return MIN(fetch_time_left(fetch), job->deadline - job->submitted_at);
+}
+
 /* fetch.c */
 
 /* For every attempt. They pass on to attempts.c what concerns it. */

@@ -12,6 +12,7 @@ struct health_check {
     bool is_running;
     struct arena arena;
     struct upstream_request request;
+    const struct client *client;
     struct attempt attempt;
     uint16_t status;
 };
@@ -102,10 +103,12 @@ static void start(struct health_check *check)
         .response_limits = {.bytes = 96 * KIB, .fields = 10000}, /* the most that can be set */
         .policy = &upstream->policy,
         .endpoint = check->endpoint,
+        .time_left = upstream->checks.timeout,
     };
     check->is_running = true;
     timer_set(&check->timer, loop_now() + upstream->checks.timeout);
-    http1_client.start(&check->attempt);
+    check->client = client_for(&check->attempt);
+    check->client->start(&check->attempt);
 }
 
 static void on_timer(struct timer *timer)
@@ -115,7 +118,7 @@ static void on_timer(struct timer *timer)
         start(check);
         return;
     }
-    http1_client.stop(&check->attempt);
+    check->client->stop(&check->attempt);
     attempt_fail(&check->attempt, REASON_DEADLINE_UPSTREAM, "no answer in time");
     on_ended(&check->attempt);
 }
@@ -126,7 +129,7 @@ void health_checks_stop(struct endpoint *endpoint)
     if (!check)
         return;
     if (check->is_running)
-        http1_client.stop(&check->attempt);
+        check->client->stop(&check->attempt);
     timer_cancel(&check->timer);
     arena_free(&check->arena);
     free(check);

@@ -21,6 +21,7 @@ struct upstream_plan {
 
 /* What requests need of an upstream's settings. */
 struct upstream_policy {
+    enum client_kind client;
     nanos connect_timeout; /* 0 for `auto` */
     nanos max_idle_time, max_lifetime, tcp_keepalive;
     unsigned max_idle_connections, retries;
@@ -36,10 +37,11 @@ struct endpoint {
     struct upstream *upstream;
     struct slice server;    /* its URL, as configured */
     struct slice authority; /* the server's own Host */
-    struct address address;
-    uint64_t hash;        /* as in its seat */
-    struct trust *trust;  /* NULL for cleartext */
-    const char *tls_name; /* the name or address that its certificate must have */
+    uint64_t hash;          /* as in its seat */
+    struct address address; /* its proxy's, if it has one */
+    const char *proxy;      /* a URL, with any credentials; or NULL */
+    struct trust *trust;    /* NULL for cleartext */
+    const char *tls_name;   /* the name or address that its certificate must have */
 
     /* For the control thread. */
     struct link link; /* among its server's */
@@ -87,10 +89,11 @@ void servers_clear(struct upstream *upstream);
 
 /* endpoint.c */
 
-/* For the control thread. `trust` is held, and the rest is copied. `tls_name` may be NULL. */
+/* For the control thread. `trust` is held, and the rest is copied. `tls_name` and `proxy` may be
+ * NULL. */
 struct endpoint *endpoint_create(struct upstream *upstream, const struct server_settings *server,
                                  const struct address *address, struct trust *trust,
-                                 const char *tls_name);
+                                 const char *tls_name, const char *proxy);
 
 /* Once it has left the roster. Stops its health checks, and drops the reference that
  * endpoint_create() gave. */

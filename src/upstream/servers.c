@@ -19,6 +19,10 @@ struct server {
     char *tls_name; /* NULL for its own */
     struct list endpoints;
 
+    /* What is dialled: the server, or its proxy, which then looks up the server's name itself. */
+    const char *proxy, *host;
+    uint16_t port;
+
     /* For one that has a name. */
     struct timer timer;
     struct lookup *lookup;
@@ -101,14 +105,14 @@ static void retire_all(struct list *endpoints)
 static void add_endpoint(struct server *server, const struct address *address)
 {
     struct endpoint *endpoint = endpoint_create(server->upstream, &server->settings, address,
-                                                server->trust, server->tls_name);
+                                                server->trust, server->tls_name, server->proxy);
     list_append(&server->endpoints, &endpoint->link);
 }
 
 static void keep_or_add_endpoint(struct server *server, struct list *former, const struct ip *ip)
 {
     struct address address;
-    address_from_ip(ip, server->settings.port, &address);
+    address_from_ip(ip, server->port, &address);
     LIST_FOR_EACH (link, former) {
         if (address_equal(&endpoint_at(link)->address, &address)) {
             link_remove(link);
@@ -129,7 +133,7 @@ static void schedule_lookup(struct server *server)
 
 static void log_lookup(const struct server *server, const char *error)
 {
-    const char *upstream = server->upstream->name, *name = server->settings.host;
+    const char *upstream = server->upstream->name, *name = server->host;
     const bool has_addresses = !list_is_empty(&server->endpoints);
     if (error && !server->lookup_failed)
         log_warning("upstream %s: cannot resolve %s: %s%s", upstream, name, error,
@@ -160,8 +164,7 @@ static void on_addresses(const struct lookup_result *result, void *context)
 static void on_lookup_due(struct timer *timer)
 {
     struct server *server = CONTAINER_OF(timer, struct server, timer);
-    server->lookup =
-        lookup_start(server->upstream->control, server->settings.host, on_addresses, server);
+    server->lookup = lookup_start(server->upstream->control, server->host, on_addresses, server);
 }
 
 static void find_addresses(struct server *server)
@@ -173,8 +176,8 @@ static void find_addresses(struct server *server)
         const struct slice path = slice_of(settings->socket_path);
         if (address_parse(ARENA_JOIN(&server->arena, SLICE("unix:"), path), &address))
             add_endpoint(server, &address);
-    } else if (ip_parse(slice_of(settings->host), &ip)) {
-        address_from_ip(&ip, settings->port, &address);
+    } else if (ip_parse(slice_of(server->host), &ip)) {
+        address_from_ip(&ip, server->port, &address);
         add_endpoint(server, &address);
     } else {
         on_lookup_due(&server->timer);
@@ -194,12 +197,17 @@ static void set_tls(struct server *server, const struct upstream_plan *plan)
 static struct server *make_server(struct upstream *upstream, const struct server_settings *settings,
                                   const struct upstream_plan *plan)
 {
+    const struct upstream_settings *upstream_settings = plan->settings;
     struct server *server = xcalloc(1, sizeof *server);
     server->upstream = upstream;
     server->settings = *settings;
     server->settings.url = arena_strdup(&server->arena, settings->url);
     server->settings.host = arena_strdup(&server->arena, settings->host);
     server->settings.socket_path = arena_strdup(&server->arena, settings->socket_path);
+    server->proxy = arena_strdup(&server->arena, upstream_settings->proxy);
+    server->host = arena_strdup(&server->arena,
+                                server->proxy ? upstream_settings->proxy_host : settings->host);
+    server->port = server->proxy ? upstream_settings->proxy_port : settings->port;
     set_tls(server, plan);
     list_init(&server->endpoints);
     timer_init(&server->timer, upstream->control, "a name lookup", on_lookup_due);
@@ -221,21 +229,23 @@ static void destroy_all(struct list *servers)
     }
 }
 
-static struct server *take_same(struct list *former, const struct server_settings *settings)
+static bool is_same_text(const char *a, const char *b)
+{
+    return slice_equal(slice_of(a), slice_of(b));
+}
+
+static struct server *take_same(struct list *former, const struct server_settings *settings,
+                                const char *proxy)
 {
     LIST_FOR_EACH (link, former) {
         struct server *server = server_at(link);
-        if (strcmp(server->settings.url, settings->url) == 0) {
+        if (is_same_text(server->settings.url, settings->url) &&
+            is_same_text(server->proxy, proxy)) {
             link_remove(link);
             return server;
         }
     }
     return NULL;
-}
-
-static bool is_same_text(const char *a, const char *b)
-{
-    return slice_equal(slice_of(a), slice_of(b));
 }
 
 /* Returns whether they differ from those before. */
@@ -259,6 +269,7 @@ static void set_policy(struct upstream *upstream, const struct upstream_settings
     upstream->resolve_interval = settings->resolve_interval;
     pthread_mutex_lock(&upstream->lock);
     upstream->policy = (struct upstream_policy){
+        .client = settings->client,
         .connect_timeout = settings->connect_timeout,
         .max_idle_time = settings->max_idle_time,
         .max_lifetime = settings->max_lifetime,
@@ -308,7 +319,7 @@ void servers_configure(struct upstream *upstream, const struct upstream_plan *pl
     list_init(&gone);
     for (size_t i = 0; i < plan->settings->servers.count; i++) {
         const struct server_settings *settings = &plan->settings->servers.items[i];
-        struct server *server = take_same(&former, settings);
+        struct server *server = take_same(&former, settings, plan->settings->proxy);
         if (server)
             update_server(server, settings, checks_changed);
         else

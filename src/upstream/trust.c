@@ -213,13 +213,13 @@ static CURLcode on_tls_context(CURL *easy, void *context, void *store)
     return SSL_CTX_set1_verify_cert_store(context, store) ? CURLE_OK : CURLE_SSL_CACERT_BADFILE;
 }
 
-void trust_apply(struct trust *trust, CURL *easy)
+void trust_apply(const struct trust *trust, CURL *easy)
 {
     curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
     curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
     /* A resumed session skips verification, and libcurl would share it between trusts. */
     curl_easy_setopt(easy, CURLOPT_SSL_SESSIONID_CACHE, 0L);
-    if (trust && trust->store) {
+    if (trust->store) {
         curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, on_tls_context);
         curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, trust->store);
     } else {

@@ -30,5 +30,5 @@ void trust_release(struct trust *trust);
 /* Lets go of the system's authorities, which are otherwise kept for their next user. */
 void trust_forget_system(void);
 
-/* Makes `easy` verify servers against `trust`, which must outlive it; with NULL, not at all. */
-void trust_apply(struct trust *trust, CURL *easy);
+/* Makes `easy` verify servers against `trust`, which must outlive it. */
+void trust_apply(const struct trust *trust, CURL *easy);

@@ -10,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Authority, Gateway, Upstream, one_route, run_linkd  # noqa: E402
+from harness.backends import BACKENDS, PAIRS  # noqa: E402
 from harness.browser import start_chromium  # noqa: E402
 from harness.gateway import config_text  # noqa: E402
 
@@ -26,9 +27,22 @@ def certificates(tmp_path_factory):
     return Authority(tmp_path_factory.mktemp("certificates"))
 
 
-@pytest.fixture(params=["http1", "tls", "http2"])
-def protocol(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    """Gives values to `protocol` and `backend`, unless the test has its own for one of them."""
+    own = {name.strip() for mark in metafunc.definition.iter_markers("parametrize")
+           for name in mark.args[0].split(",")}
+    wanted = set(metafunc.fixturenames) - own
+    if {"protocol", "backend", "gateway"} <= wanted:
+        metafunc.parametrize("protocol, backend", PAIRS, indirect=["backend"])
+    elif {"backend", "gateway"} <= wanted:
+        metafunc.parametrize("backend", BACKENDS, indirect=True)
+    elif "protocol" in wanted:
+        metafunc.parametrize("protocol", ["http1", "tls", "http2"])
+
+
+@pytest.fixture
+def backend(request):
+    return BACKENDS[getattr(request, "param", "native")]
 
 
 @pytest.fixture
@@ -71,6 +85,7 @@ def gateway(request, tmp_path, free_port, certificates, upstreams_started):
     numbers = itertools.count(1)
     own_protocol = request.getfixturevalue("protocol") if "protocol" in request.fixturenames \
         else "http1"
+    backend = request.getfixturevalue("backend") if "backend" in request.fixturenames else None
 
     def start(app=None, *, config=None, protocol=own_protocol, **settings):
         listen = [f"127.0.0.1:{free_port()}"]
@@ -79,7 +94,7 @@ def gateway(request, tmp_path, free_port, certificates, upstreams_started):
                            "tls": certificates.issue().config})
         folder = tmp_path / f"linkd-{next(numbers)}"
         folder.mkdir()
-        gw = Gateway(folder, listen, certificates, protocol)
+        gw = Gateway(folder, listen, certificates, protocol, backend)
         gateways.callback(gw.finish)
 
         options = {name: settings.pop(name) for name in LAUNCH_OPTIONS if name in settings}

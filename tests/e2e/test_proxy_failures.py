@@ -3,7 +3,11 @@
 import threading
 import time
 
+import pytest
+
 from harness import Gate, echo, hold, ok, raw, wait_until
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 HEAD = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = HEAD + b"Transfer-Encoding: chunked\r\n\r\n"
@@ -138,8 +142,8 @@ def test_what_is_idempotent_survives_a_stale_connection(gateway, upstream, proto
 def test_an_upload_starts_again_while_the_client_is_still_sending(gateway, upstream):
     app = upstream(hold, read_body=False)
     gw = gateway(app, pool={"threads": 1}, route={"buffer_request": 0})
-    warming = gw.start("GET", "/")
-    app.next_request().respond()
+    warming = gw.start("PUT", "/", body="warm")
+    echo(app.next_request())
     assert warming.response().status == 200
 
     call = gw.start("PUT", "/", {"Content-Length": 8}, "half", stream=True)

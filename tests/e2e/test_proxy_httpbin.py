@@ -7,6 +7,8 @@ import zlib
 import pytest
 
 from harness import Http1Client, Wire
+
+pytestmark = pytest.mark.usefixtures("backend")
 from harness.programs import gunicorn
 
 # What describes one connection, or one moment, and what linkd documents adding.

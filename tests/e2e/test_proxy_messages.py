@@ -2,7 +2,11 @@
 
 import gzip
 
+import pytest
+
 from harness import echo, hold, ok, raw
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 ADDED = {"x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x-forwarded-port",

@@ -4,7 +4,11 @@ import random
 import threading
 import time
 
+import pytest
+
 from harness import Gate, echo, hold, wait_until
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 DATA = random.Random(1).randbytes(3 << 20)
 EVENTS = {"Content-Type": "text/event-stream"}
@@ -144,6 +148,9 @@ def test_a_client_that_does_not_read_holds_the_upstream_back(gateway, upstream, 
     sent, sender = fill(request.write)
     assert sent[0] < 32 << 20
     gw.wait_for_stats("app", active=0, streams=1)
+    before = gw.cpu_seconds()
+    time.sleep(0.3)
+    assert gw.cpu_seconds() - before < 0.05, "it spins while it waits"
 
     threading.Thread(target=lambda: (sender.join(), request.end()), daemon=True).start()
     response = call.response()

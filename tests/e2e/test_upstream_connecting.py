@@ -6,8 +6,11 @@ import socket
 import pytest
 
 from harness import Gate, Wire, hold, ok, wait_until
+from harness.backends import only
 from harness.programs import preload
 from harness.upstream import Request
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 ONE_THREAD = {"threads": 1}
 
@@ -69,6 +72,7 @@ def test_every_get_of_a_server_that_dies_goes_to_the_one_with_room(gateway, upst
     assert {call.response().status for call in calls} == {200}
 
 
+@only("native", "native+workers")
 @pytest.mark.parametrize("ending, status", [("close", 200), ("half_close", 502)])
 def test_a_post_that_crosses_a_close_goes_again_only_if_unread(gateway, upstream, tmp_path, ending,
                                                                status):
@@ -134,6 +138,7 @@ def test_a_server_that_stops_at_a_half_close_is_not_blamed_or_asked_again(gatewa
     assert not apps[1].requests and figures(gw)["servers"][0]["failures"] == 0
 
 
+@only("native", "native+workers")
 def test_tls_sessions_are_resumed(gateway, upstream, certificates):
     resumed = []
 
@@ -156,7 +161,7 @@ def test_tls_name_is_asked_for_and_verified_even_after_a_reload(gateway, upstrea
     gw.config["upstreams"]["app"]["tls_name"] = "other.test"
     gw.reload(gw.config)
     assert gw.get().reason == "upstream_tls"
-    gw.wait_for_stderr("its certificate is not trusted: hostname mismatch")
+    gw.wait_for_stderr("its certificate is not trusted: hostname mismatch|subject name")
 
 
 def test_a_health_check_may_name_its_host(gateway, upstream):

@@ -4,11 +4,12 @@ import re
 import resource
 import shutil
 import socket
-import subprocess
 
 import pytest
 
 from harness import Authority, Gate, echo, hold, ok, one_route, raw, wait_until
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 ONE_THREAD = {"threads": 1}
 
@@ -165,24 +166,8 @@ def test_a_busy_connection_is_replaced_at_its_lifetime(gateway, upstream):
 @pytest.mark.parametrize("setting, expected", [("7s", ["7"]), ("off", [])])
 def test_tcp_keepalive_is_set(gateway, upstream, setting, expected):
     gw = gateway(upstream(), upstream={"tcp_keepalive": setting})
-    calls = traced(gw, "setsockopt", lambda: gw.get().status == 200)
+    calls = str(gw.traced("setsockopt", lambda: gw.get().status == 200))
     assert re.findall(r"TCP_KEEPINTVL, \[(7|60)\]", calls) == expected
-
-
-def traced(gw, names, action):
-    """The system calls with these names that linkd's loops make during the action."""
-    tasks = subprocess.run(["ps", "-L", "-o", "lwp=,comm=", "-p", str(gw.pid)], text=True,
-                           capture_output=True, check=True).stdout
-    workers = [f"--attach={task}" for task in re.findall(r"(\d+) (?:app|loop)-\d+", tasks)]
-    with subprocess.Popen(["strace", f"--trace={names}", *workers], stderr=subprocess.PIPE,
-                          text=True) as tracer:
-        try:
-            for _ in workers:
-                assert "attached" in tracer.stderr.readline()
-            assert action()
-        finally:
-            tracer.terminate()
-        return tracer.stderr.read()
 
 
 def test_https_is_verified_unless_that_is_turned_off(gateway, upstream, certificates, tmp_path):
@@ -211,7 +196,7 @@ def test_https_is_verified_unless_that_is_turned_off(gateway, upstream, certific
 def test_the_systems_authorities_are_the_default(gateway, upstream, certificates):
     app = upstream(tls=certificates.issue())
     gw = gateway(app, env={"SSL_CERT_FILE": str(certificates.ca)})
-    calls = traced(gw, "%file", lambda: gw.get().status == 200)
+    calls = str(gw.traced("%file", lambda: gw.get().status == 200))
     assert not re.search(r"\.(pem|crt)|/ssl/", calls)
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from harness import wait_until
 
+pytestmark = pytest.mark.usefixtures("backend")
+
 
 class Windows:
     """Challenges on a connection, and then takes that connection to be the user's."""

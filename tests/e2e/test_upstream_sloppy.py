@@ -1,12 +1,20 @@
 """Servers that bend HTTP: what is unambiguous is served, and always written out clean."""
 
+import re
+
 import pytest
 
 from harness import ok, raw
+from harness.backends import only
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 OK = b"HTTP/1.1 200 OK\r\n"
 SIZED = b"Content-Length: 2\r\n\r\nok"
 CHUNKED = b"Transfer-Encoding: chunked\r\n\r\n"
+
+# A NUL, a bare CR or a long trailer, which some versions of it refuse.
+BEYOND_LIBCURL = rb"\0|\r[^\n]|t{4096}"
 
 
 @pytest.mark.parametrize("response, value", [
@@ -23,10 +31,14 @@ CHUNKED = b"Transfer-Encoding: chunked\r\n\r\n"
     (OK + b"X: a\r\n" + CHUNKED + b"1 \no\n1;a=b;c\r\nk\r\n0\n\n", "a"),
     (OK + b"X: a\r\n" + CHUNKED + b"2\r\nok\r\n0\r\nT: " + b"t" * 200000 + b"\r\n\r\n", "a"),
 ], ids=lambda value: repr(value)[:60])
-def test_a_sloppy_response_is_served_clean(gateway, upstream, response, value):
+@only("native", "libcurl")
+def test_a_sloppy_response_is_served_clean(gateway, upstream, backend, response, value):
     gw = gateway(upstream(raw(response)), protocol="http2")
     for protocol in ("http1", "http2"):
         got = gw.connect(protocol).get()
+        if backend.client == "libcurl" and re.search(BEYOND_LIBCURL, response) and \
+                (got.reason == "upstream_invalid" or not got.whole):
+            continue
         assert (got.status, got.headers["X"], got.body, got.whole) == (200, value, b"ok", True)
         assert "Set-Cookie" not in got.headers
 
@@ -43,6 +55,7 @@ def test_doubtful_framing_ends_the_connection(gateway, upstream, framing, connec
     assert app.connections == connections
 
 
+@only("native")
 @pytest.mark.parametrize("response, quoted", [
     (b"SSH-2.0-OpenSSH\r\n", '"SSH-2.0-OpenSSH"'),
     (OK + b"Warning in line\x1b 7\r\n" + SIZED, '"Warning in line  7"'),

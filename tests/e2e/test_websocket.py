@@ -11,6 +11,10 @@ import pytest
 import websockets
 
 from harness import PATIENCE, hold, ok, one_route, raw, wait_until
+from harness.backends import only
+
+# An upgrade goes by the native client whatever the upstream's is.
+pytestmark = [pytest.mark.usefixtures("backend"), only("native", "libcurl+workers")]
 
 DATA = random.Random(2).randbytes(2 << 20)
 OFFER = {"Connection": "keep-alive, Upgrade", "Upgrade": "websocket",

@@ -82,12 +82,17 @@ struct health_check_settings {
     nanos interval, timeout;
 };
 
+enum client_kind { CLIENT_NATIVE, CLIENT_LIBCURL };
 enum host_header { HOST_HEADER_CLIENT, HOST_HEADER_UPSTREAM };
 
 struct upstream_settings {
     const char *name;
     struct position position;
     ARRAY_OF(struct server_settings) servers;
+    enum client_kind client;
+    const char *proxy;      /* `scheme://[user:password@]host:port` */
+    const char *proxy_host; /* without brackets */
+    uint16_t proxy_port;
     nanos connect_timeout; /* 0 for `auto` */
     enum host_header host_header;
     const char *ca_file, *tls_name;

@@ -29,6 +29,8 @@
       "The request's header fields are too large or too many.") \
     X(CLIENT_CLOSED, client_closed, 499, "http_request_error", \
       "The client left before it had its answer.") \
+    X(UPGRADE_VIA_PROXY, upgrade_via_proxy, 501, "proxy_configuration_error", \
+      "The upstream is behind a proxy, through which no upgrade can go.") \
     X(UPSTREAM_REFUSED, upstream_refused, 502, "connection_refused", \
       "No connection to the upstream could be made.") \
     X(UPSTREAM_UNRESOLVED, upstream_unresolved, 502, "dns_error", \

@@ -28,6 +28,8 @@ Fixtures (conftest.py), which clean up after themselves:
                         `echo`, `hold`, `raw(bytes)` and `Gate()` are ready-made.
     protocol            runs the test over "http1", "tls" and "http2". The gateway gains a TLS
                         listener, and its get, request, start and connect speak that protocol.
+    backend             runs it over both clients, each with workers and without (backends.py), by
+                        adding to every configuration that is a dict. With `protocol`, in pairs.
     certificates        .ca, and .issue("name", ...) for a Certificate with .cert and .key
     free_port()         a port that nobody else will get; it refuses connections until listened on
     linkd("-t", config=dict_or_text)     runs to its end; gives a CompletedProcess of text

@@ -81,11 +81,12 @@ class Gateway:
     """`address` and `tls_address` are the first listener of each kind, and `port`, `url`, `pid`,
     `process`, `folder`, `config`, `config_path` and `notices` are for tests to use too."""
 
-    def __init__(self, folder, listen, certificates, protocol):
+    def __init__(self, folder, listen, certificates, protocol, backend=None):
         self.folder = folder
         self.listen = listen
         self.certificates = certificates
         self.protocol = protocol
+        self.backend = backend
         self.config = None
         self.config_path = folder / "linkd.conf"
         self.address = self.tls_address = self.admin_address = None
@@ -98,7 +99,8 @@ class Gateway:
 
     def write_config(self, config):
         """Replaces the file in one step. Without `listen`, it gets the harness's listeners."""
-        text = config_text(config)
+        is_shaped = self.backend and isinstance(config, dict)
+        text = config_text(self.backend.shape(config) if is_shaped else config)
         if not re.search(r"^listen\s*:", text, re.MULTILINE):
             text += "\n" + config_text({"listen": self.listen})
         self.config = config
@@ -242,11 +244,32 @@ class Gateway:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0]) / 1024
 
+    def cpu_seconds(self):
+        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    def traced(self, names, action, options=()):
+        """The system calls with these names during the action, as (thread's name, call)."""
+        log, threads = self.folder / "trace", self._threads()
+        command = ["strace", "-f", "-o", log, f"--trace={names}", *options, "-p", str(self.pid)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
+            try:
+                assert "attached" in tracer.stderr.readline()
+                assert action()
+            finally:
+                tracer.terminate()
+                tracer.communicate()
+        lines = (line.split(maxsplit=1) for line in log.read_text().splitlines())
+        return [(threads.get(task, ""), call) for task, call in lines]
+
     def thread_names(self):
-        names = set()
+        return set(self._threads().values())
+
+    def _threads(self):
+        names = {}
         for task in Path(f"/proc/{self.pid}/task").iterdir():
             try:
-                names.add((task / "comm").read_text().strip())
+                names[task.name] = (task / "comm").read_text().strip()
             except OSError:  # it has just ended
                 continue
         return names
