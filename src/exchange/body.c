@@ -47,13 +47,18 @@ void exchange_read_body(struct exchange *exchange, struct body_rules rules,
         finish_buffering(exchange);
         return;
     }
-    if (length > 0 && (uint64_t)length > rules.max) {
+    const uint64_t least = length > 0 ? (uint64_t)length : exchange->bytes_in;
+    if (least > rules.max) {
         exchange_fail(exchange, REASON_BODY_TOO_LARGE);
+        return;
+    }
+    if (exchange->body_has_ended) {
+        finish_buffering(exchange);
         return;
     }
     exchange->owes_continue = exchange->request.expects_continue;
     exchange->body_state = BODY_BUFFERING;
-    if (length > 0 && (uint64_t)length > rules.buffer)
+    if (least > rules.buffer)
         start_streaming(exchange);
 }
 
@@ -150,6 +155,8 @@ static bool goes_through_pipe(const struct exchange *exchange)
 
 bool exchange_wants_body(struct exchange *exchange)
 {
+    if (exchange->body_state == BODY_WAITING)
+        return false;
     if (exchange->spool && exchange->body_state != BODY_UNWANTED)
         return spool_has_room(exchange->spool);
     return !goes_through_pipe(exchange) || pipe_room(&exchange->upload) > 0;
@@ -168,7 +175,7 @@ static void buffer_body(struct exchange *exchange, struct slice bytes)
         return;
     }
     chain_append(&exchange->whole_body, bytes);
-    if (exchange->bytes_in > exchange->body_rules.buffer)
+    if (exchange->body_state == BODY_BUFFERING && exchange->bytes_in > exchange->body_rules.buffer)
         start_streaming(exchange);
 }
 
@@ -185,7 +192,9 @@ static void pass_body_on(struct exchange *exchange, struct slice bytes)
 void exchange_push_body(struct exchange *exchange, struct slice bytes)
 {
     exchange->bytes_in += bytes.len;
-    if (exchange->body_state != BODY_UNWANTED && exchange->bytes_in > exchange->body_rules.max)
+    if (exchange->body_state == BODY_WAITING)
+        buffer_body(exchange, bytes); /* what was already on its way */
+    else if (exchange->body_state != BODY_UNWANTED && exchange->bytes_in > exchange->body_rules.max)
         exchange_fail(exchange, REASON_BODY_TOO_LARGE);
     else if (exchange->body_state == BODY_BUFFERING)
         buffer_body(exchange, bytes);

@@ -260,6 +260,7 @@ struct exchange *exchange_create(struct exchange_home *home, const struct peer *
 void exchange_start(struct exchange *exchange)
 {
     exchange->is_announced = true;
+    exchange->body_state = BODY_WAITING;
     exchange->home->handler->start(exchange);
 }
 

@@ -116,7 +116,13 @@ struct exchange {
     } body_rules;
     void (*on_body)(struct exchange *exchange);
     bool is_announced; /* to the handler */
-    enum { BODY_UNWANTED, BODY_BUFFERING, BODY_GATHERING, BODY_STREAMING } body_state;
+    enum {
+        BODY_UNWANTED,
+        BODY_WAITING, /* for the handler, which has neither asked for it nor answered */
+        BODY_BUFFERING,
+        BODY_GATHERING,
+        BODY_STREAMING,
+    } body_state;
     struct spool *spool; /* the body passes through it, on its way to the upload pipe */
     nanos time_left;     /* of the deadline, while the body is gathered */
     bool body_has_ended;
