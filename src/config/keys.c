@@ -2,6 +2,7 @@
  * test_config_manual.c writes the manual page's and docs/configuration.md's reference from it. */
 #include "keys.h"
 
+#include "access.h"
 #include "reader.h"
 
 /* clang-format off */
@@ -309,12 +310,89 @@ static const struct type forward =
     SECTION_TYPE(forward_keys, "an upstream or a mapping", .first_key_stands_alone = true);
 #undef SECTION
 
+#define SECTION struct basic_auth_settings
+static const struct key basic_keys[] = {
+    KEY(file, file_type, NULL, "The users, as `htpasswd` writes them.", .flags = REQUIRED),
+    KEY(realm, realm_type, "Restricted", "The name under which a browser remembers the password."),
+    KEY(pass_credentials, boolean, "false", "Let the upstream see `Authorization`."),
+};
+static const struct type basic =
+    SECTION_TYPE(basic_keys, "a file's path or a mapping", .first_key_stands_alone = true);
+#undef SECTION
+
+static const struct condition fetching_keys = {jwt_fetches_keys, "where `jwks` is a URL"};
+
+#define SECTION struct jwt_settings
+static const struct key jwt_keys[] = {
+    KEY(jwks, key_source_type, NULL, "The keys that sign tokens, as a JSON Web Key Set.",
+        .flags = REQUIRED),
+    KEY(issuer, label_type, NULL, "What a token's `iss` must be. By default anything."),
+    KEY(audience, label_type, NULL,
+        "A token's `aud` must name one of these. By default it must have no `aud`.",
+        SHAPE_LIST, .flags = NOT_EMPTY),
+    KEY(claim_headers, label_type, NULL, "Headers for the upstream, each with the claim to put in it.",
+        SHAPE_NAMED, &custom_header_type),
+    KEY(refresh, duration, "5m", "How often the keys are fetched again.",
+        RANGE(10 * MILLISECOND, DURATION_MAX), .only = &fetching_keys),
+    KEY(pass_credentials, boolean, "true", "Let the upstream see `Authorization`."),
+};
+static const struct type jwt =
+    SECTION_TYPE(jwt_keys, "a file's path, a URL or a mapping", .first_key_stands_alone = true);
+#undef SECTION
+
 #define SECTION struct auth_settings
 static const struct key auth_keys[] = {
     KEY(api_keys, api_keys, NULL, "Admit those who have a key.", SHAPE_OPTIONAL),
+    KEY(basic, basic, NULL, "Admit those who have a password.", SHAPE_OPTIONAL),
+    KEY(jwt, jwt, NULL, "Admit those who have a signed token.", SHAPE_OPTIONAL),
     KEY(forward, forward, NULL, "Admit those whom another service admits.", SHAPE_OPTIONAL),
 };
 static const struct type auth = SECTION_TYPE(auth_keys, "a mapping", .finish = finish_auth);
+#undef SECTION
+
+static const struct type limit_kinds = WORDS("client", "tenant", "route");
+static const struct condition without_header = {limit_has_no_header, "without `header`"};
+
+#define SECTION struct limit_key_settings
+static const struct key limit_key_keys[] = {
+    KEY(kind, limit_kinds, "client",
+        "A budget for each client's address, for each tenant, or one for all.",
+        .only = &without_header),
+    KEY(header, own_header_type, NULL,
+        "A budget for each value of this header. Requests without it count by their client."),
+};
+static const struct type limit_key = SECTION_TYPE(limit_key_keys,
+    "client, tenant, route or a mapping", .first_key_stands_alone = true);
+#undef SECTION
+
+#define SECTION struct rate_limit_settings
+static const struct key rate_limit_keys[] = {
+    KEY(rate, rate_type, NULL, "The requests that are allowed in the long run.", .flags = REQUIRED),
+    KEY(burst, count, "auto", "The most that may come at once. `auto` is the count in `rate`.",
+        .flags = AUTO, RANGE(1, RATE_MAX_COUNT)),
+    KEY(by, limit_key, NULL, "Whose requests are counted together."),
+};
+static const struct type rate_limit = SECTION_TYPE(rate_limit_keys, "a rate or a mapping",
+    .first_key_stands_alone = true, .finish = finish_rate_limit);
+#undef SECTION
+
+#define SECTION struct cors_settings
+static const struct key cors_keys[] = {
+    KEY(origins, web_origin_type, NULL, "The sites whose pages may call it.",
+        SHAPE_LIST, .flags = REQUIRED),
+    KEY(credentials, boolean, "false", "Let those pages send cookies, and read the answers."),
+    KEY(methods, method_type, NULL,
+        "The methods that a preflight allows. By default all that the route takes.",
+        SHAPE_LIST, .flags = NOT_EMPTY),
+    KEY(headers, cors_header_type, NULL, "The headers that a preflight allows. By default any.",
+        SHAPE_LIST, .flags = NOT_EMPTY),
+    KEY(expose, cors_header_type, NULL, "Further headers of a response that a page may read.",
+        SHAPE_LIST),
+    KEY(max_age, duration, "10m", "How long a browser may remember a preflight.",
+        .flags = WHOLE_SECONDS, RANGE(0, 24 * HOUR)),
+};
+static const struct type cors = SECTION_TYPE(cors_keys, "origins or a mapping",
+    .first_key_stands_alone = true, .finish = finish_cors);
 #undef SECTION
 
 static const struct condition proxying = {route_proxies, "with `upstream`"};
@@ -339,7 +417,14 @@ static const struct key route_keys[] = {
         "Where requests go. A route has one of `upstream`, `redirect` and `respond`."),
     KEY(redirect, redirect, NULL, "Answer with a redirect.", SHAPE_OPTIONAL),
     KEY(respond, respond, NULL, "Answer with a fixed response.", SHAPE_OPTIONAL),
-    KEY(auth, auth, NULL, "Authenticate requests first, in one of two ways.", SHAPE_OPTIONAL),
+    NAMED_KEY("allow", access.allow, clients_type, NULL,
+        "The only clients that it serves. Others get 403.", SHAPE_LIST, .flags = NOT_EMPTY),
+    NAMED_KEY("deny", access.deny, clients_type, NULL,
+        "Clients that get 403, even if `allow` has them.", SHAPE_LIST),
+    NAMED_KEY("rate_limit", access.rate_limit, rate_limit, NULL,
+        "Answer 429 to requests that come faster than this.", SHAPE_OPTIONAL),
+    KEY(cors, cors, NULL, "Let pages of other sites call it from a browser.", SHAPE_OPTIONAL),
+    KEY(auth, auth, NULL, "Authenticate requests first, in one of four ways.", SHAPE_OPTIONAL),
     KEY(pool, name_type, NULL, "Its pool. By default the one named after its upstream.",
         .only = &proxying),
     KEY(priority, priorities, "normal", "Under overload, the lowest is shed first.",

@@ -141,7 +141,7 @@ static bool read_scalar(struct reader *reader, const struct key *key, const stru
     if (found)
         return refuse_at(reader, origin, "%s %s; expected %s", written_at(reader, origin), found,
                          value_expected(key, &reader->scratch));
-    if (key->type->is_watched && reader->files && *(const char **)value)
+    if (key->type->is_watched && reader->files && names_a_file(*(const char **)value))
         config_files_note(reader->files, *(const char **)value);
     origin->is_auto = value_is_auto(key, in.text);
     return true;

@@ -85,8 +85,9 @@ bool finish_redirect(struct reader *reader, const struct origin *origin, void *s
 bool finish_auth(struct reader *reader, const struct origin *origin, void *section)
 {
     const struct auth_settings *auth = section;
-    if (!auth->api_keys == !auth->forward)
-        return refuse_at(reader, origin, "expected exactly one of api_keys and forward");
+    if (!!auth->api_keys + !!auth->basic + !!auth->jwt + !!auth->forward != 1)
+        return refuse_at(reader, origin,
+                         "expected exactly one of api_keys, basic, jwt and forward");
     return !auth->forward || check_no_repeat(reader, &auth->forward->copy_headers);
 }
 

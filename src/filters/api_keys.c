@@ -1,9 +1,8 @@
 /* API keys, of which linkd knows only the SHA-256 digests. */
 #include "filter.h"
+#include "lines.h"
 
 #include "linkd/base/table.h"
-#include "linkd/base/utf8.h"
-#include "linkd/config/config.h"
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
@@ -64,38 +63,19 @@ static bool parse_key(struct slice line, struct api_key *key)
 }
 
 /* An error never quotes the line, which may hold a key that was pasted in by mistake. */
-static bool add_key(struct api_keys *keys, struct slice line, const char *file, unsigned number,
-                    struct error *error)
+static bool add_key(void *object, struct slice line, unsigned number, struct error *error)
 {
+    struct api_keys *keys = object;
     struct api_key *key = ARENA_NEW(&keys->arena, struct api_key);
     key->line = number;
     if (!parse_key(line, key))
-        return error_set(error,
-                         "api_keys: %s:%u: expected a name and a SHA-256 digest of 64 hexadecimal "
-                         "digits, as `printf %%s KEY | sha256sum` prints it",
-                         file, number);
+        return error_set(error, "expected a name and a SHA-256 digest of 64 hexadecimal digits, as "
+                                "`printf %%s KEY | sha256sum` prints it");
 
     const struct api_key *earlier = table_get(&keys->by_index, index_of(key->digest));
     if (earlier)
-        return error_set(error, "api_keys: %s:%u: line %u has the same digest; a key has one name",
-                         file, number, earlier->line);
+        return error_set(error, "line %u has the same digest; a key has one name", earlier->line);
     table_put(&keys->by_index, index_of(key->digest), key);
-    return true;
-}
-
-static bool add_keys(struct api_keys *keys, const char *file, struct error *error)
-{
-    struct slice text, line;
-    struct error cause;
-    if (!config_read(file, &keys->arena, &text, &cause))
-        return error_set(error, "api_keys: %s", cause.text);
-    text = utf8_skip_mark(text);
-
-    for (unsigned number = 1; slice_next(&text, '\n', &line); number++) {
-        line = slice_trim(slice_upto(line, line.len - (line.len && line.at[line.len - 1] == '\r')));
-        if (line.len && line.at[0] != '#' && !add_key(keys, line, file, number, error))
-            return false;
-    }
     return true;
 }
 
@@ -127,7 +107,8 @@ static void *load_keys(struct generation *generation, const struct route_setting
     keys->sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
     if (!keys->sha256)
         error_set(error, "api_keys: OpenSSL offers no SHA-256");
-    return keys->sha256 && add_keys(keys, file, error) ? keys : NULL;
+    return keys->sha256 && lines_read("api_keys", file, &keys->arena, add_key, keys, error) ? keys
+                                                                                            : NULL;
 }
 
 static bool is_bearer(const struct api_key_settings *settings)

@@ -98,3 +98,15 @@ struct slice client_network(struct exchange *exchange)
     struct address_text text;
     return arena_copy(&exchange->arena, network_format(&network, &text));
 }
+
+struct slice client_tenant(struct exchange *exchange)
+{
+    const struct request_context *context = context_of(exchange);
+    if (context->identity.len)
+        return context->identity;
+    const char *name = context->generation->config->tenant_header;
+    const struct header *given =
+        name && context->is_trusted ? headers_find_named(&exchange->request.headers, slice_of(name))
+                                    : NULL;
+    return given && given->value.len ? given->value : client_network(exchange);
+}

@@ -107,14 +107,8 @@ static void *find_pool(struct generation *generation, const struct route_setting
                        struct error *error)
 {
     (void)route, (void)error;
-    struct live_pool *pool = generation_find(generation, "pool", SLICE(COMPRESSION_POOL));
-    if (pool)
-        return pool;
-    const struct compression_settings *compression = &generation->config->compression;
-    pool =
-        generation_add_pool(generation, COMPRESSION_POOL, compression->threads, compression->queue);
-    generation_keep(generation, "pool", SLICE(COMPRESSION_POOL), pool, NULL);
-    return pool;
+    const struct compression_settings *settings = &generation->config->compression;
+    return generation_add_pool(generation, COMPRESSION_POOL, settings->threads, settings->queue);
 }
 
 static void negotiate(const struct exchange *exchange, struct filter_state state,

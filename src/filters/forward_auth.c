@@ -1,6 +1,7 @@
 /* Forward authentication: a service is asked whether a request may go on. Only a 2xx lets it. Any
  * other response goes to the client, and the lack of one fails the exchange. */
 #include "filter.h"
+#include "identity.h"
 #include "proxy.h"
 
 #include "linkd/http/escapes.h"
@@ -19,52 +20,10 @@ static const struct forward_auth_settings *settings_of(const struct request_cont
     return context->route->settings->auth->forward;
 }
 
-/* These prove themselves, so they stay the client's to send. */
-static bool is_credential(struct slice name)
-{
-    return slice_equal_nocase(name, SLICE("Cookie")) ||
-           slice_equal_nocase(name, SLICE("Authorization"));
-}
-
 static bool asks_a_service(const struct generation *generation, const struct route_settings *route)
 {
     (void)generation;
     return route->auth && route->auth->forward;
-}
-
-/* True the first time that `service` is given this. */
-static bool is_new_to(struct generation *generation, struct service *service, const char *kind,
-                      struct slice given)
-{
-    struct arena scratch = {0};
-    const struct slice key = arena_printf(&scratch, "%p %.*s", (void *)service, SLICE_ARG(given));
-    const bool is_new = !generation_find(generation, kind, key);
-    if (is_new)
-        generation_keep(generation, kind, key, service, NULL);
-    arena_free(&scratch);
-    return is_new;
-}
-
-/* A server can't tell by which route a request came, so no client may send it `name` on any. */
-static void add_vouched(struct generation *generation, struct service *service, struct slice name)
-{
-    if (name.len == 0 || is_credential(name) || !is_new_to(generation, service, "vouched", name))
-        return;
-    struct field_name *field = ARENA_NEW(&generation->arena, struct field_name);
-    *field = (struct field_name){name, service->vouched};
-    service->vouched = field;
-}
-
-/* Routes that name one YAML alias share its list, which is then walked once. */
-static void add_all_vouched(struct generation *generation, struct service *service,
-                            const struct strings *names)
-{
-    struct digits digits;
-    const struct slice list = slice_from_u64(&digits, (uintptr_t)names->items, 16);
-    if (!is_new_to(generation, service, "vouched list", list))
-        return;
-    for (size_t i = 0; i < names->count; i++)
-        add_vouched(generation, service, slice_of(names->items[i]));
 }
 
 /* Its state is the service's upstream. */
@@ -73,11 +32,10 @@ static void *compile(struct generation *generation, const struct route_settings 
 {
     (void)error;
     const struct forward_auth_settings *settings = route->auth->forward;
-    if (route->upstream) {
-        struct service *service = generation->upstreams.items[route->upstream_index].service;
-        add_vouched(generation, service, slice_of(settings->identity_from));
-        add_all_vouched(generation, service, &settings->copy_headers);
-    }
+    route_vouch_for(generation, route, slice_of(settings->identity_from));
+    if (route_meets_list(generation, route, settings->copy_headers.items))
+        for (size_t i = 0; i < settings->copy_headers.count; i++)
+            route_vouch_for(generation, route, slice_of(settings->copy_headers.items[i]));
     return &generation->upstreams.items[settings->upstream_index];
 }
 
@@ -107,7 +65,7 @@ static bool is_for_service(const struct forward_auth_settings *settings,
                            const struct header *header)
 {
     const struct slice name = header->name;
-    if (is_credential(name))
+    if (name_is_credential(name))
         return true;
     return !is_vouched(settings, name) && !describes_the_request(header) &&
            header->id != HEADER_EXPECT && !name_starts_like(name, SLICE("If-")) &&

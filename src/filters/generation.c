@@ -10,6 +10,9 @@ struct cleanup {
 struct live_pool *generation_add_pool(struct generation *generation, const char *name,
                                       unsigned threads, unsigned queue)
 {
+    struct live_pool *added = generation_find(generation, "pool", slice_of(name));
+    if (added)
+        return added;
     struct pool_settings *settings = ARENA_NEW(&generation->arena, struct pool_settings);
     *settings = (struct pool_settings){
         .name = name,
@@ -22,8 +25,9 @@ struct live_pool *generation_add_pool(struct generation *generation, const char 
         .is_internal = true,
     };
     ASSERT(generation->pools.count < generation->config->pools.count + FILTER_POOLS);
-    struct live_pool *added = &generation->pools.items[generation->pools.count++];
+    added = &generation->pools.items[generation->pools.count++];
     added->settings = settings;
+    generation_keep(generation, "pool", slice_of(name), added, NULL);
     return added;
 }
 

@@ -85,13 +85,6 @@ static bool must_stay_as_it_is(const struct headers *headers)
     return headers_find(headers, HEADER_CONTENT_ENCODING) || forbids_transform(headers);
 }
 
-static void vary_by_encoding(struct headers *headers, struct arena *arena)
-{
-    if (!headers_have_token(headers, HEADER_VARY, SLICE("Accept-Encoding")) &&
-        !headers_have_token(headers, HEADER_VARY, SLICE("*")))
-        headers_add(headers, arena, HEADER_VARY, SLICE("Accept-Encoding"));
-}
-
 bool negotiate_gzip(const struct request *request, struct response *response, struct arena *arena)
 {
     struct headers *headers = &response->headers;
@@ -102,7 +95,7 @@ bool negotiate_gzip(const struct request *request, struct response *response, st
     /* Neither of these says how long the whole is, and a 304 need not say of what type. */
     if (response->status == 304 || response->status == 206) {
         if (is_textual(type) || (type.len == 0 && response->status == 304))
-            vary_by_encoding(headers, arena);
+            headers_vary_by(headers, arena, SLICE("Accept-Encoding"));
         return false;
     }
 
@@ -110,7 +103,7 @@ bool negotiate_gzip(const struct request *request, struct response *response, st
         response->body_length < (int64_t)COMPRESSION_MIN_BYTES ||
         response->body_length > (int64_t)COMPRESSION_MAX_BYTES)
         return false;
-    vary_by_encoding(headers, arena);
+    headers_vary_by(headers, arena, SLICE("Accept-Encoding"));
     return response_has_body(response, request->method) && accepts_gzip(&request->headers) &&
            !forbids_transform(&request->headers);
 }

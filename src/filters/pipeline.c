@@ -6,10 +6,16 @@
 
 /* A request goes down this table, and its response comes back up. */
 static const struct filter *const filters[] = {
-    &api_keys_filter,     /* before the body, which a stranger should not get to send */
+    &allow_deny_filter,
+    &cors_filter,       /* a preflight has no credentials, and spends no budget */
+    &rate_limit_filter, /* before authentication, so that it slows guessing */
+    &api_keys_filter,   /* before the body, which a stranger should not get to send */
+    &basic_auth_filter,
+    &jwt_filter,
     &request_body_filter, /* before the deadline starts */
     &forwarding_filter,   /* the upstream is chosen by now, and from here on it has headers */
     &forward_auth_filter,
+    &tenant_rate_limit_filter,
     &identity_filter,
     &compression_filter,
     &entity_tags_filter,

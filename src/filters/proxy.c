@@ -7,17 +7,6 @@
 #include "linkd/base/random.h"
 #include "linkd/filters/client.h"
 
-static struct slice find_tenant(struct exchange *exchange, const struct request_context *context)
-{
-    if (context->identity.len)
-        return context->identity;
-    const char *name = context->generation->config->tenant_header;
-    const struct header *given =
-        name && context->is_trusted ? headers_find_named(&exchange->request.headers, slice_of(name))
-                                    : NULL;
-    return given && given->value.len ? given->value : client_network(exchange);
-}
-
 static void submit(struct exchange *exchange, struct stage *stage, const struct live_pool *pool,
                    void (*then)(struct stage *))
 {
@@ -36,7 +25,7 @@ void proxy_submit_job(struct exchange *exchange, struct job_stage *stage,
     struct request_context *context = context_of(exchange);
     stage->stage.job = &stage->job;
     stage->job.label = context->request_id;
-    stage->job.tenant = context->tenant = find_tenant(exchange, context);
+    stage->job.tenant = context->tenant = client_tenant(exchange);
     stage->job.method = exchange->request.method;
     stage->job.path = exchange->request.path;
     submit(exchange, &stage->stage, pool, then);
@@ -54,7 +43,7 @@ static struct subscription *make_fetch(struct exchange *exchange,
         order->stickiness = sticky_session(exchange, upstream->settings);
     order->response_limits = (struct head_limits){limits->response_head, limits->header_fields};
     order->label = context->request_id;
-    order->tenant = context->tenant = find_tenant(exchange, context);
+    order->tenant = context->tenant = client_tenant(exchange);
     return exchange_fetch(exchange, order, rules);
 }
 

@@ -56,6 +56,7 @@ static bool build_router(struct generation *generation, const size_t *service_of
                 (struct destination){&generation->upstreams.items[settings->upstream_index], pool};
         }
         generation->compresses |= settings->compress;
+        generation->has_cors |= settings->cors != NULL;
     }
     generation->router = router_create(config, generation->routes.items, error);
     return generation->router != NULL;

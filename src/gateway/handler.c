@@ -4,6 +4,7 @@
 
 #include "linkd/accesslog/access_log.h"
 #include "linkd/admin/counters.h"
+#include "linkd/filters/cors.h"
 #include "linkd/filters/failure.h"
 #include "linkd/filters/pipeline.h"
 
@@ -29,11 +30,19 @@ static void enter_route(struct exchange *exchange, const struct route *route)
     pipeline_run(exchange);
 }
 
+static struct routing find_route(struct exchange *exchange, const struct generation *generation)
+{
+    struct routing routing;
+    if (generation->has_cors && cors_route_preflight(exchange, &routing))
+        return routing;
+    return route_request(generation->router, &exchange->request, exchange->peer.listener,
+                         &exchange->arena);
+}
+
 static void start(struct exchange *exchange)
 {
     struct request_context *context = lease_join(exchange);
-    const struct routing routing = route_request(context->generation->router, &exchange->request,
-                                                 exchange->peer.listener, &exchange->arena);
+    const struct routing routing = find_route(exchange, context->generation);
     if (admin_respond(admin_of(exchange), exchange, routing.pattern))
         return;
     context->pattern = routing.pattern;

@@ -134,6 +134,13 @@ bool headers_have_token(const struct headers *headers, enum header_id id, struct
     return false;
 }
 
+void headers_vary_by(struct headers *headers, struct arena *arena, struct slice name)
+{
+    if (!headers_have_token(headers, HEADER_VARY, name) &&
+        !headers_have_token(headers, HEADER_VARY, SLICE("*")))
+        headers_add(headers, arena, HEADER_VARY, name);
+}
+
 void headers_remove(struct headers *headers, enum header_id id)
 {
     size_t kept = 0;

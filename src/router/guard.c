@@ -145,13 +145,7 @@ void guard_destroy(struct guard *guard)
 /* Whether whoever passes the check of `own` would pass that of `other`, which is a guard. */
 static bool has_same_check(const struct route *own, const struct route *other)
 {
-    const struct auth_settings *a = own->settings->auth, *b = other->settings->auth;
-    if (route_refuses(other))
-        return route_refuses(own);
-    if (a && a->forward && b->forward)
-        return a->forward->upstream_index == b->forward->upstream_index &&
-               strcmp(a->forward->path, b->forward->path) == 0;
-    return a && a->api_keys && b->api_keys && strcmp(a->api_keys->file, b->api_keys->file) == 0;
+    return route_refuses(other) ? route_refuses(own) : checks_cover(own->settings, other->settings);
 }
 
 static int by_address(const void *a, const void *b)

@@ -152,11 +152,64 @@ struct forward_auth_settings {
     const char *login_url;     /* in which every brace starts `{url}` or `{path}` */
 };
 
-/* One of the two is set. */
+struct basic_auth_settings {
+    const char *file, *realm;
+    bool pass_credentials;
+};
+
+struct jwt_settings {
+    const char *jwks; /* a file or a URL */
+    const char *issuer;
+    struct strings audience;
+    struct name_values claim_headers; /* from a header's name to a claim's */
+    nanos refresh;
+    bool pass_credentials;
+};
+
+/* One of these is set. */
 struct auth_settings {
     const struct api_key_settings *api_keys;
+    const struct basic_auth_settings *basic;
+    const struct jwt_settings *jwt;
     const struct forward_auth_settings *forward;
 };
+
+enum limit_kind { LIMIT_BY_CLIENT, LIMIT_BY_TENANT, LIMIT_BY_ROUTE };
+
+/* Whose requests are counted together. */
+struct limit_key_settings {
+    enum limit_kind kind; /* LIMIT_BY_CLIENT if there is a `header` */
+    const char *header;
+};
+
+struct rate_limit_settings {
+    const char *rate;
+    nanos interval; /* between requests, at that rate */
+    unsigned burst;
+    struct limit_key_settings by;
+};
+
+/* What one route, or one group of routes, asks of a client. A request must pass the whole chain. */
+struct access_rules {
+    struct strings allow, deny; /* networks, files, and `unix` */
+    const struct rate_limit_settings *rate_limit;
+    const char *name;                 /* of a group, whose routes share its `rate_limit` */
+    const struct access_rules *outer; /* those of the group around it, or NULL */
+};
+
+struct cors_settings {
+    struct strings origins;          /* as a browser spells them, or with a `*` */
+    struct strings methods, headers; /* empty for any */
+    struct strings expose;
+    bool credentials;
+    nanos max_age;
+};
+
+/* Of a setting that may be a file or something else. */
+static inline bool names_a_file(const char *text)
+{
+    return text && text[0] == '/';
+}
 
 enum cancel_on_close { CANCEL_AUTO, CANCEL_ALWAYS, CANCEL_NEVER };
 enum priority { PRIORITY_CRITICAL, PRIORITY_NORMAL, PRIORITY_LOW };
@@ -186,6 +239,8 @@ struct route_settings {
     struct header_edits request_headers, response_headers;
     const struct fixed_response *fallback;
     const struct auth_settings *auth;
+    struct access_rules access;
+    const struct cors_settings *cors;
 };
 
 struct compression_settings {

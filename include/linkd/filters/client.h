@@ -11,3 +11,6 @@ void client_identify(struct exchange *exchange);
 
 /* The addresses that one client can be taken to own: an IPv4 address, or an IPv6 /64. */
 struct slice client_network(struct exchange *exchange);
+
+/* Its identity so far, or else whom a trusted proxy names, or else its network. */
+struct slice client_tenant(struct exchange *exchange);

@@ -32,6 +32,7 @@ struct request_context {
     struct ip client_ip;     /* the same, if `has_client_ip` */
     struct slice identity;   /* who it authenticated as; may be empty */
     struct slice credential; /* the name of a field that proved it, which goes no further */
+    const struct headers *claims; /* what else the upstream is to be told of it; may be NULL */
 
     /* These are set once an upstream is to be asked. */
     struct headers upstream_headers;

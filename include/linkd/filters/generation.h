@@ -24,7 +24,7 @@ struct field_name {
 
 /* What upstreams that share a server have in common. */
 struct service {
-    const struct field_name *vouched; /* what forward authentication tells it, on any route */
+    const struct field_name *vouched; /* what authentication tells it, on any route */
 };
 
 struct live_upstream {
@@ -47,7 +47,7 @@ struct generation {
     const struct pipeline *unrouted;  /* for requests that have no route */
     struct resource *unrouted_counters;
     struct slice identity_header;
-    bool compresses; /* on some route */
+    bool compresses, has_cors; /* on some route */
 
     struct table kept;
     struct cleanup *cleanups;
@@ -64,7 +64,8 @@ struct generation {
 /* How many pools `pools` has room for, beyond those of `config`. */
 enum { FILTER_POOLS = 4 };
 
-/* A pool of threads for work that would hold up a loop. `name` outlives the generation. */
+/* A pool of threads for work that would hold up a loop, unless it has one of that name already.
+ * `name` outlives the generation. */
 struct live_pool *generation_add_pool(struct generation *generation, const char *name,
                                       unsigned threads, unsigned queue);
 

@@ -102,6 +102,9 @@ const struct header *headers_find_named(const struct headers *headers, struct sl
 /* Whether any such field has `token` in its comma-separated list, in any letter case. */
 bool headers_have_token(const struct headers *headers, enum header_id id, struct slice token);
 
+/* Adds `name` to Vary, unless that covers it already. */
+void headers_vary_by(struct headers *headers, struct arena *arena, struct slice name);
+
 /* These remove every such field. */
 void headers_remove(struct headers *headers, enum header_id id);
 void headers_remove_named(struct headers *headers, struct slice name);

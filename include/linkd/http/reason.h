@@ -12,7 +12,11 @@
     X(TLS_REQUIRED, tls_required, 400, "http_request_error", \
       "This port speaks HTTPS, and the request was plain HTTP.") \
     X(UNAUTHORIZED, unauthorized, 401, "http_request_denied", \
-      "This route needs a valid API key.") \
+      "This route needs valid credentials.") \
+    X(FORBIDDEN, forbidden, 403, "http_request_denied", \
+      "This route does not serve the client's address.") \
+    X(CORS_DENIED, cors_denied, 403, "http_request_denied", \
+      "This route does not allow that origin, method or header.") \
     X(NO_ROUTE, no_route, 404, "destination_not_found", \
       "No route matches this host and path.") \
     X(METHOD_NOT_ALLOWED, method_not_allowed, 405, "http_request_error", \
@@ -25,6 +29,8 @@
       "The request target is too long.") \
     X(EXPECTATION_FAILED, expectation_failed, 417, "http_request_error", \
       "The only expectation that can be met is 100-continue.") \
+    X(RATE_LIMITED, rate_limited, 429, "http_request_denied", \
+      "Requests are coming faster than this route allows.") \
     X(HEAD_TOO_LARGE, head_too_large, 431, "http_request_error", \
       "The request's header fields are too large or too many.") \
     X(CLIENT_CLOSED, client_closed, 499, "http_request_error", \
@@ -53,6 +59,8 @@
       "The gateway has no disk space to spare for an upload of unknown length.") \
     X(SPOOL_FAILED, spool_failed, 503, "proxy_internal_error", \
       "The gateway could not store an upload of unknown length.") \
+    X(KEYS_UNAVAILABLE, keys_unavailable, 503, "proxy_internal_error", \
+      "The gateway could not fetch the keys by which it checks tokens.") \
     X(DRAINING, draining, 503, "proxy_internal_error", \
       "The gateway is shutting down.") \
     X(DEADLINE_IN_QUEUE, deadline_in_queue, 504, "http_response_timeout", \

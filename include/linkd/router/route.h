@@ -1,7 +1,7 @@
 /* A route, as one generation has built it. The router reads `settings` and `service` alone. */
 #pragma once
 
-#include "linkd/config/settings.h"
+#include "linkd/config/checks.h"
 
 /* Where a request goes. Both are NULL for a route that answers by itself. */
 struct destination {
@@ -29,5 +29,6 @@ static inline bool route_refuses(const struct route *route)
 /* Whether it keeps some clients from its paths, so that no other route may lead there. */
 static inline bool route_is_guard(const struct route *route)
 {
-    return route->settings->auth || route_refuses(route);
+    return route->settings->auth || access_is_restricted(&route->settings->access) ||
+           route_refuses(route);
 }

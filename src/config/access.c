@@ -1,0 +1,181 @@
+#include "access.h"
+
+#include "reader.h"
+#include "values.h"
+
+#include "linkd/http/headers.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+/* allow and deny */
+
+/* So that a slip in an address is named as one, and not as a file that is missing. */
+static bool is_meant_as_network(struct slice text)
+{
+    const struct slice first = slice_upto(text, strcspn(text.at, "/ ,-"));
+    const bool is_numeric = strspn(text.at, "0123456789.*") >= first.len;
+    return slice_has(first, ':') || (is_numeric && isdigit((unsigned char)text.at[0]));
+}
+
+static fault tidy_clients(struct scalar *in)
+{
+    if (!proxy_type.tidy(in))
+        return NULL;
+    if (slice_equal_nocase(in->text, SLICE("all")) || slice_equal(in->text, SLICE("*")))
+        return "is not needed: `allow` refuses everyone whom it does not name";
+    return is_meant_as_network(in->text) ? "is not one network" : file_type.tidy(in);
+}
+
+/* rate_limit */
+
+struct rate {
+    uint64_t count;
+    nanos period;
+    const char *unit;
+};
+
+/* nginx writes 10r/s. */
+static fault parse_rate(struct slice text, struct rate *rate)
+{
+    static const struct {
+        const char *spellings[3];
+        nanos period;
+    } units[] = {{{"s", "sec", "second"}, SECOND},
+                 {{"m", "min", "minute"}, MINUTE},
+                 {{"h", "hr", "hour"}, HOUR}};
+
+    const size_t slash = slice_find(text, '/');
+    struct slice count = slice_trim(slice_upto(text, slash));
+    const struct slice unit = slice_trim(slice_from(text, slash + 1));
+    count.len -= count.len && count.at[count.len - 1] == 'r';
+    if (!slice_to_u64(slice_trim(count), &rate->count))
+        return "does not start with a whole number";
+    if (rate->count == 0 || rate->count > RATE_MAX_COUNT)
+        return rate->count ? "is too large" : "would admit nobody";
+
+    for (size_t i = 0; i < COUNT_OF(units); i++) {
+        *rate = (struct rate){rate->count, units[i].period, units[i].spellings[0]};
+        for (size_t j = 0; j < COUNT_OF(units[i].spellings); j++)
+            if (slice_equal_nocase(unit, slice_of(units[i].spellings[j])))
+                return NULL;
+    }
+    return unit.len ? "has an unknown unit" : "has no unit";
+}
+
+static fault tidy_rate(struct scalar *in)
+{
+    struct rate rate;
+    const fault found = parse_rate(in->text, &rate);
+    if (!found)
+        in->text = arena_printf(in->scratch, "%" PRIu64 "/%s", rate.count, rate.unit);
+    return found;
+}
+
+bool finish_rate_limit(struct reader *reader, const struct origin *origin, void *section)
+{
+    struct rate_limit_settings *limit = section;
+    struct rate rate;
+    ASSERT(!parse_rate(slice_of(limit->rate), &rate));
+    limit->interval = rate.period / (nanos)rate.count;
+    if (limit->burst == 0)
+        limit->burst = (unsigned)rate.count;
+    return limit->burst <= DURATION_MAX / (uint64_t)limit->interval ||
+           refuse_at(reader, origin, "a burst of %u would take over a year to earn at %s",
+                     limit->burst, limit->rate);
+}
+
+bool limit_has_no_header(const void *section)
+{
+    return ((const struct limit_key_settings *)section)->header == NULL;
+}
+
+/* cors */
+
+static bool is_default_port(struct slice scheme, struct slice port)
+{
+    return (slice_equal(scheme, SLICE("http")) && slice_equal(port, SLICE("80"))) ||
+           (slice_equal(scheme, SLICE("https")) && slice_equal(port, SLICE("443")));
+}
+
+/* Any scheme will do, since applications have their own, as capacitor://localhost. */
+static fault tidy_web_origin(struct scalar *in)
+{
+    const struct slice text = in->text = arena_copy_lower(in->scratch, slice_trim(in->text));
+    if (slice_equal(text, SLICE("*")))
+        return NULL;
+    if (slice_equal(text, SLICE("null")))
+        return "is an origin that any page can take on";
+    const struct slice scheme = slice_upto(text, slice_find(text, ':'));
+    if (!is_token(scheme) || slice_has(scheme, '*') ||
+        !slice_starts_with(slice_from(text, scheme.len), SLICE("://")))
+        return "has no scheme";
+
+    const struct slice rest = slice_from(text, scheme.len + strlen("://"));
+    const struct slice authority = slice_upto(rest, slice_find(rest, '/'));
+    if (rest.len > authority.len + 1)
+        return "has a path";
+    const size_t wildcard = slice_starts_with(authority, SLICE("*.")) ? strlen("*.") : 0;
+    struct scalar fixed = *in;
+    fixed.text = arena_copy(in->scratch, slice_from(authority, wildcard));
+    if (slice_has(fixed.text, '*'))
+        return "has a * that is not the whole first part of the host";
+
+    const struct authority parts = authority_split(authority);
+    in->text = ARENA_JOIN(in->scratch, scheme, SLICE("://"),
+                          is_default_port(scheme, parts.port) ? parts.host : authority);
+    return authority_type.tidy(&fixed);
+}
+
+static fault tidy_cors_header(struct scalar *in)
+{
+    if (slice_equal(in->text, SLICE("*")))
+        return "is not a name (leave `headers` out to allow any, and list those to expose)";
+    return is_token(in->text) ? NULL : "is not one name (a list is written [A, B])";
+}
+
+bool finish_cors(struct reader *reader, const struct origin *origin, void *section)
+{
+    const struct cors_settings *cors = section;
+    for (size_t i = 0; i < cors->origins.count; i++) {
+        if (strcmp(cors->origins.items[i], "*") != 0)
+            continue;
+        if (cors->credentials)
+            return refuse_at(reader, origin,
+                             "the origin * with credentials would let any site act as your users; "
+                             "name the origins");
+        if (cors->origins.count > 1)
+            return refuse_at(reader, origin, "the origin * takes in all others; give it alone");
+    }
+    return true;
+}
+
+/* auth */
+
+static fault tidy_realm(struct scalar *in)
+{
+    return strpbrk(in->text.at, "\"\\") ? "has a quote or a backslash" : label_type.tidy(in);
+}
+
+static fault tidy_key_source(struct scalar *in)
+{
+    return slice_contains(in->text, SLICE("://")) ? source_url_type.tidy(in) : file_type.tidy(in);
+}
+
+bool jwt_fetches_keys(const void *section)
+{
+    return !names_a_file(((const struct jwt_settings *)section)->jwks);
+}
+
+const struct type clients_type = {
+    TEXT_TYPE(tidy_clients,
+              "an IP address, a network such as 10.0.0.0/8, unix, or the path of a file of them"),
+    .is_watched = true};
+const struct type rate_type = {TEXT_TYPE(tidy_rate, "a count per s, m or h, such as 10/s")};
+const struct type web_origin_type = {TEXT_TYPE(
+    tidy_web_origin, "an origin such as https://example.com or https://*.example.com, or *")};
+const struct type cors_header_type = {TEXT_TYPE(tidy_cors_header, "a header's name")};
+const struct type realm_type = {TEXT_TYPE(tidy_realm, "one line of up to 256 bytes")};
+const struct type key_source_type = {
+    TEXT_TYPE(tidy_key_source, "a file's path, or an http or https URL"), .is_url = true,
+    .is_watched = true};

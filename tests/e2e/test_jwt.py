@@ -1,0 +1,219 @@
+"""JSON Web Tokens, signed by PyJWT."""
+
+import base64
+import hmac
+import json
+import time
+
+import jwt
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from harness import Gate, one_route, wait_until
+
+SECRET = b"s" * 64
+CLAIMS = {"sub": "alice", "iss": "https://id.test", "aud": "api", "exp": time.time() + 86400}
+RULES = {"issuer": "https://id.test", "audience": ["api", "legacy"]}
+
+
+def encode(data):
+    data = data if isinstance(data, bytes) else json.dumps(data).encode()
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def public(key, **members):
+    if isinstance(key, bytes):
+        return {"kty": "oct", "k": encode(key), **members}
+    if isinstance(key, rsa.RSAPrivateKey):
+        return {**json.loads(jwt.algorithms.RSAAlgorithm.to_jwk(key.public_key())), **members}
+    point, size = key.public_key().public_numbers(), (key.key_size + 7) // 8
+    return {"kty": "EC", "crv": f"P-{key.key_size}", "x": encode(point.x.to_bytes(size, "big")),
+            "y": encode(point.y.to_bytes(size, "big")), **members}
+
+
+def new_key():
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def token(key, algorithm="ES256", header=None, **changes):
+    claims = {name: value for name, value in {**CLAIMS, **changes}.items() if value is not None}
+    return jwt.encode(claims, key, algorithm, header)
+
+
+def ask(gw, text, path="/"):
+    return gw.get(path, {"Authorization": f"Bearer {text}"})
+
+
+@pytest.fixture(scope="module")
+def rsa_key():
+    return rsa.generate_private_key(65537, 2048)
+
+
+@pytest.fixture
+def jwks(tmp_path):
+    def write(*keys):
+        (tmp_path / "jwks.json").write_text(json.dumps({"keys": keys}))
+        return tmp_path / "jwks.json"
+    return write
+
+
+def guarded(source, **settings):
+    return {"auth": {"jwt": {"jwks": source, **RULES, **settings}}}
+
+
+class Issuer:
+    """An upstream's handler that publishes keys, or fails while it has None."""
+
+    def __init__(self, keys):
+        self.keys = keys
+
+    def __call__(self, request):
+        request.respond(500 if self.keys is None else 200, json.dumps({"keys": self.keys}))
+
+
+def test_every_algorithm_works(gateway, upstream, jwks, rsa_key):
+    curves = {"ES256": ec.SECP256R1(), "ES384": ec.SECP384R1(), "ES512": ec.SECP521R1()}
+    keys = {name: ec.generate_private_key(curve) for name, curve in curves.items()}
+    for bits in 256, 384, 512:
+        keys |= {f"RS{bits}": rsa_key, f"PS{bits}": rsa_key, f"HS{bits}": SECRET}
+    file = jwks({"kty": "OKP", "crv": "Ed25519", "x": encode(bytes(32))},
+                *(public(key, kid=name) for name, key in keys.items()))
+    gw = gateway(upstream(), route=guarded(file))
+    for name, key in keys.items():
+        assert ask(gw, token(key, name, {"kid": name})).status == 200, name
+        assert ask(gw, token(key, name)).status == 200, name
+    assert "key 1 is not a valid RSA, EC or oct key" in gw.stderr()
+
+
+def test_forged_tokens_are_refused(gateway, upstream, jwks, rsa_key):
+    app = upstream()
+    other = new_key()
+    gw = gateway(app, route=guarded(jwks(public(rsa_key, kid="a", alg="RS256"),
+                                         public(other, kid="enc", use="enc"))))
+    good = token(rsa_key, "RS256")
+    assert ask(gw, good).status == 200
+    head, body, signature = good.split(".")
+    pem = rsa_key.public_key().public_bytes(serialization.Encoding.PEM,
+                                            serialization.PublicFormat.SubjectPublicKeyInfo)
+    confused = f"{encode({'alg': 'HS256', 'kid': 'a'})}.{body}"
+
+    for forged in [
+        *(f"{encode({'alg': name})}.{body}." for name in ("none", "None", "RS256", 7)),
+        f"{encode({'alg': 'none'})}.{body}.{signature}",
+        f"{confused}.{encode(hmac.digest(pem, confused.encode(), 'sha256'))}",
+        f"{head}.{encode({**CLAIMS, 'sub': 'root'})}.{signature}",
+        f"{head}.{body}.{signature[:-4]}", f"{head}.{body}", f"{encode([])}.{body}.{signature}",
+        token(rsa_key, "PS256"), token(rsa_key, "RS256", {"kid": "b"}),
+        token(rsa_key, "RS256", {"crit": ["x"]}), token(other, header={"kid": "enc"}),
+        token(other, header={"jwk": public(other)}), "..", "x",
+    ]:
+        refused = ask(gw, forged)
+        assert (refused.status, refused.reason) == (401, "unauthorized"), forged
+        assert 'error="invalid_token"' in refused.headers["WWW-Authenticate"]
+    assert gw.get("/").headers["WWW-Authenticate"] == "Bearer"
+    assert len(app.requests) == 1
+
+
+def test_claims_are_checked(gateway, upstream, jwks):
+    key, now = new_key(), time.time()
+    config = one_route(upstream(), route=guarded(jwks(public(key))))
+    config["routes"].append({"path": "/bare", "upstream": "app", "auth": {"jwt": jwks(public(key))}})
+    gw = gateway(config=config)
+
+    for changes in [{"aud": ["other", "legacy"]}, {"nbf": now}, {"sub": None}]:
+        assert ask(gw, token(key, **changes)).status == 200
+    for changes, objection in [
+        ({"exp": now - 1}, "expired"), ({"exp": "never"}, "malformed"),
+        ({"nbf": now + 600}, "not valid yet"), ({"iss": "https://id.test/"}, "issuer"),
+        ({"iss": None}, "issuer"), ({"aud": "apis"}, "audience"), ({"aud": []}, "audience"),
+        ({"aud": None}, "audience"), ({"sub": "a\r\nX: y"}, "subject"), ({"sub": "a "}, "subject"),
+    ]:
+        assert objection in ask(gw, token(key, **changes)).headers["WWW-Authenticate"]
+    assert [ask(gw, token(key, aud=aud), "/bare").status for aud in (None, "api")] == [200, 401]
+
+
+def test_a_remembered_token_still_expires(gateway, upstream, jwks):
+    gw = gateway(upstream(), route=guarded(jwks(public(SECRET))))
+    brief = wait_until(lambda: ask(gw, text := token(SECRET, "HS256", exp=time.time() + 0.5))
+                       .status == 200 and text)
+    wait_until(lambda: ask(gw, brief).status == 401)
+
+
+def test_claims_reach_the_upstream_and_cannot_be_forged(gateway, upstream, jwks):
+    key, app = new_key(), upstream()
+    wanted = {"X-Email": "email", "X-Roles": "realm.roles", "X-Level": "https://a.test/level",
+              "X-Odd": "odd", "X-Note": "note", "X-Absent": "absent"}
+    config = one_route(app, route=guarded(jwks(public(key)), claim_headers=wanted))
+    config["upstreams"]["twin"] = app.url
+    config["routes"].append({"path": "/open", "upstream": "twin"})
+    gw = gateway(config=config)
+    text = token(key, email="a@b.test", realm={"roles": ["a", "b"]}, odd=["a,b"], note="a\nb",
+                 **{"https://a.test/level": 3})
+    forgeries = [("X-Email", "root"), ("x_roles", "root"), ("X-Absent", "root"), ("X-Note", "root")]
+
+    gw.get("/", [("Authorization", f"bearer {text}"), *forgeries])
+    headers = app.next_request().headers
+    assert [headers.all(name) for name in wanted] == [
+        ["a@b.test"], ["a,b"], ["3"], ['["a,b"]'], [], []]
+    assert (headers["X-Authenticated-User"], headers["Authorization"]) == ("alice", f"bearer {text}")
+    assert gw.access_log(1)[0]["tenant"] == "alice"
+    gw.get("/open", forgeries)
+    assert "root" not in f"{headers}{app.next_request().headers}"
+
+
+def test_the_first_request_waits_for_the_keys(gateway, upstream, protocol):
+    key = new_key()
+    gate = Gate(Issuer([public(key)]))
+    gw = gateway(upstream(), route=guarded(upstream(gate).url))
+    call = gw.start("POST", "/", {"Authorization": f"Bearer {token(key)}"}, "body")
+    gw.wait_for_stats("(key sets)", submitted=1)
+    gate.open()
+    assert call.response().status == 200
+
+
+def test_a_new_key_is_fetched_at_once_but_made_up_ones_are_not(gateway, upstream):
+    old, new = new_key(), new_key()
+    issuer = Issuer([public(old, kid="old")])
+    source = upstream(issuer)
+    gw = gateway(upstream(), route=guarded(source.url))
+    retired = token(old, header={"kid": "old"})
+    assert ask(gw, retired).status == 200
+
+    issuer.keys = [public(new, kid="new")]
+    began = time.monotonic()
+    assert ask(gw, token(new, header={"kid": "new"})).status == 200
+    assert ask(gw, retired).status == 401
+    assert {ask(gw, token(new, header={"kid": str(n)})).status for n in range(30)} == {401}
+    assert len(source.requests) <= 2 + (time.monotonic() - began) // 5
+
+
+def test_a_source_that_is_down_fails_closed_and_recovers(gateway, upstream):
+    key, issuer, app = new_key(), Issuer(None), upstream()
+    source = upstream(issuer)
+    gw = gateway(app, route={**guarded(source.url, refresh="20ms"), "fallback": {"status": 200}})
+    refused = ask(gw, token(key))
+    assert (refused.status, refused.reason, app.requests) == (503, "keys_unavailable", [])
+    gw.wait_for_stderr("jwks: no keys from .* 500")
+
+    issuer.keys = [public(key), public(SECRET)]
+    wait_until(lambda: ask(gw, token(key)).status == 200)
+    assert ask(gw, token(SECRET, "HS256")).status == 401
+
+    issuer.keys = None
+    gw.wait_for_stderr("the last ones stay")
+    gw.reload()
+    assert ask(gw, token(key)).status == 200
+
+
+@pytest.mark.parametrize("text, message", [
+    ('{"keys": [', "is not valid JSON in UTF-8, at line 1"),
+    ("-----BEGIN PUBLIC KEY-----", "is PEM"),
+    ('{"jwks_uri": "x"}', "give the URL that is in its jwks_uri"),
+    (json.dumps(public(b"short")), "has no usable key: key 1 has an unknown alg, or the wrong size"),
+    ('{"keys": [7, {"kty": "RSA"}, {"kty": "EC", "crv": "P-256"}]}', "has no usable key"),
+])
+def test_a_bad_key_file_is_named(linkd, jwks, text, message):
+    file = jwks()
+    file.write_text(text)
+    result = linkd("-t", config={"routes": [{"path": "/", "respond": {}, **guarded(file)}]})
+    assert result.returncode != 0 and message in result.stderr
