@@ -88,6 +88,7 @@ static void on_acceptable(struct watch *watch, short events)
 {
     (void)events;
     struct acceptor *acceptor = CONTAINER_OF(watch, struct acceptor, watch);
+    ASSERT(acceptor->server);
     struct server *chosen = choose_server(acceptor);
     if (!chosen)
         await_room(acceptor);

@@ -79,6 +79,7 @@ static void refuse(struct session *session, enum reason reason)
 
 static void take_head(struct session *session)
 {
+    ASSERT(session->exchange);
     session->reading = READING_BODY;
     session->connection->may_need_reset = session->exchange->request.version == HTTP_1_0;
     if (session->connection->lacks_tls)

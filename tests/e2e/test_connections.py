@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Gate, echo, hold, one_route, wait_until
+from harness import Gate, echo, hold, one_route
 from harness.programs import inheriting
 
 
