@@ -54,7 +54,7 @@ MISSING = $(strip \
     $(if $(LLHTTP_OBJECTS),$(if $(wildcard $(LLHTTP_SOURCE_DIR)/llhttp.c),,libllhttp)))
 
 PACKAGE_CFLAGS := $(call package_flags,--cflags $(PACKAGES) $(LIBRARYD_PACKAGES))
-PACKAGE_LIBS := $(call package_flags,--libs $(PACKAGES)) -lm
+PACKAGE_LIBS := $(call package_flags,--libs $(PACKAGES)) -lm -lresolv
 
 # A library that PKG_CONFIG_PATH finds outside the system's folders must be the one loaded too.
 comma := ,
@@ -208,7 +208,7 @@ PROGRAMS := $(call into,$(BINDIR),$(BUILD)/linkd $(BUILD)/libraryd)
 DATA := $(call into,$(MANDIR)/man5,$(wildcard man/*.5)) \
     $(call into,$(MANDIR)/man8,$(wildcard man/*.8)) \
     $(call into,$(UNITDIR),$(BUILD)/linkd.service conf/linkd.socket) \
-    $(call into,$(DATADIR)/linkd,conf/linkd.conf conf/books.json $(wildcard conf/*.yml)) \
+    $(call into,$(DATADIR)/linkd,conf/linkd.conf conf/books.json conf/grafana.json $(wildcard conf/*.yml)) \
     conf/linkd.bash:$(DATADIR)/bash-completion/completions/linkd
 SETTINGS := conf/linkd.conf:$(SYSCONFDIR)/linkd/linkd.conf \
     conf/linkd.logrotate:$(SYSCONFDIR)/logrotate.d/linkd

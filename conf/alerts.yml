@@ -52,6 +52,13 @@ groups:
         annotations:
           summary: Upstream {{ $labels.upstream }} has no healthy server.
 
+      - alert: LinkdDiscoveryFailing
+        expr: linkd_upstream_discovery_failing == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The servers of upstream {{ $labels.upstream }} may be out of date.
+
       - alert: LinkdLoopStalled
         expr: increase(linkd_loop_stalls_total[5m]) > 0
         labels: {severity: warning}

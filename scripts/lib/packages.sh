@@ -14,7 +14,7 @@ TEST_PACKAGES=(
 )
 EXTENDED_TEST_PACKAGES=(
     chromium chromium-driver python3-selenium prometheus autoconf git build-essential debhelper
-    fakeroot lintian iproute2
+    fakeroot lintian iproute2 debootstrap dnsmasq-base etcd-server
 )
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 LINT_PACKAGES=(check clang-format clang-tidy shellcheck flake8 mypy mandoc musl-tools)

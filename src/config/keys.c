@@ -104,7 +104,8 @@ static const struct type spool = SECTION_TYPE(spool_keys, "a mapping", .finish =
 static const struct key server_keys[] = {
     KEY(url, server_url_type, NULL,
         "With no scheme it is http, and with no port 80 or 443. A name stands for all of its "
-        "addresses.", .flags = REQUIRED | IDENTIFIES),
+        "addresses. `kubernetes://SERVICE.NAMESPACE:PORT`, `consul://SERVICE` and `srv://NAME` "
+        "stand for all that they find; for TLS, add `+https` to the scheme.", .flags = REQUIRED | IDENTIFIES),
     KEY(weight, count, "1", "Its share of the requests.", RANGE(1, 1000)),
     KEY(state, server_states, "active",
         "One that is draining gets no new work but that of its sticky sessions."),
@@ -174,7 +175,8 @@ static const struct key upstream_keys[] = {
         .flags = WHOLE_SECONDS | MAY_BE_OFF, RANGE(SECOND, 9 * HOUR)),
     KEY(retries, count, "2", "The most further tries of a request that is safe to repeat.",
         RANGE(0, 10)),
-    KEY(resolve_interval, duration, "30s", "How often the servers' names are looked up.",
+    KEY(resolve_interval, duration, "30s", 
+        "The longest that DNS, Kubernetes or Consul goes without being asked afresh.",
         RANGE(10 * MILLISECOND, DURATION_MAX)),
     KEY(sticky, sticky, "off", "Keep each session on one server, the same on every replica.",
         SHAPE_OPTIONAL),
@@ -183,6 +185,26 @@ static const struct key upstream_keys[] = {
 };
 static const struct type upstream = SECTION_TYPE(upstream_keys, "its servers or a mapping",
     .first_key_stands_alone = true, .finish = finish_upstream);
+#undef SECTION
+
+#define SECTION struct registry_settings
+static const struct key kubernetes_keys[] = {
+    KEY(url, api_url_type, NULL, "The API server. By default the pod's own."),
+    KEY(token_file, file_type, NULL,
+        "A bearer token, which is read for each request. By default, over https, the pod's own."),
+    KEY(ca_file, file_type, NULL,
+        "The authorities to trust, in PEM. By default the pod's own, or else the system's."),
+};
+static const struct type kubernetes =
+    SECTION_TYPE(kubernetes_keys, "a URL or a mapping", .first_key_stands_alone = true);
+
+static const struct key consul_keys[] = {
+    KEY(url, api_url_type, "http://127.0.0.1:8500", "The agent."),
+    KEY(token, header_value_type, NULL, "An ACL token. It is never shown.", .flags = SECRET),
+    KEY(ca_file, file_type, NULL, "The authorities to trust in place of the system's, in PEM."),
+};
+static const struct type consul =
+    SECTION_TYPE(consul_keys, "a URL or a mapping", .first_key_stands_alone = true);
 #undef SECTION
 
 /* Pools */
@@ -506,6 +528,8 @@ static const struct key config_keys[] = {
     KEY(compression, compression, NULL, "The pool that serves routes with `compress`."),
     KEY(pools_from, pools_from, "off",
         "Poll a URL for a `pools:` document, whose keys override those here.", SHAPE_OPTIONAL),
+    KEY(kubernetes, kubernetes, NULL, "Where `kubernetes://` servers are found."),
+    KEY(consul, consul, NULL, "Where `consul://` servers are found."),
     KEY(upstreams, upstream, NULL, "The services behind linkd.", SHAPE_NAMED, &name_type),
     KEY(pools, pool, NULL, "Workers and queues. Each upstream has one by its own name, if needed.",
         SHAPE_NAMED, &name_type),

@@ -106,7 +106,7 @@ extern const struct type custom_header_type, own_header_type, removable_header_t
 extern const struct type header_value_type, media_type_type, method_type, proxy_type;
 extern const struct type pattern_type, prefix_type, target_type, host_type, redirect_target_type;
 extern const struct type server_url_type, proxy_url_type, source_url_type, login_url_type;
-extern const struct type authority_type, tls_name_type;
+extern const struct type api_url_type, authority_type, tls_name_type;
 
 static inline bool key_applies(const struct key *key, const void *section)
 {

@@ -214,6 +214,7 @@ static bool read_keys(struct reader *reader, const struct type *type, const stru
         if (entry) {
             struct origin here =
                 inside(origin, entry->key, key->name, section + key->offset, key->size);
+            here.is_secret = key->shape == SHAPE_ONE && key->flags & SECRET;
             if (!read_member(reader, key, entry->value, keep(reader, &here)))
                 return false;
         } else if (key->flags & REQUIRED) {

@@ -30,7 +30,8 @@ static bool finish_proxy(struct reader *reader, struct upstream_settings *upstre
     if (upstream->client != CLIENT_LIBCURL)
         return refuse_at(reader, origin, "only libcurl goes through one; add `client: libcurl`");
     for (size_t i = 0; i < upstream->servers.count; i++)
-        if (upstream->servers.items[i].socket_path)
+        if (upstream->servers.items[i].socket_path ||
+            upstream->servers.items[i].source != SOURCE_HOST)
             return refuse_at(reader, origin, "no proxy leads to %s",
                              upstream->servers.items[i].url);
 

@@ -291,13 +291,100 @@ static fault parse_socket_url(const struct scalar *in, struct slice path,
     return address_parse(url, &address) ? NULL : "is too long a path for a socket";
 }
 
+/* Sources of servers */
+
+static fault parse_srv(struct slice rest, struct server_settings *server, struct arena *arena)
+{
+    if (has_any(rest, ":"))
+        return "has a port, but its SRV records give the ports";
+    const fault found = tidy_host_name(&rest, arena);
+    server->service = server->host = rest.at;
+    while (!found && server->host[0] == '_' && strchr(server->host, '.') &&
+           strchr(server->host, '.')[1])
+        server->host = strchr(server->host, '.') + 1;
+    server->tls |= slice_starts_with(rest, SLICE("_https."));
+    server->url = rest.at;
+    return found;
+}
+
+static fault parse_consul(struct slice rest, struct server_settings *server, struct arena *arena)
+{
+    if (has_any(rest, ":"))
+        return "has a port, but Consul gives the ports";
+    struct slice lower = rest;
+    if (tidy_host_name(&lower, arena))
+        return "is not consul://SERVICE";
+    server->url = server->service = arena_copy(arena, rest).at;
+    server->host = arena_printf(arena, "%s.service.consul", lower.at).at;
+    return NULL;
+}
+
+static fault parse_kubernetes(struct slice rest, struct server_settings *server,
+                              struct arena *arena)
+{
+    struct authority parts = authority_split(rest);
+    const size_t dot = slice_find(parts.host, '.');
+    const struct slice namespace_name = slice_from(parts.host, dot + 1);
+    if (namespace_name.len == 0 || slice_has(namespace_name, '.') || parts.port.len == 0 ||
+        tidy_host_name(&parts.host, arena))
+        return "is not kubernetes://SERVICE.NAMESPACE:PORT";
+
+    uint64_t number;
+    if (slice_to_u64(parts.port, &number)) {
+        if (number == 0 || number > UINT16_MAX)
+            return "has a port that is not from 1 to 65535";
+        parts.port = arena_printf(arena, "%u", (unsigned)number);
+    } else if (has_any(parts.port, "._") || tidy_host_name(&parts.port, arena)) {
+        return "has a port that is neither a number nor a name";
+    }
+    server->service = arena_copy(arena, slice_upto(parts.host, dot)).at;
+    server->namespace_name = parts.host.at + dot + 1;
+    server->port_name = parts.port.at;
+    server->host = arena_printf(arena, "%s.svc", parts.host.at).at;
+    server->url = arena_printf(arena, "%s:%s", parts.host.at, parts.port.at).at;
+    return NULL;
+}
+
+/* Each `parse` leaves in `url` what follows the scheme, in its one spelling. */
+static const struct {
+    const char *scheme;
+    fault (*parse)(struct slice rest, struct server_settings *server, struct arena *arena);
+} sources[] = {
+    [SOURCE_SRV] = {"srv", parse_srv},
+    [SOURCE_KUBERNETES] = {"kubernetes", parse_kubernetes},
+    [SOURCE_CONSUL] = {"consul", parse_consul},
+};
+
+static fault parse_source_url(struct slice url, struct server_settings *server, struct arena *arena)
+{
+    const struct slice scheme = slice_upto(url, slice_find(url, ':'));
+    const struct slice name = slice_upto(scheme, slice_find(scheme, '+'));
+    const struct slice rest = without_final_slashes(slice_from(url, scheme.len + strlen("://")));
+    server->tls = slice_equal_nocase(slice_from(scheme, name.len), SLICE("+https"));
+    for (size_t i = SOURCE_HOST + 1; i < COUNT_OF(sources); i++) {
+        if (!slice_equal_nocase(name, slice_of(sources[i].scheme)) ||
+            (name.len < scheme.len && !server->tls) ||
+            !slice_starts_with(slice_from(url, scheme.len), SLICE("://")))
+            continue;
+        server->source = (enum server_source)i;
+        const fault found =
+            has_any(rest, "/?#") ? "has a path or a query" : sources[i].parse(rest, server, arena);
+        if (!found)
+            server->url = arena_printf(arena, "%s%s://%s", sources[i].scheme,
+                                       server->tls ? "+https" : "", server->url)
+                              .at;
+        return found;
+    }
+    return "has an unsupported scheme";
+}
+
 fault server_url_parse(const struct scalar *in, struct server_settings *server)
 {
     struct slice rest = slice_trim(in->text), host;
     if (slice_starts_with_nocase(rest, SLICE("unix:")))
         return parse_socket_url(in, slice_from(rest, strlen("unix:")), server);
     if (!take_scheme(&rest, &server->tls) && slice_contains(rest, SLICE("://")))
-        return "has an unsupported scheme";
+        return parse_source_url(rest, server, in->scratch);
     rest = without_final_slashes(rest);
     if (has_any(rest, "@"))
         return "has a user or a password (set Authorization in a route's request_headers)";
@@ -373,6 +460,17 @@ static fault tidy_proxy_url(struct scalar *in)
     return found ? found : check_visible(in->text);
 }
 
+static fault tidy_api_url(struct scalar *in)
+{
+    const fault found = has_any(in->text, "?") ? "has a query" : tidy_source_url(in);
+    struct slice rest = without_final_slashes(in->text);
+    bool tls;
+    if (take_scheme(&rest, &tls))
+        in->text = ARENA_JOIN(in->scratch, slice_of(tls ? "https://" : "http://"), rest);
+    return found;
+}
+
+const struct type api_url_type = {TEXT_TYPE(tidy_api_url, "an http or https URL"), .is_url = true};
 const struct type authority_type = {TEXT_TYPE(tidy_authority, "a host, perhaps with a port")};
 const struct type tls_name_type = {TEXT_TYPE(tidy_tls_name, "a host's name, such as app.internal")};
 const struct type host_type = {
@@ -386,8 +484,9 @@ const struct type redirect_target_type = {
     TEXT_TYPE(tidy_redirect_target, "a URL or a path, such as https://{host}")};
 const struct type login_url_type = {
     TEXT_TYPE(tidy_login_url, "a URL or a path, such as /oauth2/start?rd={path}"), .is_url = true};
-const struct type server_url_type = {
-    TEXT_TYPE(tidy_server_url, "http://HOST:PORT, https://HOST:PORT or unix:PATH")};
+const struct type server_url_type = {TEXT_TYPE(
+    tidy_server_url,
+    "http://HOST:PORT, https://HOST:PORT, unix:PATH, or a kubernetes://, consul:// or srv:// URL")};
 const struct type proxy_url_type = {
     TEXT_TYPE(tidy_proxy_url, "a URL such as http://HOST:PORT or socks5://USER:PASSWORD@HOST:PORT"),
     .is_url = true};

@@ -66,6 +66,16 @@ static bool names_a_server(const struct location *location,
     return false;
 }
 
+/* A server that a source found is in no settings. */
+static bool names_the_sender(const struct location *location, const struct request_context *context)
+{
+    struct location sender;
+    return context->fetch && parse(context->fetch->fetch->server, false, &sender) &&
+           slice_equal_nocase(host_name(location->authority), host_name(sender.authority)) &&
+           port_of(location->authority, location->is_https) ==
+               port_of(sender.authority, sender.is_https);
+}
+
 /* An application that writes the client's host, or none, may have been told of the prefix as well.
  * So a path that is more plainly under the client's prefix than under its own is left alone. */
 static struct slice restore_prefix(const struct exchange *exchange, struct slice target,
@@ -89,7 +99,8 @@ static struct slice map(const struct exchange *exchange, struct slice text, stru
     const bool is_public = location.origin.len == 0 ||
                            names_host(&location, context->public_host) ||
                            names_host(&location, exchange->request.host);
-    if (!is_public && !names_a_server(&location, context->destination.upstream->settings))
+    if (!is_public && !names_the_sender(&location, context) &&
+        !names_a_server(&location, context->destination.upstream->settings))
         return text;
 
     struct slice origin = location.origin;

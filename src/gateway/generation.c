@@ -27,7 +27,7 @@ static bool plan_upstreams(struct generation *generation, const size_t *service_
     generation->upstreams.items = ARENA_ARRAY(arena, struct live_upstream, config->upstreams.count);
     for (size_t i = 0; i < config->upstreams.count; i++) {
         const struct upstream_settings *settings = &config->upstreams.items[i];
-        struct upstream_plan *plan = upstream_plan_create(settings, error);
+        struct upstream_plan *plan = upstream_plan_create(config, settings, error);
         if (!plan)
             return error_locate(error, settings->position);
         generation->upstreams.items[generation->upstreams.count++] = (struct live_upstream){

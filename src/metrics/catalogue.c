@@ -159,6 +159,14 @@ static const struct field upstream_fields[] = {
           "Retries that the budget did not allow."),
     FIELD(GAUGE, stats.healthy_endpoints, "healthy_servers", "linkd_upstream_healthy_servers",
           "Server addresses that are healthy."),
+    FIELD(COUNTER, stats.discovery_changes, "discovery_changes",
+          "linkd_upstream_discovery_changes_total",
+          "Changes to its servers that came from DNS, Kubernetes or Consul."),
+    FIELD(COUNTER, stats.discovery_failures, "discovery_failures",
+          "linkd_upstream_discovery_failures_total", "Times that one of those gave no good list."),
+    FIELD(FLAG, stats.discovery_is_failing, "discovery_failing", "linkd_upstream_discovery_failing",
+          "Whether one of those is failing now, so that its list may be out of date."),
+    FIELD(TEXT, stats.discovery_error, "discovery_error", NULL, NULL),
 };
 #undef ROW
 

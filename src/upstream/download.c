@@ -104,10 +104,11 @@ static void give_addresses(struct download *download, const struct lookup_result
 {
     struct chain rule = {0};
     chain_printf(&rule, "+%s:%s", download->host.at, download->port.at);
-    for (size_t i = 0; i < found->count; i++) {
+    for (size_t i = 0; i < found->findings.count; i++) {
+        const struct ip *ip = &found->findings.items[i].at.ip;
         struct address_text text;
-        chain_printf(&rule, ip_is_v4(&found->ips[i]) ? "%c%s" : "%c[%s]", i ? ',' : ':',
-                     ip_format(&found->ips[i], &text).at);
+        chain_printf(&rule, ip_is_v4(ip) ? "%c%s" : "%c[%s]", i ? ',' : ':',
+                     ip_format(ip, &text).at);
     }
     transfer_add_line(&download->addresses, chain_take_text(&rule, &download->arena).at);
     curl_easy_setopt(download->transfer.easy, CURLOPT_RESOLVE, download->addresses);
@@ -123,9 +124,9 @@ static void on_addresses(const struct lookup_result *found, void *context)
 {
     struct download *download = context;
     download->lookup = NULL;
-    if (found->error) {
+    if (found->findings.count == 0) {
         conclude(download,
-                 arena_printf(&download->arena, "cannot resolve it: %s", found->error).at);
+                 arena_printf(&download->arena, "cannot resolve it: %s", found->error.text).at);
     } else if (!download->is_over) {
         give_addresses(download, found);
         send_request(download);
@@ -207,6 +208,8 @@ struct download *download_start(struct loop *control, const struct download_requ
     else if (download->host.at[0] == '[' || ip_parse(download->host, &ip))
         send_request(download);
     else
-        download->lookup = lookup_start(control, download->host.at, on_addresses, download);
+        download->lookup = lookup_addresses(control, download->host.at,
+                                            (uint16_t)strtoul(download->port.at, NULL, 10),
+                                            on_addresses, download);
     return download;
 }

@@ -11,7 +11,7 @@ void endpoint_announce(const struct endpoint *endpoint, enum health_change chang
         return;
     struct address_text address;
     address_format(&endpoint->address, &address);
-    const char *upstream = endpoint->upstream->name, *server = endpoint->server.at;
+    const char *upstream = endpoint->upstream->name, *server = endpoint->listed_as.at;
     if (change == HEALTH_WENT_DOWN)
         log_warning("upstream %s: %s at %s is down: %s", upstream, server, address.text, why);
     else
@@ -35,34 +35,31 @@ static struct slice keep_text(char **room, struct slice text)
     return kept;
 }
 
-struct endpoint *endpoint_create(struct upstream *upstream, const struct server_settings *server,
-                                 const struct address *address, struct trust *trust,
-                                 const char *tls_name, const char *proxy)
+struct endpoint *endpoint_create(struct upstream *upstream, const struct endpoint_order *order)
 {
     struct arena scratch = {0};
-    const struct slice url = slice_of(server->url), authority = authority_of(server, &scratch);
-    const struct slice name = slice_of(tls_name ? tls_name : server->host);
-    const struct slice via = slice_of(proxy);
-    struct endpoint *endpoint =
-        xcalloc(1, sizeof *endpoint + url.len + 1 + authority.len + 1 + name.len + 1 + via.len + 1);
+    const struct slice listed_as = slice_of(order->listed_as), url = slice_of(order->server->url);
+    const struct slice authority = authority_of(order->server, &scratch);
+    const struct slice name = slice_of(order->tls_name), proxy = slice_of(order->proxy);
+    enum { TEXTS = 5 };
+    struct endpoint *endpoint = xcalloc(1, sizeof *endpoint + listed_as.len + url.len +
+                                               authority.len + name.len + proxy.len + TEXTS);
     char *room = endpoint->texts;
+    endpoint->listed_as = keep_text(&room, listed_as);
     endpoint->server = keep_text(&room, url);
     endpoint->authority = keep_text(&room, authority);
     endpoint->tls_name = keep_text(&room, name).at;
-    endpoint->proxy = proxy ? keep_text(&room, via).at : NULL;
-
-    /* Servers behind one proxy all have its address. */
-    struct address_text text;
-    const struct slice place = address_format(address, &text);
-    endpoint->hash = slice_hash_stable(proxy ? ARENA_JOIN(&scratch, url, place) : place);
+    endpoint->proxy = order->proxy ? keep_text(&room, proxy).at : NULL;
     arena_free(&scratch);
 
+    struct address_text text;
+    endpoint->hash = slice_hash_stable(order->proxy ? url : address_format(order->address, &text));
     endpoint->references = 1;
     endpoint->member.is_calm = true;
     endpoint->upstream = upstream;
     upstream->references++;
-    endpoint->address = *address;
-    endpoint->trust = trust_retain(trust);
+    endpoint->address = *order->address;
+    endpoint->trust = trust_retain(order->trust);
     health_checks_restart(endpoint);
     return endpoint;
 }

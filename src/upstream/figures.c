@@ -17,7 +17,7 @@ static void copy_row(struct rows *rows, size_t at, const struct endpoint *endpoi
     const struct member *member = &endpoint->member;
     rows->addresses[at] = endpoint->address;
     rows->items[at] = (struct endpoint_stats){
-        .server = arena_copy(rows->arena, endpoint->server).at,
+        .server = arena_copy(rows->arena, endpoint->listed_as).at,
         .state = state,
         .healthy = takes_requests,
         .in_flight = member->in_flight,
@@ -83,6 +83,10 @@ void upstream_stats(struct upstream *upstream, struct upstream_stats *stats, str
         .connections_failed = upstream->failed,
         .retries = upstream->retries,
         .retries_denied = upstream->retries_denied,
+        .discovery_changes = upstream->discovery_changes,
+        .discovery_failures = upstream->discovery_failures,
+        .discovery_is_failing = upstream->trouble != NULL,
+        .discovery_error = arena_strdup(arena, upstream->trouble),
     };
     LIST_FOR_EACH (link, &upstream->locals)
         stats->connections_reused += CONTAINER_OF(link, struct local_upstream, in_upstream)->reused;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "balancer.h"
+#include "discovery.h"
 #include "retry_budget.h"
 #include "trust.h"
 
@@ -15,6 +16,7 @@
 #include <pthread.h>
 
 struct upstream_plan {
+    const struct config *config;
     const struct upstream_settings *settings;
     struct trust *trust; /* NULL if no server is https */
 };
@@ -35,7 +37,8 @@ struct endpoint {
 
     /* Fixed. */
     struct upstream *upstream;
-    struct slice server;    /* its URL, as configured */
+    struct slice listed_as; /* its entry in `servers` */
+    struct slice server;    /* the same, or the URL that a source found for it */
     struct slice authority; /* the server's own Host */
     uint64_t hash;          /* as in its seat */
     struct address address; /* its proxy's, if it has one */
@@ -45,6 +48,7 @@ struct endpoint {
 
     /* For the control thread. */
     struct link link; /* among its server's */
+    struct finding finding;
     struct health_check *check;
 
     struct link in_departed; /* under the upstream's lock */
@@ -56,6 +60,7 @@ struct upstream {
     atomic_uint version; /* raised, under the lock, whenever the loops' copies are out of date */
     char *name;
     _Atomic uint64_t opened, open, failed; /* connections */
+    _Atomic uint64_t discovery_failures;
 
     pthread_mutex_t lock; /* guards this group */
     struct roster roster;
@@ -64,15 +69,18 @@ struct upstream {
     struct upstream_policy policy;
     struct list locals;
     uint64_t requests, reused; /* by loops whose copies are gone */
-    uint64_t retries, retries_denied;
-    bool awaits_addresses;  /* some name's first lookup is under way */
+    uint64_t retries, retries_denied, discovery_changes;
+    bool awaits_addresses;  /* some source is yet to be heard from */
     bool has_both_families; /* of IP addresses, for some server */
     bool is_retired;
+    char *trouble; /* of one of its sources, or NULL */
 
     /* For the control thread. */
     struct loop *control;
     struct list servers;
-    nanos resolve_interval;
+    struct list leaving; /* endpoints that the next roster will lack */
+    struct timer publish_timer;
+    unsigned changes_to_publish;
     struct arena check_arena;
     struct health_check_settings checks; /* whose `path` is NULL if there are none */
 };
@@ -83,17 +91,27 @@ void upstream_release(struct upstream *upstream);
 /* Under its lock. Counts a retry, if its budget allows one. */
 bool upstream_take_retry(struct upstream *upstream, nanos now);
 
-/* servers.c: keeps the endpoints in step with the settings and with DNS. For the control thread. */
+/* servers.c, for the control thread. */
+void servers_init(struct upstream *upstream);
 void servers_configure(struct upstream *upstream, const struct upstream_plan *plan);
 void servers_clear(struct upstream *upstream);
 
+/* Has the loops shown what has changed, once the control thread has heard from every source that
+ * is ready. */
+void servers_publish_soon(struct upstream *upstream);
+
 /* endpoint.c */
 
-/* For the control thread. `trust` is held, and the rest is copied. `tls_name` and `proxy` may be
- * NULL. */
-struct endpoint *endpoint_create(struct upstream *upstream, const struct server_settings *server,
-                                 const struct address *address, struct trust *trust,
-                                 const char *tls_name, const char *proxy);
+struct endpoint_order {
+    const char *listed_as;
+    const struct server_settings *server;
+    const struct address *address;
+    struct trust *trust;
+    const char *tls_name, *proxy; /* may be NULL */
+};
+
+/* For the control thread. The order's `trust` is held, and the rest is copied. */
+struct endpoint *endpoint_create(struct upstream *upstream, const struct endpoint_order *order);
 
 /* Once it has left the roster. Stops its health checks, and drops the reference that
  * endpoint_create() gave. */

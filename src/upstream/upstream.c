@@ -29,7 +29,8 @@ static bool needs_trust(const struct upstream_settings *settings)
     return uses_tls;
 }
 
-struct upstream_plan *upstream_plan_create(const struct upstream_settings *settings,
+struct upstream_plan *upstream_plan_create(const struct config *config,
+                                           const struct upstream_settings *settings,
                                            struct error *error)
 {
     struct trust *trust = NULL;
@@ -44,7 +45,7 @@ struct upstream_plan *upstream_plan_create(const struct upstream_settings *setti
         }
     }
     struct upstream_plan *plan = xmalloc(sizeof *plan);
-    *plan = (struct upstream_plan){.settings = settings, .trust = trust};
+    *plan = (struct upstream_plan){.config = config, .settings = settings, .trust = trust};
     return plan;
 }
 
@@ -63,9 +64,9 @@ struct upstream *upstream_create(struct loop *control, const struct upstream_pla
     upstream->control = control;
     upstream->retry_budget.faded_at = clock_now();
     pthread_mutex_init(&upstream->lock, NULL);
-    list_init(&upstream->servers);
     list_init(&upstream->locals);
     list_init(&upstream->departed);
+    servers_init(upstream);
     servers_configure(upstream, plan);
     return upstream;
 }

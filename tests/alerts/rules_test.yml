@@ -115,6 +115,19 @@ tests:
 
   - interval: 15s
     input_series:
+      - {series: 'linkd_upstream_discovery_failing{upstream="app"}', values: 0 1x10}
+      - {series: 'linkd_upstream_discovery_failing{upstream="blip"}', values: 0 1 1 0x8}
+    alert_rule_test:
+      - {alertname: LinkdDiscoveryFailing, eval_time: 2m, exp_alerts: []}
+      - alertname: LinkdDiscoveryFailing
+        eval_time: 2m15s
+        exp_alerts:
+          - exp_labels: {severity: warning, upstream: app}
+            exp_annotations:
+              summary: The servers of upstream app may be out of date.
+
+  - interval: 15s
+    input_series:
       - {series: 'linkd_loop_stalls_total{kind="client", name="loop-1"}', values: 4 4 4 5x30}
     alert_rule_test:
       - {alertname: LinkdLoopStalled, eval_time: 30s, exp_alerts: []}

@@ -1,8 +1,10 @@
 /* Preloaded by test_upstream_names.py, so that no lookup leaves the machine. A name's addresses are
  * the lines of the file `hosts/NAME` in the working folder. While `hosts/NAME.slow` exists, its
- * lookups wait. Each lookup adds a byte to `hosts/NAME.count`. */
+ * lookups wait. Each lookup adds a byte to `hosts/NAME.count`. The answer to an SRV query is the
+ * bytes of `hosts/NAME.srv`. */
 #include <fcntl.h>
 #include <netdb.h>
+#include <resolv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -62,4 +64,16 @@ void freeaddrinfo(struct addrinfo *ai)
         next = ai->ai_next;
         free(ai);
     }
+}
+
+int res_search(const char *name, int class, int type, unsigned char *answer, int room)
+{
+    (void)class, (void)type;
+    char path[512];
+    snprintf(path, sizeof path, "hosts/%s.srv", name);
+    const int file = open(path, O_RDONLY);
+    const int len = (int)read(file, answer, (size_t)room);
+    close(file);
+    h_errno = HOST_NOT_FOUND;
+    return len;
 }

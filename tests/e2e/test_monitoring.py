@@ -13,6 +13,7 @@ from harness import PATIENCE, ROOT, wait_until
 from harness.programs import run
 
 ALERTS = ROOT / "conf/alerts.yml"
+DASHBOARD = ROOT / "conf/grafana.json"
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
 METRICS_MANUAL = (ROOT / "docs/metrics.md").read_text()
 OPERATIONS_MANUAL = (ROOT / "docs/operations.md").read_text()
@@ -54,7 +55,7 @@ def test_the_manual_has_every_key_of_stats_and_no_other(gw):
 
 
 def test_rules_and_manuals_name_only_real_metrics(gw):
-    texts = [ALERTS, *(ROOT / "docs").glob("*.md")]
+    texts = [ALERTS, DASHBOARD, *(ROOT / "docs").glob("*.md")]
     named = {name for path in texts for name in re.findall(r"\blinkd_[a-z]\w+", path.read_text())}
     assert {re.sub("_(bucket|sum|count)$", "", name) for name in named} <= set(declared(gw))
 
@@ -79,8 +80,9 @@ def test_promtool_accepts_the_metrics_and_the_rules(gw):
     run("promtool", "test", "rules", ROOT / "tests/alerts/rules_test.yml")
 
 
-@pytest.mark.extended
-def test_prometheus_scrapes_linkd_and_raises_an_alert(gw, tmp_path, free_port):
+@pytest.fixture
+def query(gw, tmp_path, free_port):
+    """Asks a real Prometheus that scrapes `gw`. Gives None if it is refused."""
     address = f"127.0.0.1:{free_port()}"
     (tmp_path / "prometheus.yml").write_text(yaml.safe_dump({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -100,12 +102,37 @@ def test_prometheus_scrapes_linkd_and_raises_an_alert(gw, tmp_path, free_port):
                "--config.file=prometheus.yml"]
     with subprocess.Popen(command, cwd=tmp_path) as prometheus:
         try:
-            [series] = wait_until(lambda: query("linkd_requests_total"), timeout=3 * PATIENCE)
-            assert (series["metric"]["route"], series["value"][1]) == (ODD_NAME, "1")
-            examples = re.findall(r"\| `(.+)` \|", METRICS_MANUAL.partition("## Queries")[2])
-            assert examples and all(query(example) is not None for example in examples)
-
-            gw.reload("routes: nonsense")
-            wait_until(lambda: query('ALERTS{alertname="LinkdReloadFailed", alertstate="firing"}'))
+            yield query
         finally:
             prometheus.terminate()
+
+
+@pytest.mark.extended
+def test_prometheus_scrapes_linkd_and_raises_an_alert(gw, query):
+    [series] = wait_until(lambda: query("linkd_requests_total"), timeout=3 * PATIENCE)
+    assert (series["metric"]["route"], series["value"][1]) == (ODD_NAME, "1")
+    examples = re.findall(r"\| `(.+)` \|", METRICS_MANUAL.partition("## Queries")[2])
+    assert examples and all(query(example) is not None for example in examples)
+
+    gw.reload("routes: nonsense")
+    wait_until(lambda: query('ALERTS{alertname="LinkdReloadFailed", alertstate="firing"}'))
+
+
+@pytest.mark.extended
+def test_every_query_of_the_dashboard_has_a_number_and_the_labels_of_its_legend(gw, query):
+    def numbers(expression):
+        gw.get("/")
+        gw.get("/..")
+        return [each for each in query(expression) or [] if each["value"][1] != "NaN"]
+
+    dashboard = json.loads(DASHBOARD.read_text())
+    choices = dashboard["templating"]["list"][1]
+    metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", choices["query"]).groups()
+    [replica] = wait_until(lambda: numbers(metric), timeout=3 * PATIENCE)
+    targets = [target for panel in dashboard["panels"] for target in panel["targets"]]
+    assert targets
+    for target in targets:
+        for chosen in (choices["allValue"], replica["metric"][label]):
+            expression = target["expr"].replace("$instance", chosen).replace("$__rate_interval", "1m")
+            series = wait_until(lambda: numbers(expression), expression)
+            assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= set(series[0]["metric"])

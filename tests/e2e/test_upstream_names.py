@@ -1,5 +1,8 @@
 """Servers that are given by name. fake_dns.c answers the lookups."""
 
+import socket
+import struct
+
 import pytest
 
 from harness import one_route, wait_until
@@ -15,6 +18,10 @@ class Hosts:
     def set(self, name, *addresses):
         (self.folder / "draft").write_text("\n".join(addresses))
         (self.folder / "draft").replace(self.folder / name)
+
+    def answer(self, name, message):
+        (self.folder / "draft").write_bytes(message)
+        (self.folder / "draft").replace(self.folder / f"{name}.srv")
 
     def lookups(self, name):
         count = self.folder / f"{name}.count"
@@ -119,3 +126,65 @@ def test_a_certificate_is_checked_against_the_name(gateway, upstream, hosts, cer
     gw.reload(one_route(f"https://other.test:{app.port}", upstream=trusting))
     assert gw.get("/", {"Host": "app.test"}).reason == "upstream_tls"
     assert hosts.lookups("app.test") == hosts.lookups("other.test") == 1
+
+
+SERVICE = "_http._tcp.app.test"
+
+
+def labels(name):
+    return b"".join(bytes([len(label)]) + label.encode() for label in name.split(".") if label) \
+        + b"\0"
+
+
+def record(name, kind, data, ttl):
+    return labels(name) + struct.pack("!HHIH", kind, 1, ttl, len(data)) + data
+
+
+def srv(port, target="node.test", priority=0, weight=0, ttl=0):
+    return record(SERVICE, 33, struct.pack("!HHH", priority, weight, port) + labels(target), ttl)
+
+
+def dns_message(*answers, glue=None):
+    extra = [record(name, 1, socket.inet_aton(ip), 0) for name, ip in (glue or {}).items()]
+    return struct.pack("!6H", 1, 0x8180, 0, len(answers), 0, len(extra)) + b"".join([*answers, *extra])
+
+
+def test_srv_records_give_priorities_and_weights(gateway, upstream, hosts):
+    heavy, light, spare = upstream(), upstream(), upstream()
+    hosts.set("node.test", "127.0.0.1")
+    hosts.answer(SERVICE, dns_message(
+        srv(spare.port, priority=20), srv(heavy.port, priority=10, weight=30),
+        srv(light.port, "Glued.test", priority=10, weight=10), glue={"gluED.test": "127.0.0.1"}))
+    gw = gateway(f"srv://{SERVICE}", **hosts.launch)
+    client = gw.connect()
+    assert {client.get().status for _ in range(20)} == {200}
+    assert [len(app.requests) for app in (heavy, light, spare)] == [15, 5, 0]
+    heavy.stop()
+    light.stop()
+    assert client.get().status == 200 and len(spare.requests) == 1
+
+
+def test_srv_records_are_followed_as_they_expire_and_outlast_nonsense(gateway, upstream, hosts):
+    old, new = upstream(), upstream()
+    hosts.set("node.test", "127.0.0.1")
+    hosts.answer(SERVICE, dns_message(srv(old.port, ttl=1)))
+    gw = gateway(f"srv://{SERVICE}", upstream={"resolve_interval": "1h"}, **hosts.launch)
+    wait_until(lambda: addresses(gw) == [old.address])
+    hosts.answer(SERVICE, dns_message(srv(new.port), srv(1, "missing.test")))
+    wait_until(lambda: addresses(gw) == [new.address])
+
+    def failures():
+        return gw.stats()["upstreams"]["app"]["discovery_failures"]
+
+    gw.reload(one_route(f"srv://{SERVICE}", upstream={"resolve_interval": "10ms"}))
+    for nonsense in [b"", dns_message(), dns_message(srv(old.port))[:-3],
+                     dns_message(record(SERVICE, 33, b"short", 0)),
+                     dns_message(record(SERVICE, 33, bytes(6) + b"\xc0\xff", 0)),
+                     dns_message(srv(old.port, "a/b.test"), glue={"a/b.test": "127.0.0.1"})]:
+        hosts.answer(SERVICE, nonsense)
+        before = failures()
+        wait_until(lambda: failures() > before + 1)
+        assert addresses(gw) == [new.address]
+
+    hosts.answer(SERVICE, dns_message(srv(0, ".")))
+    wait_until(lambda: addresses(gw) == [])

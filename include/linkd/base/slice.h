@@ -37,6 +37,12 @@ static inline bool slice_equal(struct slice a, struct slice b)
     return a.len == b.len && (a.len == 0 || memcmp(a.at, b.at, a.len) == 0);
 }
 
+/* NULL is the same as empty. */
+static inline bool text_equal(const char *a, const char *b)
+{
+    return slice_equal(slice_of(a), slice_of(b));
+}
+
 static inline bool slice_starts_with(struct slice text, struct slice prefix)
 {
     return slice_equal(slice_upto(text, prefix.len), prefix);

@@ -57,6 +57,7 @@ struct spool_settings {
     struct position position; /* of `folder` */
 };
 
+enum server_source { SOURCE_HOST, SOURCE_SRV, SOURCE_KUBERNETES, SOURCE_CONSUL };
 enum server_state { SERVER_ACTIVE, SERVER_DRAINING };
 
 struct server_settings {
@@ -68,6 +69,17 @@ struct server_settings {
     unsigned weight;
     enum server_state state;
     bool backup;
+
+    /* With any source but the first, `host` is only the name that a certificate must have. */
+    enum server_source source;
+    const char *service;
+    const char *namespace_name, *port_name; /* for Kubernetes; the second may be a number */
+};
+
+/* Where Kubernetes or Consul is. */
+struct registry_settings {
+    const char *url; /* without a final slash */
+    const char *token, *token_file, *ca_file;
 };
 
 enum sticky_by { STICKY_BY_COOKIE, STICKY_BY_CLIENT, STICKY_BY_HEADER };
@@ -277,6 +289,7 @@ struct config {
     struct spool_settings spool;
     struct compression_settings compression;
     const struct pools_from_settings *pools_from;
+    struct registry_settings kubernetes, consul;
 
     ARRAY_OF(struct upstream_settings) upstreams;
     ARRAY_OF(struct pool_settings) pools; /* with those that routes use without declaring them */

@@ -58,6 +58,9 @@ struct endpoint_stats {
 struct upstream_stats {
     uint64_t connections_opened, connections_reused, connections_open, connections_failed;
     uint64_t retries, retries_denied;
+    uint64_t discovery_changes, discovery_failures;
+    uint64_t discovery_is_failing; /* 0 or 1 */
+    const char *discovery_error;   /* NULL unless it is */
     uint64_t healthy_endpoints;
     struct endpoint_stats *endpoints;
     size_t endpoint_count;

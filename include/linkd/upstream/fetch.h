@@ -83,8 +83,9 @@ struct fetch {
     struct job job;               /* give it its times and its priority, and submit it */
     struct stickiness stickiness; /* as the balancer left it, for a subscriber's `head` */
 
+    struct slice server; /* the last one tried; for `head` too */
+
     /* These are to be read after `end`. */
-    struct slice server; /* the last one tried */
     unsigned retries;
     nanos passed_on_at; /* when its head went on ahead of its body, or 0 */
     bool is_stream;

@@ -17,13 +17,14 @@ void upstream_library_stop(void);
 /* The versions of libcurl and what it is built with, for `linkd -V`. */
 const char *upstream_library_version(void);
 
-/* Reads files and starts nothing, so `linkd -t` can call it. `settings` outlive the plan. */
-struct upstream_plan *upstream_plan_create(const struct upstream_settings *settings,
+/* Reads files and starts nothing, so `linkd -t` can call it. `config` outlives the plan. */
+struct upstream_plan *upstream_plan_create(const struct config *config,
+                                           const struct upstream_settings *settings,
                                            struct error *error);
 void upstream_plan_destroy(struct upstream_plan *plan);
 
-/* These three are for the control thread, whose loop also runs health checks and schedules name
- * lookups. None of them waits for the network. What is needed of a plan is copied. */
+/* These three are for the control thread, whose loop also runs health checks and follows the
+ * sources of servers. None of them waits for the network. What is needed of a plan is copied. */
 struct upstream *upstream_create(struct loop *control, const struct upstream_plan *plan);
 void upstream_configure(struct upstream *upstream, const struct upstream_plan *plan);
 /* Once no fetch is yet to start with it. Those that have started go on. */

@@ -43,10 +43,10 @@ def libraryd(address, *options, program=LIBRARYD):
 
 
 @contextlib.contextmanager
-def gunicorn(application, folder="/"):
+def gunicorn(application, folder="/", options=("--threads", "2")):
     """Serves a WSGI application, and gives its address."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = ["gunicorn", "--bind", f"fd://{listener.fileno()}", "--threads", "2",
+    with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
+        command = ["gunicorn", "--bind", f"fd://{listener.fileno()}", *options,
                    "--graceful-timeout", "0", application]
         with subprocess.Popen(command, pass_fds=[listener.fileno()], cwd=folder) as process:
             try:

@@ -1,0 +1,143 @@
+"""What test_fleet.py runs, each in a network namespace that has only its loopback interface."""
+
+import contextlib
+import socket
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sources import Consul, Dnsmasq, Kubernetes
+
+from harness import wait_until
+from harness.programs import libraryd, run
+
+
+@pytest.fixture
+def start_source(tmp_path, certificates):
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through test_fleet.py"
+    run("ip", "link", "set", "lo", "up")
+    run("ip", "route", "add", "local", "198.18.0.0/15", "dev", "lo")  # Kubernetes refuses 127/8
+    with contextlib.ExitStack() as started:
+        def start(kind):
+            source = started.enter_context(contextlib.closing(kind(tmp_path, certificates)))
+            source.start()
+            return source
+        yield start
+
+
+def start_linkd(gateway, source):
+    gw = gateway(config=source.config, **source.launch)
+    gw.address = f"127.0.0.1:{gw.port}"
+    gw.admin_address = gw.admin_address and f"127.0.0.1:{gw.admin_address.rpartition(':')[2]}"
+    return gw
+
+
+@contextlib.contextmanager
+def load(gw, methods, path):
+    """Clients that each send 100 requests a second. Gives the statuses that they have had."""
+    statuses, is_over = [], threading.Event()
+
+    def client(method):
+        with gw.connect() as connection:
+            while not is_over.wait(0.01):
+                body = "x" if method == "POST" else None
+                statuses.append(connection.request(method, path, body=body).status)
+
+    with ThreadPoolExecutor(len(methods)) as pool:
+        clients = [pool.submit(client, method) for method in methods]
+        try:
+            yield statuses
+        finally:
+            is_over.set()
+        for each in clients:
+            each.result()
+
+
+def figures(gw):
+    return gw.stats()["upstreams"]["app"]
+
+
+def in_use(gw):
+    return {each["address"].partition(":")[0] for each in figures(gw)["servers"]
+            if each["healthy"] or each["in_flight"]}
+
+
+def unhurried(request):
+    time.sleep(0.01)
+    request.respond(200, "ok")
+
+
+@pytest.mark.parametrize("kind", [Kubernetes, Consul, Dnsmasq])
+def test_no_request_fails(kind, start_source, gateway, upstream):
+    """Every server is replaced, the source stops and starts, and every server is replaced again."""
+    source = start_source(kind)
+    addresses = (f"198.18.0.{n}" for n in range(1, 10))
+    apps, delays = {}, []
+
+    def add_app():
+        ip = next(addresses)
+        apps[ip] = upstream(unhurried, host=ip, port=8080)
+
+    def announce(leaving=()):
+        source.announce(list(apps), list(leaving))
+        began = time.monotonic()
+        wait_until(lambda: in_use(gw) == set(apps), lambda: f"{list(apps)} in {figures(gw)}")
+        delays.append(time.monotonic() - began)
+
+    def replace_all():
+        for ip in list(apps):
+            old = apps.pop(ip)
+            add_app()
+            announce(leaving=[ip])
+            old.stop()
+            for app in apps.values():
+                app.wait_for(len(app.requests) + 5)
+
+    for _ in range(3):
+        add_app()
+    source.announce(list(apps), [])
+    gw = start_linkd(gateway, source)
+    announce()
+    with load(gw, ["GET", "POST"] * 2, "/") as statuses:
+        replace_all()
+
+        source.stop()
+        wait_until(lambda: figures(gw)["discovery_failing"])
+        so_far = len(statuses)
+        wait_until(lambda: len(statuses) > so_far + 300)
+        source.start()
+        source.announce(list(apps), [])
+        wait_until(lambda: not figures(gw)["discovery_failing"])
+
+        replace_all()
+    print(f"{Counter(statuses)}; the slowest change took {max(delays):.2f} s")
+    assert set(statuses) == {200} and figures(gw)["connections_failed"] == 0
+
+
+def test_thousands_of_pods_that_keep_changing_stall_no_loop(start_source, gateway):
+    source = start_source(Kubernetes)
+
+    def put_slice(number, first):
+        source.put_slice(f"web-{number}", [{"addresses": [f"198.19.{number}.{n}"]}
+                                           for n in range(first, first + 100)])
+
+    for number in range(50):
+        put_slice(number, 1)
+    with libraryd(":8080"):
+        gw = start_linkd(gateway, source)
+        wait_until(lambda: figures(gw)["healthy_servers"] == 5000)
+        with load(gw, ["GET"] * 4, "/books/1") as statuses:
+            began = time.monotonic()
+            for change in range(100):
+                time.sleep(max(began + change / 10 - time.monotonic(), 0))
+                put_slice(change % 50, 2 + change // 50)
+                if change % 20 == 0:
+                    gw.admin("/metrics")
+            took = time.monotonic() - began
+        wanted = {f"198.19.{number}.{n}" for number in range(50) for n in range(3, 103)}
+        wait_until(lambda: in_use(gw) == wanted)
+        stats = gw.stats()
+    print(f"{Counter(statuses)}; 100 changes in {took:.1f} s; {stats['loops']}; {stats['process']}")
+    assert set(statuses) == {200} and not any(loop["stalls"] for loop in stats["loops"])
