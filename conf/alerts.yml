@@ -71,6 +71,13 @@ groups:
         annotations:
           summary: linkd refused its new configuration, and still runs the old one.
 
+      - alert: LinkdDependencyFailing
+        expr: linkd_dependency_failing > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.dependency }} has given no valid answer for two minutes."
+
       - alert: LinkdPoolsFromFailing
         expr: linkd_pools_from_last_failed == 1
         for: 10m

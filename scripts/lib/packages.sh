@@ -4,7 +4,7 @@
 BUILD_PACKAGES=(
     gcc libc6-dev make pkgconf libevent-dev libcurl4-openssl-dev libjansson-dev libyaml-dev
     libssl-dev libnghttp2-dev zlib1g-dev libsystemd-dev node-llhttp
-    libcjose-dev libcrypt-dev
+    libcjose-dev libcrypt-dev libhiredis-dev
 )
 TEST_PACKAGES=(
     check python3-pytest python3-pytest-xdist python3-yaml python3-h2 python3-websockets
@@ -14,7 +14,7 @@ TEST_PACKAGES=(
 )
 EXTENDED_TEST_PACKAGES=(
     chromium chromium-driver python3-selenium prometheus autoconf git build-essential debhelper
-    fakeroot lintian iproute2 debootstrap dnsmasq-base etcd-server
+    fakeroot lintian iproute2 debootstrap dnsmasq-base etcd-server redis-server
 )
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 LINT_PACKAGES=(check clang-format clang-tidy shellcheck flake8 mypy mandoc musl-tools)

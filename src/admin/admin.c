@@ -31,6 +31,25 @@ static void describe_pools(struct snapshot *snapshot, const struct generation *g
     }
 }
 
+static void describe_dependencies(struct snapshot *snapshot, const struct generation *generation)
+{
+    static const char *const names[DEPENDENCY_KINDS] = {
+        [DEPENDENCY_JWKS] = "jwks", [DEPENDENCY_STORE] = "rate_limit_store"};
+    snapshot->dependencies.items =
+        ARENA_ARRAY(&snapshot->arena, struct dependency_figures, DEPENDENCY_KINDS);
+    for (size_t kind = 0; kind < DEPENDENCY_KINDS; kind++) {
+        const struct dependency_list *list = generation->dependencies[kind];
+        if (!list)
+            continue;
+        struct dependency_figures figures = {.name = names[kind]};
+        for (; list; list = list->rest) {
+            figures.failing += list->first->is_failing;
+            figures.failures += list->first->failures;
+        }
+        snapshot->dependencies.items[snapshot->dependencies.count++] = figures;
+    }
+}
+
 static void describe_upstreams(struct snapshot *snapshot, const struct generation *generation)
 {
     snapshot->upstreams.count = generation->upstreams.count;
@@ -61,6 +80,7 @@ static void write_snapshot(struct admin *admin, const struct request_context *co
     };
     describe_pools(&snapshot, context->generation);
     describe_upstreams(&snapshot, context->generation);
+    describe_dependencies(&snapshot, context->generation);
     counters_describe_routes(context->generation, &snapshot);
     admin->describe(&snapshot, admin->describe_context);
     write(&snapshot, body);

@@ -3,6 +3,7 @@
 #include "reader.h"
 #include "values.h"
 
+#include "linkd/http/escapes.h"
 #include "linkd/http/headers.h"
 
 #include <ctype.h>
@@ -90,6 +91,76 @@ bool limit_has_no_header(const void *section)
     return ((const struct limit_key_settings *)section)->header == NULL;
 }
 
+/* rate_limit_store */
+
+enum { REDIS_PORT = 6379 };
+
+/* NULL if it is empty. */
+static const char *unescape(struct slice text, struct arena *arena)
+{
+    char *const start = arena_text(arena, text.len + 1), *end = start;
+    while (text.len)
+        *end++ = url_char_take(&text).value;
+    *end = '\0';
+    return end > start ? start : NULL;
+}
+
+/* redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE] */
+static fault parse_store_url(const struct scalar *in, struct store_settings *store,
+                             struct arena *arena)
+{
+    store->tls = slice_starts_with_nocase(in->text, SLICE("rediss://"));
+    if (!store->tls && !slice_starts_with_nocase(in->text, SLICE("redis://")))
+        return "does not start with redis:// or rediss://";
+    struct slice rest = slice_from(in->text, strlen("redis://") + store->tls);
+    struct slice authority = slice_upto(rest, strcspn(rest.at, "/?"));
+    rest = slice_from(rest, authority.len + 1);
+    uint64_t number;
+    if (rest.len && !slice_to_u64(rest, &number))
+        return "has more than a database's number after its host (a password needs %-escapes, "
+               "unless it is given as `password`)";
+    store->database = unescape(rest, arena);
+
+    const char *at_sign = memrchr(authority.at, '@', authority.len);
+    if (at_sign) {
+        const struct slice userinfo = slice_upto(authority, (size_t)(at_sign - authority.at));
+        const size_t colon = slice_find(userinfo, ':');
+        store->user = unescape(slice_upto(userinfo, colon), arena);
+        store->secret = unescape(slice_from(userinfo, colon + 1), arena);
+        authority = slice_from(authority, userinfo.len + 1);
+    }
+    const struct authority parts = authority_split(authority);
+    store->host = arena_copy(arena, host_without_brackets(parts.host)).at;
+    store->port = slice_to_u64(parts.port, &number) ? (uint16_t)number : REDIS_PORT;
+    return authority_type.tidy(
+        &(struct scalar){arena_copy(in->scratch, authority), in->folder, in->scratch});
+}
+
+static fault tidy_store_url(struct scalar *in)
+{
+    return parse_store_url(in, &(struct store_settings){0}, in->scratch);
+}
+
+bool finish_store(struct reader *reader, const struct origin *origin, void *section)
+{
+    struct store_settings *store = section;
+    const struct scalar url = {slice_of(store->url), reader->folder, &reader->scratch};
+    ASSERT(!parse_store_url(&url, store, &reader->config->arena));
+    if (store->secret && store->password)
+        return refuse_at(reader, origin, "has a password in its url too; give one");
+    if (store->password)
+        store->secret = store->password;
+    return store->secret || !store->user ||
+           refuse_at(
+               reader, origin,
+               "has a user but no password; a password alone is written redis://:PASSWORD@HOST");
+}
+
+bool store_has_tls(const void *section)
+{
+    return ((const struct store_settings *)section)->tls;
+}
+
 /* cors */
 
 static bool is_default_port(struct slice scheme, struct slice port)
@@ -167,6 +238,14 @@ bool jwt_fetches_keys(const void *section)
     return !names_a_file(((const struct jwt_settings *)section)->jwks);
 }
 
+bool jwt_fetches_by_tls(const void *section)
+{
+    const struct jwt_settings *jwt = section;
+    return slice_starts_with_nocase(slice_of(jwt->jwks), SLICE("https://"));
+}
+
+const struct type store_url_type = {
+    TEXT_TYPE(tidy_store_url, "redis://HOST:PORT or rediss://HOST:PORT"), .is_url = true};
 const struct type clients_type = {
     TEXT_TYPE(tidy_clients,
               "an IP address, a network such as 10.0.0.0/8, unix, or the path of a file of them"),

@@ -343,6 +343,7 @@ static const struct type basic =
 #undef SECTION
 
 static const struct condition fetching_keys = {jwt_fetches_keys, "where `jwks` is a URL"};
+static const struct condition fetching_securely = {jwt_fetches_by_tls, "where `jwks` is https"};
 
 #define SECTION struct jwt_settings
 static const struct key jwt_keys[] = {
@@ -354,6 +355,8 @@ static const struct key jwt_keys[] = {
         SHAPE_LIST, .flags = NOT_EMPTY),
     KEY(claim_headers, label_type, NULL, "Headers for the upstream, each with the claim to put in it.",
         SHAPE_NAMED, &custom_header_type),
+    KEY(ca_file, file_type, NULL, "The authorities to trust in place of the system's, in PEM.",
+        .only = &fetching_securely),
     KEY(refresh, duration, "5m", "How often the keys are fetched again.",
         RANGE(10 * MILLISECOND, DURATION_MAX), .only = &fetching_keys),
     KEY(pass_credentials, boolean, "true", "Let the upstream see `Authorization`."),
@@ -486,6 +489,21 @@ static const struct key route_keys[] = {
 static const struct type route = SECTION_TYPE(route_keys, "a mapping", .finish = finish_route);
 #undef SECTION
 
+static const struct condition with_rediss = {store_has_tls, "with rediss://"};
+
+#define SECTION struct store_settings
+static const struct key store_keys[] = {
+    KEY(url, store_url_type, NULL, "Where Redis or Valkey is. `rediss://` is over TLS.",
+        .flags = REQUIRED),
+    KEY(password, label_type, NULL, "Its password, if the URL has none. It is never shown.",
+        .flags = SECRET),
+    KEY(ca_file, file_type, NULL, "The authorities to trust in place of the system's, in PEM.",
+        .only = &with_rediss),
+};
+static const struct type store = SECTION_TYPE(store_keys, "a URL or a mapping",
+    .first_key_stands_alone = true, .finish = finish_store);
+#undef SECTION
+
 /* The top level */
 
 #define SECTION struct config
@@ -530,6 +548,8 @@ static const struct key config_keys[] = {
         "Poll a URL for a `pools:` document, whose keys override those here.", SHAPE_OPTIONAL),
     KEY(kubernetes, kubernetes, NULL, "Where `kubernetes://` servers are found."),
     KEY(consul, consul, NULL, "Where `consul://` servers are found."),
+    KEY(rate_limit_store, store, "off", "Share each `rate_limit` with other replicas.",
+        SHAPE_OPTIONAL),
     KEY(upstreams, upstream, NULL, "The services behind linkd.", SHAPE_NAMED, &name_type),
     KEY(pools, pool, NULL, "Workers and queues. Each upstream has one by its own name, if needed.",
         SHAPE_NAMED, &name_type),

@@ -45,8 +45,7 @@ struct buckets {
 
 struct buckets *buckets_create(size_t max_keys)
 {
-    struct buckets *buckets = aligned_alloc(alignof(struct buckets), sizeof *buckets);
-    ASSERT(buckets);
+    struct buckets *buckets = xaligned_alloc(alignof(struct buckets), sizeof *buckets);
     *buckets = (struct buckets){.max_sets = max_keys / SHARDS / WAYS};
     for (size_t i = 0; i < SHARDS; i++)
         pthread_mutex_init(&buckets->shards[i].lock, NULL);

@@ -72,6 +72,14 @@ struct resource *generation_hold(struct generation *generation, const struct res
     return resource;
 }
 
+void generation_depend(struct generation *generation, enum dependency_kind kind,
+                       const struct dependency *dependency)
+{
+    struct dependency_list *list = ARENA_NEW(&generation->arena, struct dependency_list);
+    *list = (struct dependency_list){dependency, generation->dependencies[kind]};
+    generation->dependencies[kind] = list;
+}
+
 void generation_clean_up(struct generation *generation)
 {
     for (const struct cleanup *each = generation->cleanups; each; each = each->next)

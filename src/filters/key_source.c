@@ -3,6 +3,7 @@
 #include "linkd/upstream/download.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 #define FETCH_TIMEOUT (5 * SECOND)
 #define FIRST_RETRY (250 * MILLISECOND)
@@ -12,13 +13,15 @@
 #define DEMAND_INTERVAL (5 * SECOND)
 
 struct key_source {
-    struct resource resource; /* named by its URL */
+    struct resource resource;
     struct loop *control;
     struct mail demand;
+    struct dependency dependency;
 
     /* The control thread's. */
     struct timer timer;
     struct download *download;
+    char *url, *ca_file;
     nanos refresh, retry;
 
     /* Under `lock`. */
@@ -27,13 +30,12 @@ struct key_source {
     struct key_set *keys;
     uint64_t fetches_wanted, fetches_ended;
     nanos next_demand_at;
-    bool is_failing;
 };
 
 /* Its host, since the rest may hold a secret. */
 static struct slice describe(const struct key_source *source)
 {
-    struct slice host = slice_of(strstr(source->resource.name, "://") + strlen("://"));
+    struct slice host = slice_of(strstr(source->url, "://") + strlen("://"));
     host = slice_upto(host, strcspn(host.at, "/?"));
     return slice_has(host, '@') ? slice_from(host, slice_find(host, '@') + 1) : host;
 }
@@ -64,15 +66,15 @@ static void take_result(const struct download_result *result, void *context)
     source->download = NULL;
     struct error error;
     struct key_set *keys = read_keys(source, result, &error), *old = source->keys;
-    if (!keys && !source->is_failing)
+    if (!keys && !source->dependency.is_failing)
         log_warning("jwks: no keys from %.*s: %s; %s", SLICE_ARG(describe(source)), error.text,
                     old ? "the last ones stay" : "its routes answer 503 meanwhile");
-    else if (keys && source->is_failing)
+    else if (keys && source->dependency.is_failing)
         log_info("jwks: %.*s gives keys again", SLICE_ARG(describe(source)));
 
     pthread_mutex_lock(&source->lock);
     source->keys = keys ? keys : old;
-    source->is_failing = !keys;
+    dependency_note(&source->dependency, keys != NULL);
     source->fetches_ended = source->fetches_wanted;
     pthread_cond_broadcast(&source->fetch_ended);
     pthread_mutex_unlock(&source->lock);
@@ -91,7 +93,8 @@ static void fetch(struct key_source *source)
     pthread_mutex_unlock(&source->lock);
 
     const struct download_request request = {
-        .url = source->resource.name,
+        .url = source->url,
+        .ca_file = source->ca_file,
         .timeout = FETCH_TIMEOUT,
         .max_body = MIB,
         .done = take_result,
@@ -119,12 +122,17 @@ static void destroy(struct resource *resource)
     timer_cancel(&source->timer);
     mail_withdraw(source->control, &source->demand);
     key_set_release(source->keys);
+    free(source->url);
+    free(source->ca_file);
     pthread_cond_destroy(&source->fetch_ended);
     pthread_mutex_destroy(&source->lock);
 }
 
-static void init(struct key_source *source, struct loop *control)
+static void init(struct key_source *source, struct loop *control,
+                 const struct jwt_settings *settings)
 {
+    source->url = xstrdup(settings->jwks);
+    source->ca_file = settings->ca_file ? xstrdup(settings->ca_file) : NULL;
     source->control = control;
     source->demand = (struct mail){.name = "fetching a key set", .deliver = on_demand};
     timer_init(&source->timer, control, source->demand.name, on_timer);
@@ -136,19 +144,22 @@ static void init(struct key_source *source, struct loop *control)
     pthread_condattr_destroy(&attributes);
 }
 
-/* Each reload fetches it again. Routes that share a URL get the shortest `refresh` among them. */
+/* Each reload fetches it again. Routes that share it get the shortest `refresh` among them. */
 struct key_source *key_source_hold(struct generation *generation,
                                    const struct jwt_settings *settings)
 {
     static const struct resource_kind kind = {"key source", sizeof(struct key_source), NULL,
                                               destroy};
-    struct key_source *source = generation_find(generation, kind.name, slice_of(settings->jwks));
+    const struct slice name = ARENA_JOIN(&generation->arena, slice_of(settings->jwks), SLICE(" "),
+                                         slice_of(settings->ca_file));
+    struct key_source *source = generation_find(generation, kind.name, name);
     if (!source) {
-        source = CONTAINER_OF(generation_hold(generation, &kind, settings->jwks), struct key_source,
-                              resource);
-        generation_keep(generation, kind.name, slice_of(settings->jwks), source, NULL);
+        source =
+            CONTAINER_OF(generation_hold(generation, &kind, name.at), struct key_source, resource);
+        generation_keep(generation, kind.name, name, source, NULL);
+        generation_depend(generation, DEPENDENCY_JWKS, &source->dependency);
         if (!source->control)
-            init(source, generation->control);
+            init(source, generation->control, settings);
         source->refresh = NEVER;
         fetch(source);
     }
@@ -174,7 +185,7 @@ uint64_t key_source_refresh(struct key_source *source)
         source->next_demand_at = loop_now() + DEMAND_INTERVAL;
     }
     const uint64_t fetch =
-        demands || (!is_idle && !source->is_failing) ? source->fetches_wanted : 0;
+        demands || (!is_idle && !source->dependency.is_failing) ? source->fetches_wanted : 0;
     pthread_mutex_unlock(&source->lock);
 
     if (demands)

@@ -1,15 +1,9 @@
 /* A route's `rate_limit`, and those of its groups. Most are charged before authentication, but one
  * that goes by the tenant must wait for it. A request that any of them refuses costs nothing. */
 #include "filter.h"
+#include "ledger.h"
 
-#include "linkd/filters/buckets.h"
 #include "linkd/filters/client.h"
-
-/* What outlives a reload. */
-struct ledger {
-    struct resource resource;
-    struct buckets *buckets;
-};
 
 struct limit {
     const struct rate_limit_settings *settings;
@@ -26,16 +20,6 @@ struct limits {
 struct request_state {
     nanos wait; /* 0 unless this filter refused it */
 };
-
-static void trim_ledger(struct resource *resource)
-{
-    buckets_trim(CONTAINER_OF(resource, struct ledger, resource)->buckets, loop_now());
-}
-
-static void destroy_ledger(struct resource *resource)
-{
-    buckets_destroy(CONTAINER_OF(resource, struct ledger, resource)->buckets);
-}
 
 /* A debt means nothing at another rate, or under another kind of key, so those are in the name. */
 static const char *name_limit(const char *owner, const struct rate_limit_settings *settings,
@@ -82,15 +66,9 @@ static struct limits *compile(const struct route_settings *route, bool after_aut
 
 static void hold_ledgers(struct generation *generation, void *state)
 {
-    static const struct resource_kind kind = {"rate limit", sizeof(struct ledger), trim_ledger,
-                                              destroy_ledger};
     const struct limits *limits = state;
-    for (struct limit *limit = limits->items; limit < limits->items + limits->count; limit++) {
-        limit->ledger =
-            CONTAINER_OF(generation_hold(generation, &kind, limit->name), struct ledger, resource);
-        if (!limit->ledger->buckets)
-            limit->ledger->buckets = buckets_create(BUCKETS_MAX_KEYS);
-    }
+    for (size_t i = 0; i < limits->count; i++)
+        limits->items[i].ledger = ledger_hold(generation, limits->items[i].name);
 }
 
 /* The mark keeps a client from spending another's budget by naming its address. */
@@ -117,6 +95,7 @@ static struct charge charge_for(struct exchange *exchange, const struct limit *l
         .key = key_of(exchange, &settings->by),
         .cost = settings->interval,
         .depth = settings->interval * settings->burst,
+        .is_shared = context_of(exchange)->generation->config->rate_limit_store != NULL,
     };
 }
 
@@ -125,6 +104,8 @@ static void refund(struct exchange *exchange, const struct limit *limits, size_t
     for (size_t i = 0; i < count; i++) {
         const struct charge charge = charge_for(exchange, &limits[i]);
         buckets_refund(limits[i].ledger->buckets, &charge, loop_now());
+        if (charge.is_shared)
+            ledger_announce(limits[i].ledger);
     }
 }
 
@@ -140,6 +121,8 @@ static enum filter_result charge_limits(struct exchange *exchange, struct filter
             exchange_fail(exchange, REASON_RATE_LIMITED);
             return FILTER_STOP;
         }
+        if (charge.is_shared)
+            ledger_announce(limits->items[i].ledger);
     }
     return FILTER_PASS;
 }
@@ -166,8 +149,7 @@ static bool limits_early(const struct generation *generation, const struct route
 static void *compile_early(struct generation *generation, const struct route_settings *route,
                            struct error *error)
 {
-    (void)error;
-    return compile(route, false, &generation->arena);
+    return ledgers_prepare(generation, error) ? compile(route, false, &generation->arena) : NULL;
 }
 
 const struct filter rate_limit_filter = {
@@ -189,8 +171,7 @@ static bool limits_late(const struct generation *generation, const struct route_
 static void *compile_late(struct generation *generation, const struct route_settings *route,
                           struct error *error)
 {
-    (void)error;
-    return compile(route, true, &generation->arena);
+    return ledgers_prepare(generation, error) ? compile(route, true, &generation->arena) : NULL;
 }
 
 const struct filter tenant_rate_limit_filter = {

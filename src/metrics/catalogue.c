@@ -225,6 +225,16 @@ static const struct field pools_from_fields[] = {
 };
 #undef ROW
 
+#define ROW struct dependency_figures
+static const struct field dependency_fields[] = {
+    LABEL(name, "dependency"),
+    FIELD(GAUGE, failing, "failing", "linkd_dependency_failing",
+          "How many services of this kind failed when they were last asked."),
+    FIELD(COUNTER, failures, "failures", "linkd_dependency_failures_total",
+          "Times that one gave no valid answer."),
+};
+#undef ROW
+
 #define ROW struct certificate_figures
 static const struct field certificate_fields[] = {
     LABEL(listener, "listener"),
@@ -250,6 +260,7 @@ ROWS(servers, struct upstream_figures, owner->stats.endpoints, owner->stats.endp
 ROWS(routes, struct snapshot, owner->routes.items, owner->routes.count)
 ROWS(loops, struct snapshot, owner->loops.items, owner->loops.count)
 ROWS(pools_from, struct snapshot, owner->pools_from, owner->pools_from != NULL)
+ROWS(dependencies, struct snapshot, owner->dependencies.items, owner->dependencies.count)
 ROWS(certificates, struct snapshot, owner->certificates.items, owner->certificates.count)
 
 #define GROUP(key, shape, fields, rows, inner) \
@@ -269,6 +280,7 @@ const struct group catalogue[] = {
     GROUP("loops", LIST, loop_fields, loops, NULL),
     GROUP("reload", OBJECT, reload_fields, itself, NULL),
     GROUP("pools_from", OBJECT, pools_from_fields, pools_from, NULL),
+    GROUP("dependencies", BY_NAME, dependency_fields, dependencies, NULL),
     GROUP("certificates", LIST, certificate_fields, certificates, NULL),
     GROUP("log", OBJECT, log_fields, itself, NULL),
     GROUP("process", OBJECT, process_fields, itself, NULL),

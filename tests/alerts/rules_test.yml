@@ -154,6 +154,18 @@ tests:
 
   - interval: 15s
     input_series:
+      - {series: 'linkd_dependency_failing{dependency="jwks"}', values: 1x12}
+    alert_rule_test:
+      - {alertname: LinkdDependencyFailing, eval_time: 1m, exp_alerts: []}
+      - alertname: LinkdDependencyFailing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, dependency: jwks}
+            exp_annotations:
+              summary: jwks has given no valid answer for two minutes.
+
+  - interval: 15s
+    input_series:
       - {series: 'linkd_pools_from_last_failed', values: 1x45}
     alert_rule_test:
       - {alertname: LinkdPoolsFromFailing, eval_time: 9m, exp_alerts: []}

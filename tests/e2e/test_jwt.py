@@ -187,6 +187,16 @@ def test_a_new_key_is_fetched_at_once_but_made_up_ones_are_not(gateway, upstream
     assert len(source.requests) <= 2 + (time.monotonic() - began) // 5
 
 
+def test_a_source_must_be_trusted(gateway, upstream, certificates):
+    key = new_key()
+    source = upstream(Issuer([public(key)]), tls=certificates.issue("127.0.0.1"))
+    config = one_route(upstream(), route=guarded(source.url, ca_file=certificates.ca))
+    config["routes"].append({"path": "/wary", "upstream": "app", **guarded(source.url)})
+    gw = gateway(config=config)
+    wait_until(lambda: ask(gw, token(key)).status == 200)
+    assert ask(gw, token(key), "/wary").reason == "keys_unavailable"
+
+
 def test_a_source_that_is_down_fails_closed_and_recovers(gateway, upstream):
     key, issuer, app = new_key(), Issuer(None), upstream()
     source = upstream(issuer)
@@ -194,6 +204,7 @@ def test_a_source_that_is_down_fails_closed_and_recovers(gateway, upstream):
     refused = ask(gw, token(key))
     assert (refused.status, refused.reason, app.requests) == (503, "keys_unavailable", [])
     gw.wait_for_stderr("jwks: no keys from .* 500")
+    assert gw.metrics()['linkd_dependency_failing{dependency="jwks"}'] == 1
 
     issuer.keys = [public(key), public(SECRET)]
     wait_until(lambda: ask(gw, token(key)).status == 200)

@@ -21,10 +21,11 @@ ODD_NAME = 'a "b" \\ é'
 
 
 @pytest.fixture
-def gw(gateway, upstream):
+def gw(gateway, upstream, free_port):
     """A linkd that has something to show for every metric."""
     source = upstream(lambda request: request.respond(200, "pools: {}"))
-    started = gateway(upstream(), protocol="tls", route={"name": ODD_NAME},
+    started = gateway(upstream(), protocol="tls", route={"name": ODD_NAME, "rate_limit": "1000/s"},
+                      rate_limit_store=f"redis://127.0.0.1:{free_port()}",
                       pools_from={"url": source.url})
     started.get("/")
     started.access_log(1)

@@ -171,7 +171,7 @@ struct basic_auth_settings {
 
 struct jwt_settings {
     const char *jwks; /* a file or a URL */
-    const char *issuer;
+    const char *issuer, *ca_file;
     struct strings audience;
     struct name_values claim_headers; /* from a header's name to a claim's */
     nanos refresh;
@@ -265,6 +265,15 @@ struct pools_from_settings {
     struct name_values headers;
 };
 
+struct store_settings {
+    const char *url, *password, *ca_file;
+
+    /* The parts of `url`, without their escapes. `secret` is its password, or else `password`. */
+    const char *host, *user, *secret, *database;
+    uint16_t port;
+    bool tls;
+};
+
 #define MAX_LOOPS 256
 
 struct config {
@@ -290,6 +299,7 @@ struct config {
     struct compression_settings compression;
     const struct pools_from_settings *pools_from;
     struct registry_settings kubernetes, consul;
+    const struct store_settings *rate_limit_store;
 
     ARRAY_OF(struct upstream_settings) upstreams;
     ARRAY_OF(struct pool_settings) pools; /* with those that routes use without declaring them */

@@ -34,6 +34,25 @@ struct live_upstream {
     struct service *service;
 };
 
+enum dependency_kind { DEPENDENCY_JWKS, DEPENDENCY_STORE, DEPENDENCY_KINDS };
+
+/* How an outside service that a filter leans on is doing. Only the control thread writes it. */
+struct dependency {
+    atomic_bool is_failing;
+    _Atomic uint64_t failures;
+};
+
+struct dependency_list {
+    const struct dependency *first;
+    const struct dependency_list *rest;
+};
+
+static inline void dependency_note(struct dependency *dependency, bool has_answered)
+{
+    dependency->is_failing = !has_answered;
+    dependency->failures += !has_answered;
+}
+
 struct generation {
     struct config *config;
     struct arena arena;
@@ -56,6 +75,7 @@ struct generation {
     struct gateway *gateway;
     struct registry *registry;
     struct loop *control;
+    const struct dependency_list *dependencies[DEPENDENCY_KINDS];
 
     atomic_size_t references; /* one for each loop that uses it, and not for each request */
     struct link link;         /* among the gateway's */
@@ -78,6 +98,10 @@ void *generation_find(const struct generation *generation, const char *kind, str
 /* Once it is applied: holds a resource for as long as the generation lives. */
 struct resource *generation_hold(struct generation *generation, const struct resource_kind *kind,
                                  const char *name);
+
+/* Once it is applied: has the statistics show a part of a resource that it holds. */
+void generation_depend(struct generation *generation, enum dependency_kind kind,
+                       const struct dependency *dependency);
 
 /* Destroys all that it keeps, and lets go of all that it holds. */
 void generation_clean_up(struct generation *generation);

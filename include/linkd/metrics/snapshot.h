@@ -72,6 +72,11 @@ struct pools_from_figures {
     const char *last_error; /* NULL unless `last_failed` */
 };
 
+struct dependency_figures {
+    const char *name; /* of the key that sets it up */
+    uint64_t failing, failures;
+};
+
 struct process_figures {
     double cpu_time;     /* in nanoseconds */
     uint64_t started_at; /* in seconds since the epoch */
@@ -104,7 +109,8 @@ struct snapshot {
     struct log_figures log;
     ARRAY_OF(struct pool_figures) pools;
     ARRAY_OF(struct upstream_figures) upstreams;
-    ARRAY_OF(struct route_figures) routes; /* those that have seen a request */
+    ARRAY_OF(struct route_figures) routes;            /* those that have seen a request */
+    ARRAY_OF(struct dependency_figures) dependencies; /* those that are in use */
 };
 
 /* These append /stats, /stats?format=text and /metrics. */

@@ -1,0 +1,187 @@
+"""Replicas that share their rate limits through the real Redis."""
+
+import contextlib
+import itertools
+import signal
+import socket
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import PATIENCE, wait_until
+
+SHARED, ALONE = "limits are shared", "limits by itself"
+PASSWORD = "s3cret/@:%"
+
+
+class Redis:
+    def __init__(self, port, folder):
+        self.port, self.folder = port, folder
+        self.url = f"redis://127.0.0.1:{port}"
+        self.process = None
+
+    def start(self, *options):
+        self.process = subprocess.Popen(
+            ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", "",
+             *map(str, options)], cwd=self.folder, stdout=subprocess.DEVNULL)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait(PATIENCE)
+
+    def keys(self):
+        return subprocess.run(["redis-cli", "-h", "127.0.0.1", "-p", str(self.port), "keys", "*"],
+                              capture_output=True, text=True, check=True).stdout
+
+
+@pytest.fixture
+def redis(free_port, tmp_path):
+    server = Redis(free_port(), tmp_path)
+    yield server
+    if server.process:
+        server.stop()
+
+
+def site(store, **limit):
+    return {"rate_limit_store": store, "loops": 1, "access_log": "off", "routes": [
+        {"path": "/*", "respond": {}, "rate_limit": {"by": {"header": "Key"}, **limit}}]}
+
+
+def fleet(gateway, count, config):
+    replicas = [gateway(config=config) for _ in range(count)]
+    for replica in replicas:
+        replica.wait_for_stderr(SHARED)
+    return replicas
+
+
+def status(replica, key):
+    return replica.get("/", {"Key": key}).status
+
+
+def assert_shared(first, second):
+    """With a burst of 20: what one replica admits, the other soon counts too."""
+    keys = (f"{time.monotonic()}-{n}" for n in itertools.count())
+
+    def counts_both():
+        key = next(keys)
+        assert [status(first, key) for _ in range(20)] == [200] * 20
+        return 429 in [status(second, key) for _ in range(20)]
+    wait_until(counts_both, "the second replica to refuse what the first has used up")
+
+
+@contextlib.contextmanager
+def load(replicas, key):
+    """Asks each replica without pause, and gathers the statuses."""
+    statuses, stop = [], threading.Event()
+
+    def ask(replica):
+        with replica.connect() as client:
+            while not stop.is_set():
+                statuses.append(client.get("/", {"Key": key}).status)
+    with ThreadPoolExecutor(len(replicas)) as threads:
+        runs = [threads.submit(ask, replica) for replica in replicas]
+        try:
+            yield statuses
+        finally:
+            stop.set()
+        for run in runs:
+            run.result()
+
+
+@pytest.mark.extended
+def test_replicas_share_a_limit_and_the_store_learns_no_key(gateway, redis):
+    redis.start()
+    first, second = fleet(gateway, 2, site(redis.url, rate="20/h"))
+    assert status(first, "api-secret") == 200
+    assert_shared(first, second)
+    assert "linkd:/*:20/h:Key:" in redis.keys() and "api-secret" not in redis.keys()
+
+    first.reload()
+    assert_shared(first, second)
+    first.reload(site("off", rate="20/h"))
+    assert status(first, "api-secret") == 200 and first.stats()["dependencies"] == {}
+
+
+@pytest.mark.extended
+def test_with_a_password_and_tls(gateway, redis, certificates, free_port):
+    own, port = certificates.issue("localhost"), free_port()
+    redis.start("--tls-port", port, "--tls-cert-file", own.cert, "--tls-key-file", own.key,
+                "--tls-auth-clients", "no", "--requirepass", PASSWORD, "--user", "edge", "on",
+                f">{PASSWORD}", "~linkd:*", "+eval", "+time", "+get", "+set", "+select")
+    store = {"url": f"rediss://localhost:{port}/3", "ca_file": certificates.ca,
+             "password": PASSWORD}
+    first, = fleet(gateway, 1, site(store, rate="20/h"))
+    second, = fleet(gateway, 1, site(f"redis://edge:s3cret%2F%40:%25@127.0.0.1:{redis.port}/3",
+                                     rate="20/h"))
+    assert_shared(first, second)
+
+    for wrong, cause in [({**store, "password": "s3cret"}, "WRONGPASS"),
+                         ({**store, "url": f"rediss://127.0.0.1:{port}"}, "certificate"),
+                         ({"url": store["url"], "password": PASSWORD}, "certificate")]:
+        replica = gateway(config=site(wrong, rate="1/h"))
+        replica.wait_for_stderr(ALONE)
+        assert cause in replica.stderr() and "s3cret" not in replica.stderr()
+        assert [status(replica, "a") for _ in range(2)] == [200, 429]
+
+
+@pytest.mark.extended
+def test_a_store_that_stalls_or_dies_fails_no_request(gateway, redis):
+    redis.start()
+    busy = site(redis.url, rate="100000/s", burst=2000)
+    replicas, witnesses = fleet(gateway, 2, busy), fleet(gateway, 2, site(redis.url, rate="20/h"))
+
+    def wait_for_all(failing):
+        served = len(statuses)
+        for replica in replicas + witnesses:
+            wait_until(lambda: status(replica, str(time.monotonic())) == 200 and replica.stats()[
+                "dependencies"]["rate_limit_store"]["failing"] == failing)
+        wait_until(lambda: len(statuses) > served + 100)
+
+    with load(replicas, "steady") as statuses:
+        for harm, mend in [(lambda: redis.process.send_signal(signal.SIGSTOP),
+                            lambda: redis.process.send_signal(signal.SIGCONT)),
+                           (redis.stop, redis.start)]:
+            harm()
+            wait_for_all(failing=1)
+            mend()
+            wait_for_all(failing=0)
+            assert_shared(*witnesses)
+    assert set(statuses) == {200}
+    assert replicas[0].stderr().count(ALONE) >= 2
+
+
+@pytest.mark.extended
+def test_four_replicas_keep_to_the_stated_bound(gateway, redis):
+    rate, burst, count = 100, 50, 4
+    redis.start()
+    replicas = fleet(gateway, count, site(redis.url, rate=f"{rate}/s", burst=burst))
+    began = time.monotonic()
+    with load(replicas, "greedy") as statuses:
+        wait_until(lambda: time.monotonic() > began + 5)
+    earned = rate * (time.monotonic() - began)
+    print(f"admitted {statuses.count(200)} of {len(statuses)}; one would admit {earned + burst:.0f}")
+    lag = 0.25  # a report's interval and two round trips, on a loaded machine
+    assert 429 in statuses and statuses.count(200) <= earned + count * (burst + rate * lag)
+
+
+@pytest.mark.parametrize("reply", [b"HTTP/1.1 400 No\r\n\r\n", b"+OK\r\n", b"*1\r\n:1\r\n",
+                                   b"*2\r\n:1\r\n$1\r\nx\r\n", b""])
+def test_a_store_that_answers_nonsense_is_left_out(gateway, reply):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE)
+        gw = gateway(config=site("redis://%s:%d" % listener.getsockname(), rate="1/h"))
+        with listener.accept()[0] as connection:
+            connection.sendall(reply)
+            assert [status(gw, "a") for _ in range(2)] == [200, 429]
+            gw.wait_for_stderr(ALONE)
+
+
+def test_no_password_is_shown(linkd):
+    for store in "redis://:s3cret@localhost", {"url": "redis://localhost", "password": "s3cret"}:
+        result = linkd("-T", config=site(store, rate="1/s"))
+        assert result.returncode == 0 and "s3cret" not in result.stdout
+    for store in "redis://s3cret@localhost", "redis://:s3cret/x@localhost", "localhost:6379":
+        result = linkd("-t", config=site(store, rate="1/s"))
+        assert result.returncode != 0 and "s3cret" not in result.stderr
