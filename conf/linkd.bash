@@ -15,7 +15,12 @@ _linkd() {
         mapfile -t COMPREPLY < <(compgen -f -- "$word")
         return
         ;;
-    --upstream | --listen | --deadline | --rate | --wait | --cpu | --cores)
+    --upstream | --listen | --deadline | --rate | --wait | --cpu | --cores | -H | --header | \
+        --client | --listener)
+        return
+        ;;
+    route)
+        mapfile -t COMPREPLY < <(compgen -W "GET HEAD POST PUT PATCH DELETE OPTIONS" -- "$word")
         return
         ;;
     esac
@@ -26,6 +31,7 @@ _linkd() {
         choices=$(_linkd_flags "$program" size)
     else
         choices=$(_linkd_flags "$program")
+        [[ " ${COMP_WORDS[*]:0:COMP_CWORD} " == *" route "* ]] || choices+=" route"
     fi
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
 }

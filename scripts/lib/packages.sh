@@ -4,12 +4,12 @@
 BUILD_PACKAGES=(
     gcc libc6-dev make pkgconf libevent-dev libcurl4-openssl-dev libjansson-dev libyaml-dev
     libssl-dev libnghttp2-dev zlib1g-dev libsystemd-dev node-llhttp
-    libcjose-dev libcrypt-dev libhiredis-dev
+    libcjose-dev libcrypt-dev libhiredis-dev libpcre2-dev
 )
 TEST_PACKAGES=(
     check python3-pytest python3-pytest-xdist python3-yaml python3-h2 python3-websockets
     python3-httpbin gunicorn curl openssl ca-certificates nghttp2-client systemd strace logrotate
-    procps tinyproxy-bin microsocks python3-django
+    procps tinyproxy-bin microsocks python3-django nginx
     apache2-utils python3-jwt python3-cryptography
 )
 EXTENDED_TEST_PACKAGES=(

@@ -4,8 +4,12 @@
 #include "linkd/base/utf8.h"
 
 /* The most bytes that a value takes once escaped. With the keys and the numbers, all of them
- * together fit a line. */
+ * together fit a line. Chosen fields share what is left, with half of the path's room at least. */
 enum { ROOM_WORD = 48, ROOM_NAME = 160, ROOM_PATH = 2000 };
+
+/* The most that a chosen field takes, apart from its value. */
+#define FIELD_FRAME (sizeof ",\"\":\"...\"" - 1 + LOG_FIELD_NAME_MAX)
+_Static_assert(LOG_FIELDS_MAX *FIELD_FRAME < ROOM_PATH / 2, "every chosen field has a place");
 
 #define KEY(name) SLICE(",\"" name "\":")
 
@@ -103,7 +107,7 @@ static struct slice path_to_show(struct slice path)
     return slice_upto(path, MIN(slice_find(path, '?'), slice_find(path, '#')));
 }
 
-static void put_request(struct access_line *line, const struct request *request)
+static void put_request(struct access_line *line, const struct request *request, size_t path_room)
 {
     static const struct slice protocols[] = {
         [HTTP_1_0] = SLICE_INIT("HTTP/1.0"),
@@ -114,7 +118,7 @@ static void put_request(struct access_line *line, const struct request *request)
     put_text(line, KEY("protocol"), protocols[request->version], ROOM_WORD);
     put_text(line, KEY("method"), request->method, ROOM_WORD);
     put_text(line, KEY("host"), host_has_user ? SLICE("") : request->host, ROOM_NAME);
-    put_text(line, KEY("path"), path_to_show(request->path), ROOM_PATH);
+    put_text(line, KEY("path"), path_to_show(request->path), path_room);
 }
 
 static void put_handling(struct access_line *line, const struct request_context *context)
@@ -129,8 +133,18 @@ static void put_handling(struct access_line *line, const struct request_context 
     put(line, context->served_fallback ? SLICE("true") : SLICE("false"));
 }
 
+static void put_chosen(struct access_line *line, const struct chosen_fields *chosen,
+                       const struct exchange *exchange)
+{
+    for (size_t i = 0; i < chosen->count; i++) {
+        const size_t share = (sizeof line->text - line->len - strlen("}\n")) / (chosen->count - i);
+        put_text(line, chosen->items[i].key, chosen_value(&chosen->items[i], exchange),
+                 share - FIELD_FRAME);
+    }
+}
+
 struct slice access_line_format(struct access_line *line, const struct exchange *exchange,
-                                nanos wall)
+                                const struct chosen_fields *chosen, nanos wall)
 {
     const struct request_context *context = context_of(exchange);
     const struct summary summary = summarise(exchange);
@@ -144,7 +158,7 @@ struct slice access_line_format(struct access_line *line, const struct exchange 
     put(line, SLICE("\""));
     put_text(line, KEY("request_id"), context->request_id, ROOM_NAME);
     put_text(line, KEY("client"), context->client, ROOM_WORD);
-    put_request(line, &exchange->request);
+    put_request(line, &exchange->request, chosen ? ROOM_PATH / 2 : ROOM_PATH);
     put_count(line, KEY("status"), summary.status);
     put_text(line, KEY("reason"), slice_of(reason_info(exchange->reason)->name), ROOM_WORD);
     put_handling(line, context);
@@ -158,6 +172,8 @@ struct slice access_line_format(struct access_line *line, const struct exchange 
     put_text(line, KEY("identity"), context->identity, ROOM_NAME);
     put_text(line, KEY("trace_id"), context->trace_id, ROOM_WORD);
     put_text(line, KEY("user_agent"), agent ? agent->value : SLICE(""), ROOM_NAME);
+    if (chosen)
+        put_chosen(line, chosen, exchange);
     put(line, SLICE("}\n"));
     return (struct slice){line->text, line->len};
 }

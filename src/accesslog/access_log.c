@@ -1,4 +1,6 @@
-/* The control thread owns a log. Client loops read `writer`, which is set once, and `is_on`. */
+/* The control thread owns a log. Client loops read `writer`, which is set once, `is_on` and
+ * `chosen`. A stream may end long after its settings are gone, so each choice of fields is copied,
+ * and kept as long as the log. */
 #include "linkd/accesslog/access_log.h"
 
 #include "access_line.h"
@@ -16,6 +18,9 @@
 struct access_log {
     struct line_writer *_Atomic writer; /* NULL until it is first turned on */
     atomic_bool is_on;
+    const struct chosen_fields *_Atomic chosen; /* NULL for none */
+    struct table choices;
+    struct arena arena;
     char *target;
     uint64_t reported_dropped;
     nanos quiet_until;
@@ -30,6 +35,8 @@ void access_log_destroy(struct access_log *log)
 {
     if (log->writer)
         line_writer_stop(log->writer);
+    table_free(&log->choices);
+    arena_free(&log->arena);
     free(log->target);
     free(log);
 }
@@ -83,6 +90,21 @@ bool access_log_configure(struct access_log *log, const char *target, struct err
     return true;
 }
 
+void access_log_choose(struct access_log *log, const struct strings *fields)
+{
+    struct arena scratch = {0};
+    struct slice key = SLICE("");
+    for (size_t i = 0; i < fields->count; i++)
+        key = ARENA_JOIN(&scratch, key, SLICE(" "), slice_of(fields->items[i]));
+    struct chosen_fields *chosen = table_get(&log->choices, key);
+    if (!chosen && fields->count) {
+        chosen = chosen_fields_make(fields, &log->arena);
+        table_put(&log->choices, arena_copy(&log->arena, key), chosen);
+    }
+    log->chosen = chosen;
+    arena_free(&scratch);
+}
+
 struct line_stats access_log_stats(struct access_log *log)
 {
     struct line_writer *writer = log->writer;
@@ -106,5 +128,5 @@ void access_log_record(struct access_log *log, const struct exchange *exchange)
     if (!log->is_on)
         return;
     struct access_line line;
-    line_writer_add(log->writer, access_line_format(&line, exchange, clock_wall()));
+    line_writer_add(log->writer, access_line_format(&line, exchange, log->chosen, clock_wall()));
 }

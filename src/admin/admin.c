@@ -204,6 +204,11 @@ static bool is_ours_to_answer(const struct exchange *exchange, const struct oper
            (operation->is_public || is_local_operator(exchange));
 }
 
+bool admin_would_respond(const struct exchange *exchange, const struct pattern *pattern)
+{
+    return is_ours_to_answer(exchange, find_operation(exchange->request.path), pattern);
+}
+
 bool admin_respond(struct admin *admin, struct exchange *exchange, const struct pattern *pattern)
 {
     const struct slice method = exchange->request.method;

@@ -39,8 +39,9 @@ static struct config *reader_finish(struct reader *reader, const struct node *ro
                                     const struct node *overrides)
 {
     const bool valid = root && read_config(reader, root) && count_hosts(reader) &&
-                       check_listeners(reader) && settle_pools(reader, root, overrides) &&
-                       link_routes(reader) && name_routes(reader);
+                       check_log_fields(reader) && check_listeners(reader) &&
+                       settle_pools(reader, root, overrides) && link_routes(reader) &&
+                       name_routes(reader);
     table_free(&reader->shared);
     table_free(&reader->libcurl_pools);
     arena_free(&reader->scratch);

@@ -27,6 +27,14 @@ static int compare_uses(const void *a, const void *b)
     return (x->upstream > y->upstream) - (x->upstream < y->upstream);
 }
 
+static size_t most_uses(const struct config *config)
+{
+    size_t most = 0;
+    for (size_t i = 0; i < config->routes.count; i++)
+        most += 2 + config->routes.items[i].split.count;
+    return most;
+}
+
 /* In order, and with repeats. Returns how many. */
 static size_t list_uses(const struct config *config, struct use *uses)
 {
@@ -36,6 +44,9 @@ static size_t list_uses(const struct config *config, struct use *uses)
         const struct forward_auth_settings *forward = route->auth ? route->auth->forward : NULL;
         if (route->upstream)
             uses[count++] = (struct use){route->pool_index, route->upstream_index};
+        for (size_t a = 0; a < route->split.count; a++)
+            uses[count++] = (struct use){route->arms->items[a].pool_index,
+                                         route->arms->items[a].upstream_index};
         if (forward)
             uses[count++] = (struct use){forward->pool_index, forward->upstream_index};
     }
@@ -66,7 +77,7 @@ static struct upstream_demand demand_of_use(const struct config *config, struct 
 struct demand config_demand(const struct config *config, struct upstream_demand *each)
 {
     struct demand demand = {.other_threads = config->loops + BACKGROUND_THREADS};
-    struct use *uses = xcalloc(2 * config->routes.count, sizeof *uses);
+    struct use *uses = xcalloc(most_uses(config), sizeof *uses);
     const size_t count = list_uses(config, uses);
     for (size_t i = 0; i < count; i++) {
         if (i > 0 && compare_uses(&uses[i], &uses[i - 1]) == 0)

@@ -1,7 +1,7 @@
 /* What a reload changes. The two sides are walked together, and either may lack a section. */
 #include "linkd/config/config.h"
 
-#include "origin.h"
+#include "reader.h"
 #include "wording.h"
 
 #include <stdlib.h>
@@ -168,11 +168,28 @@ static void diff_member(struct differ *differ, const struct key *key, struct pai
     diff_value(differ, key, members);
 }
 
+/* A route that moves to another group comes under other rules, though none of its keys changes. */
+static void diff_membership(struct differ *differ, const struct pair *routes)
+{
+    struct spelling sides[SIDES] = {0};
+    for (int side = 0; side < SIDES; side++) {
+        const struct route_settings *route = (const void *)routes->at[side];
+        if (route && route->group)
+            sides[side] =
+                (struct spelling){route->group->name, .shown = slice_of(route->group->name)};
+    }
+    compare(differ, &(struct pair){.parent = routes, .label = "group"}, sides);
+}
+
 static void diff_section(struct differ *differ, const struct type *type,
                          const struct pair *sections)
 {
     const bool on_both_sides = sections->at[BEFORE] && sections->at[AFTER];
     for (const struct key *key = type->keys; key < type->keys + type->key_count; key++) {
+        if (key_holds_members(key)) {
+            diff_membership(differ, sections);
+            continue;
+        }
         struct pair members = {.parent = sections, .label = key->name};
         for (int side = 0; side < SIDES; side++) {
             const char *section = sections->at[side];
@@ -211,8 +228,11 @@ size_t config_diff(const struct config *before, const struct config *after,
                    void *context)
 {
     struct differ differ = {{before, after}, report, .context = context};
-    diff_section(&differ, &config_type,
-                 &(struct pair){.at = {(const char *)before, (const char *)after}});
+    const struct pair top = {.at = {(const char *)before, (const char *)after}};
+    const struct pair groups = {
+        {(const char *)&before->groups, (const char *)&after->groups}, &top, .label = "routes"};
+    diff_section(&differ, &config_type, &top);
+    diff_items(&differ, top_level_key("routes"), &groups);
     table_free(&differ.compared);
     arena_free(&differ.lasting);
     arena_free(&differ.arena);

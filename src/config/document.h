@@ -63,6 +63,17 @@ void node_draft_add(struct node_draft *draft, struct entry entry);
 /* Gives `node` the entries, and frees the draft. */
 void node_draft_finish(struct node_draft *draft, struct node *node, struct arena *arena);
 
+/* A scalar or a mapping stands for a list of one. */
+static inline size_t list_length(const struct node *list)
+{
+    return list->kind == NODE_SCALAR || list->kind == NODE_MAPPING ? 1 : list->count;
+}
+
+static inline const struct node *list_item(const struct node *list, size_t index)
+{
+    return list->kind == NODE_LIST ? list->entries[index].value : list;
+}
+
 /* NULL if there is no such key. */
 const struct entry *node_find(const struct node *mapping, const char *key);
 

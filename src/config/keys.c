@@ -275,6 +275,8 @@ static const struct type pools_from =
 static const struct key header_edit_keys[] = {
     KEY(set, header_value_type, NULL, "Headers that replace any of the same name.",
         SHAPE_NAMED, &settable_header_type),
+    KEY(add, header_value_type, NULL, "Headers that go beside any of the same name.",
+        SHAPE_NAMED, &own_header_type),
     KEY(remove, removable_header_type, NULL, "Headers to drop.", SHAPE_LIST),
 };
 static const struct type header_edits =
@@ -283,29 +285,49 @@ static const struct type header_edits =
 
 static const struct condition with_content =
     {response_has_content, "with a status other than 204, 205 and 304"};
+static const struct condition with_text =
+    {response_has_text, "with no `file`, and a status other than 204, 205 and 304"};
 
 #define SECTION struct fixed_response
 #define RESPONSE_KEYS(default_status) { \
     KEY(status, count, default_status, "The response's status.", RANGE(200, 599)), \
-    KEY(type, media_type_type, "text/plain; charset=utf-8", "Its `Content-Type`.", \
+    KEY(type, media_type_type, "text/plain; charset=utf-8", \
+        "Its `Content-Type`. A `file` with a common ending, such as `.html`, has that one's.", \
         .only = &with_content), \
-    KEY(body, body_type, "", "Its body.", .only = &with_content), \
+    KEY(body, body_type, "", "Its body.", .only = &with_text), \
+    KEY(file, file_type, NULL, "A file of up to 1MiB that holds its body, read at each load.", \
+        .only = &with_content), \
 }
 static const struct key respond_keys[] = RESPONSE_KEYS("200");
 static const struct key fallback_keys[] = RESPONSE_KEYS("503");
-static const struct type respond = SECTION_TYPE(respond_keys, "a mapping");
-static const struct type fallback = SECTION_TYPE(fallback_keys, "a mapping");
+static const struct type respond =
+    SECTION_TYPE(respond_keys, "a mapping", .finish = finish_fixed_response);
+static const struct type fallback =
+    SECTION_TYPE(fallback_keys, "a mapping", .finish = finish_fixed_response);
 #undef SECTION
 
 #define SECTION struct redirect_settings
 static const struct key redirect_keys[] = {
-    KEY(to, redirect_target_type, NULL,
-        "What goes before the request's path and query. `{host}` is the request's host.",
+    KEY(to, redirect_target_type, NULL, "Where to, with placeholders such as `{host}`.",
         .flags = REQUIRED),
+    KEY(keep_path, boolean, "true", "Put the request's path and query after `to`."),
     KEY(status, count, "308", "One of 301, 302, 303, 307 and 308.", RANGE(301, 308)),
 };
 static const struct type redirect = SECTION_TYPE(redirect_keys, "a URL or a mapping",
     .first_key_stands_alone = true, .finish = finish_redirect);
+#undef SECTION
+
+#define SECTION struct when_settings
+static const struct key when_keys[] = {
+    KEY(headers, wanted_value_type, NULL, "Headers that must have exactly these values.",
+        SHAPE_NAMED, &own_header_type),
+    KEY(cookies, wanted_value_type, NULL, "Cookies that must have them.",
+        SHAPE_NAMED, &cookie_name_type),
+    KEY(query, wanted_value_type, NULL, "Parameters that must have them, once decoded.",
+        SHAPE_NAMED, &label_type),
+    KEY(path, regex_type, NULL, "What must be found somewhere in the path."),
+};
+static const struct type when = SECTION_TYPE(when_keys, "a mapping", .finish = finish_when);
 #undef SECTION
 
 #define SECTION struct api_key_settings
@@ -420,16 +442,21 @@ static const struct type cors = SECTION_TYPE(cors_keys, "origins or a mapping",
     .first_key_stands_alone = true, .finish = finish_cors);
 #undef SECTION
 
-static const struct condition proxying = {route_proxies, "with `upstream`"};
-static const struct condition submitting = {route_uses_a_pool, "with `upstream` or `auth.forward`"};
-static const struct condition passing_path = {route_passes_path, "with `upstream` or `redirect`"};
+static const struct condition unsplit = {route_is_unsplit, "without `split`"};
+static const struct condition proxying = {route_proxies, "with `upstream` or `split`"};
+static const struct condition with_one_upstream = {route_has_one_upstream, "with `upstream`"};
+static const struct condition submitting =
+    {route_uses_a_pool, "with `upstream`, `split` or `auth.forward`"};
+static const struct condition passing_path =
+    {route_passes_path, "with `upstream`, `split`, or a `redirect` that keeps the path"};
 static const struct condition stripping = {route_strips, "with `strip_prefix`"};
+static const struct type member_route = {KIND_SECTION, .expected = "a route or a group"};
 
 #define SECTION struct route_settings
 static const struct key route_keys[] = {
     KEY(path, pattern_type, NULL,
-        "Literal segments, `{name}` for any one segment, and a final `/*` for the rest.",
-        .flags = REQUIRED),
+        "Literal segments, `{name}` for any one segment, and a final `/*` for the rest. Every route "
+        "needs one."),
     KEY(name, label_type, NULL,
         "Its name in logs and metrics. By default its host and path, with its methods or listener "
         "where those are not enough.", .flags = IDENTIFIES),
@@ -438,20 +465,24 @@ static const struct key route_keys[] = {
     KEY(listener, name_type, NULL, "The listener that it serves. By default any."),
     KEY(methods, method_type, NULL, "The methods that it takes; GET includes HEAD. By default all.",
         SHAPE_LIST, .flags = NOT_EMPTY),
+    KEY(when, when, NULL, "Conditions that choose among the routes of one path.", SHAPE_OPTIONAL),
+    KEY(split, share_type, NULL, "Upstreams that share the requests, each through its own pool.",
+        SHAPE_NAMED, &name_type, ACTION),
     KEY(upstream, name_type, NULL,
-        "Where requests go. A route has one of `upstream`, `redirect` and `respond`."),
-    KEY(redirect, redirect, NULL, "Answer with a redirect.", SHAPE_OPTIONAL),
-    KEY(respond, respond, NULL, "Answer with a fixed response.", SHAPE_OPTIONAL),
+        "Where requests go. A route has one of `upstream`, `split`, `redirect` and `respond`.",
+        .flags = ACTION, .only = &unsplit),
+    KEY(redirect, redirect, NULL, "Answer with a redirect.", SHAPE_OPTIONAL, .flags = ACTION),
+    KEY(respond, respond, NULL, "Answer with a fixed response.", SHAPE_OPTIONAL, .flags = ACTION),
     NAMED_KEY("allow", access.allow, clients_type, NULL,
-        "The only clients that it serves. Others get 403.", SHAPE_LIST, .flags = NOT_EMPTY),
+        "The only clients that it serves. Others get 403.", SHAPE_LIST, .flags = NOT_EMPTY | ADDS_UP),
     NAMED_KEY("deny", access.deny, clients_type, NULL,
-        "Clients that get 403, even if `allow` has them.", SHAPE_LIST),
+        "Clients that get 403, even if `allow` has them.", SHAPE_LIST, .flags = ADDS_UP),
     NAMED_KEY("rate_limit", access.rate_limit, rate_limit, NULL,
-        "Answer 429 to requests that come faster than this.", SHAPE_OPTIONAL),
+        "Answer 429 to requests that come faster than this.", SHAPE_OPTIONAL, .flags = ADDS_UP),
     KEY(cors, cors, NULL, "Let pages of other sites call it from a browser.", SHAPE_OPTIONAL),
     KEY(auth, auth, NULL, "Authenticate requests first, in one of four ways.", SHAPE_OPTIONAL),
     KEY(pool, name_type, NULL, "Its pool. By default the one named after its upstream.",
-        .only = &proxying),
+        .only = &with_one_upstream),
     KEY(priority, priorities, "normal", "Under overload, the lowest is shed first.",
         .only = &submitting),
     KEY(deadline, duration, "60s",
@@ -474,17 +505,24 @@ static const struct key route_keys[] = {
     KEY(compress, boolean, "false", "Compress textual responses of 1KiB to 1MiB with gzip.",
         .only = &proxying),
     KEY(strip_prefix, prefix_type, NULL, "Whole segments to take off the front of the path.",
-        .only = &passing_path),
+        .flags = NEW_PATH, .only = &passing_path),
     KEY(replace_prefix, prefix_type, NULL,
         "What to put in their place. With `strip_prefix: /`, it is added to every path.",
         .only = &stripping),
+    KEY(rewrite, rewrite_type, NULL,
+        "A new path, with placeholders. A final `/*` is what the route's own matched.",
+        .flags = NEW_PATH, .only = &passing_path),
     KEY(rewrite_location, boolean, "true",
         "Map `Location` and `Content-Location` back to the host and path that the client sees.",
         .only = &proxying),
-    KEY(request_headers, header_edits, NULL, "Changes to the request.", .only = &proxying),
-    KEY(response_headers, header_edits, NULL, "Changes to the response."),
+    KEY(request_headers, header_edits, NULL, "Changes to the request.",
+        .flags = ADDS_UP, .only = &proxying),
+    KEY(response_headers, header_edits, NULL, "Changes to the response.", .flags = ADDS_UP),
     KEY(fallback, fallback, NULL, "What to answer in place of linkd's own 502, 503 or 504.",
         SHAPE_OPTIONAL, .only = &proxying),
+    NAMED_KEY("routes", is_group, member_route, NULL,
+        "Makes it a group. These routes take its keys and may override them, but header edits, "
+        "`allow`, `deny` and `rate_limit` add up.", SHAPE_LIST, .flags = NESTS),
 };
 static const struct type route = SECTION_TYPE(route_keys, "a mapping", .finish = finish_route);
 #undef SECTION
@@ -528,6 +566,8 @@ static const struct key config_keys[] = {
         .flags = AUTO, RANGE(1, 10000000)),
     KEY(access_log, log_target_type, "stdout", "Where each request gets a line of JSON.",
         .flags = MAY_BE_OFF),
+    KEY(access_log_fields, log_field_type, NULL, "Up to 12 more fields for each line.",
+        SHAPE_LIST),
     KEY(log_level, log_levels, "info", "The least severe messages to write to standard error."),
     KEY(shutdown_delay, duration, "0s",
         "After TERM, how long to go on serving while `/readyz` fails.", RANGE(0, DURATION_MAX)),
@@ -554,7 +594,7 @@ static const struct key config_keys[] = {
     KEY(pools, pool, NULL, "Workers and queues. Each upstream has one by its own name, if needed.",
         SHAPE_NAMED, &name_type),
     KEY(routes, route, NULL, "What to do with each request. Their order never matters.",
-        SHAPE_LIST, .flags = REQUIRED),
+        SHAPE_LIST, .flags = REQUIRED | NESTS),
 };
 const struct type config_type = SECTION_TYPE(config_keys, "a mapping");
 #undef SECTION

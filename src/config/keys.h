@@ -75,6 +75,12 @@ enum key_flag {
     AUTO_COUNT =
         AUTO | 1 << 15,  /* for a count that may be 0: `auto` is COUNT_AUTO, and may stay so */
     IDENTIFIES = 1 << 6, /* it tells one item of a list from the others */
+
+    /* For the keys of a route, which otherwise takes from its group each one that it lacks. */
+    NESTS = 1 << 7,     /* it holds routes and groups, which groups.c reads into two flat lists */
+    ADDS_UP = 1 << 8,   /* the group's holds as well, so it is not taken */
+    ACTION = 1 << 9,    /* a route that gives one of these takes none of them */
+    NEW_PATH = 1 << 10, /* and likewise */
 };
 
 /* When a key has an effect. Anywhere else it is refused, and left out of what is printed. */
@@ -106,11 +112,21 @@ extern const struct type custom_header_type, own_header_type, removable_header_t
 extern const struct type header_value_type, media_type_type, method_type, proxy_type;
 extern const struct type pattern_type, prefix_type, target_type, host_type, redirect_target_type;
 extern const struct type server_url_type, proxy_url_type, source_url_type, login_url_type;
-extern const struct type api_url_type, authority_type, tls_name_type;
+extern const struct type api_url_type, authority_type, tls_name_type, rewrite_type;
+
+/* when.c, split.c and log_fields.c */
+extern const struct type cookie_name_type, wanted_value_type, regex_type, share_type,
+    log_field_type;
 
 static inline bool key_applies(const struct key *key, const void *section)
 {
     return !key->only || key->only->holds(section);
+}
+
+/* Whether it is a group's `routes`, whose member holds no list. */
+static inline bool key_holds_members(const struct key *key)
+{
+    return key->flags & NESTS && key->type->key_count == 0;
 }
 
 /* Whether the key is a mapping from names to text, as headers are. */

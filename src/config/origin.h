@@ -19,6 +19,7 @@ struct origin {
 
     struct slice written; /* of a single value */
     bool from_environment, is_auto, is_secret;
+    bool is_inherited; /* a route took it from its group */
 };
 
 /* Keeps a copy of `origin` for as long as `config` lives. */

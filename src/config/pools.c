@@ -105,6 +105,8 @@ static void add_undeclared(struct full_pools *pools, const struct node *upstream
         struct route_settings *route = &config->routes.items[i];
         if (route->pool)
             table_put(&wanted, slice_of(route->pool), route);
+        for (size_t arm = 0; arm < route->split.count; arm++)
+            table_put(&wanted, slice_of(route->split.items[arm].name), route);
         if (route->auth && route->auth->forward)
             table_put(&wanted, slice_of(route->auth->forward->upstream), route);
     }

@@ -211,6 +211,8 @@ static bool read_keys(struct reader *reader, const struct type *type, const stru
     char *section = (char *)origin->place.at;
     for (const struct key *key = type->keys; key < type->keys + type->key_count; key++) {
         const struct entry *entry = node_find(mapping, key->name);
+        if (key_holds_members(key))
+            continue;
         if (entry) {
             struct origin here =
                 inside(origin, entry->key, key->name, section + key->offset, key->size);
@@ -232,7 +234,7 @@ static bool check_keys_apply(struct reader *reader, const struct type *type, con
         if (key_applies(key, section))
             continue;
         const struct origin *given = origin_find(reader->config, section + key->offset, key->size);
-        if (given)
+        if (given && !given->is_inherited)
             return refuse_at(reader, given, "would do nothing here; it applies only %s",
                              key->only->text);
     }
@@ -351,26 +353,30 @@ static struct items make_items(struct reader *reader, const struct key *key, siz
     return items;
 }
 
+bool read_item(struct reader *reader, const struct key *key, struct list_walk *walk, void *value)
+{
+    const struct node *item = list_item(walk->list, walk->index);
+    if (walk->index > 0 && item->source != list_item(walk->list, walk->index - 1)->source)
+        walk->first_of_file = walk->index;
+    struct origin here = item == walk->list
+                             ? moved(walk->origin, value, key->type->size)
+                             : inside(walk->origin, item, NULL, value, key->type->size);
+    here.index = walk->index - walk->first_of_file;
+    return read_value(reader, key, item, keep(reader, &here));
+}
+
 static bool read_list(struct reader *reader, const struct key *key, const struct node *node,
                       struct origin *origin)
 {
-    const bool is_alone = node->kind == NODE_SCALAR || node->kind == NODE_MAPPING;
-    const struct items items = make_items(reader, key, is_alone ? 1 : node->count, origin);
+    const struct items items = make_items(reader, key, list_length(node), origin);
     if (items.count == 0 && key->flags & (REQUIRED | NOT_EMPTY))
         return refuse_at(reader, origin, "is empty; give at least one%s",
                          key->flags & REQUIRED ? "" : ", or leave the key out");
 
-    for (size_t i = 0, first_of_file = 0; i < items.count; i++) {
-        const struct node *item = is_alone ? node : node->entries[i].value;
-        if (i > 0 && item->source != node->entries[i - 1].value->source)
-            first_of_file = i;
-        void *value = item_at(key, items, i);
-        struct origin here = is_alone ? moved(origin, value, key->type->size)
-                                      : inside(origin, item, NULL, value, key->type->size);
-        here.index = i - first_of_file;
-        if (!read_value(reader, key, item, keep(reader, &here)))
+    for (struct list_walk walk = {.list = node, .origin = origin}; walk.index < items.count;
+         walk.index++)
+        if (!read_item(reader, key, &walk, item_at(key, items, walk.index)))
             return false;
-    }
     return true;
 }
 
@@ -418,6 +424,8 @@ static bool read_member(struct reader *reader, const struct key *key, const stru
         return read_value(reader, key, node, origin);
     if (key->shape == SHAPE_OPTIONAL)
         return read_optional(reader, key, node, origin);
+    if (key->flags & NESTS)
+        return read_routes(reader, key, node, origin);
     read_function *read = key->shape == SHAPE_LIST ? read_list : read_named;
     return key->type->kind != KIND_SECTION && node->count > 1
                ? read_once(reader, key, node, origin, read)

@@ -38,6 +38,9 @@ const char *written_at(struct reader *reader, const struct origin *origin);
  * refuses once they are out of proportion to the size of the files. */
 bool count_values(struct reader *reader, size_t count, const struct origin *origin);
 
+/* Refuses a list that has an item twice, in any letter case. */
+bool check_no_repeat(struct reader *reader, const struct strings *list);
+
 /* include.c. The files as one document, or NULL on any error. */
 const struct node *load_files(struct reader *reader);
 
@@ -45,6 +48,27 @@ const struct node *load_files(struct reader *reader);
 const char *folder_of(const char *file, struct arena *arena);
 
 bool read_config(struct reader *reader, const struct node *root);
+
+/* A place in a list that is being read. */
+struct list_walk {
+    const struct node *list;
+    const struct origin *origin;
+    size_t index, first_of_file;
+};
+
+/* Reads the item at that place into `value`. */
+bool read_item(struct reader *reader, const struct key *key, struct list_walk *walk, void *value);
+
+/* groups.c. The first reads the top-level `routes`, and the second is for finish_route(). */
+bool read_routes(struct reader *reader, const struct key *key, const struct node *node,
+                 const struct origin *origin);
+bool join_group(struct reader *reader, struct route_settings *route);
+
+/* split.c. Gives a route that has `split` its `arms` and its `upstream`. */
+bool make_arms(struct reader *reader, struct route_settings *route);
+
+/* targets.c. Checks `strip_prefix`, `rewrite` and `redirect` against the route's pattern. */
+bool check_targets(struct reader *reader, struct route_settings *route);
 
 const struct key *top_level_key(const char *name);
 
@@ -61,6 +85,8 @@ bool finish_pool(struct reader *reader, const struct origin *origin, void *secti
 bool finish_compression(struct reader *reader, const struct origin *origin, void *section);
 bool finish_header_edits(struct reader *reader, const struct origin *origin, void *section);
 bool finish_redirect(struct reader *reader, const struct origin *origin, void *section);
+bool finish_fixed_response(struct reader *reader, const struct origin *origin, void *section);
+bool finish_when(struct reader *reader, const struct origin *origin, void *section);
 bool finish_auth(struct reader *reader, const struct origin *origin, void *section);
 bool finish_route(struct reader *reader, const struct origin *origin, void *section);
 
@@ -69,12 +95,16 @@ bool sticky_is_by_header(const void *section);
 bool upstream_has_https(const void *section);
 bool upstream_verifies(const void *section);
 bool response_has_content(const void *section);
+bool response_has_text(const void *section);
+bool route_is_unsplit(const void *section);
+bool route_has_one_upstream(const void *section);
 bool route_proxies(const void *section);
 bool route_uses_a_pool(const void *section);
 bool route_passes_path(const void *section);
 bool route_strips(const void *section);
 
 /* What needs the whole file, in the order in which it runs. `overrides` may be NULL. */
+bool check_log_fields(struct reader *reader);
 bool check_listeners(struct reader *reader);
 void settle_trusted_proxies(struct config *config);
 bool settle_pools(struct reader *reader, const struct node *root, const struct node *overrides);

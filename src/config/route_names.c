@@ -15,6 +15,18 @@ static struct slice public_text(struct reader *reader, const char *const *member
     return origin && origin->from_environment ? origin->written : slice_of(*member);
 }
 
+/* The conditions' names, since their values may be secret. */
+static struct slice describe_when(struct reader *reader, const struct when_settings *when)
+{
+    const struct name_values lists[] = {when->headers, when->cookies, when->query};
+    struct slice text = when->path ? public_text(reader, &when->path) : SLICE("");
+    for (size_t list = 0; list < COUNT_OF(lists); list++)
+        for (size_t i = 0; i < lists[list].count && text.len < DEFAULT_NAME_MAX; i++)
+            text = ARENA_JOIN(&reader->scratch, text, slice_of(text.len ? "," : ""),
+                              slice_of(lists[list].items[i].name));
+    return clipped(text, DEFAULT_NAME_MAX);
+}
+
 static struct slice propose(struct reader *reader, const struct route_settings *route,
                             enum detail detail)
 {
@@ -22,6 +34,10 @@ static struct slice propose(struct reader *reader, const struct route_settings *
     struct slice name = public_text(reader, &route->path);
     if (route->host.count)
         name = ARENA_JOIN(scratch, public_text(reader, &route->host.items[0]), name);
+    if (route->when)
+        name = ARENA_JOIN(scratch, name, SLICE(" when "), describe_when(reader, route->when));
+    if (route->is_group)
+        name = ARENA_JOIN(scratch, slice_of(name.len ? "group " : "group"), name);
     for (size_t i = route->methods.count; detail >= WITH_METHODS && i-- > 0;)
         name = ARENA_JOIN(scratch, public_text(reader, &route->methods.items[i]),
                           slice_of(i + 1 == route->methods.count ? " " : ","),
@@ -50,10 +66,9 @@ static size_t *tally(struct reader *reader, struct table *counts, struct slice n
 }
 
 /* Names each route that this much detail tells from all the others. */
-static void name_distinct(struct reader *reader, struct table *taken, enum detail detail)
+static void name_distinct(struct reader *reader, struct table *taken, struct route_settings *routes,
+                          size_t count, enum detail detail)
 {
-    struct route_settings *routes = reader->config->routes.items;
-    const size_t count = reader->config->routes.count;
     struct table counts = {0};
     for (size_t i = 0; i < count; i++)
         if (!routes[i].name)
@@ -68,11 +83,12 @@ static void name_distinct(struct reader *reader, struct table *taken, enum detai
     table_free(&counts);
 }
 
-static void number_the_rest(struct reader *reader, struct table *taken)
+static void number_the_rest(struct reader *reader, struct table *taken,
+                            struct route_settings *routes, size_t count)
 {
     struct table counts = {0};
-    for (size_t i = 0; i < reader->config->routes.count; i++) {
-        struct route_settings *route = &reader->config->routes.items[i];
+    for (size_t i = 0; i < count; i++) {
+        struct route_settings *route = &routes[i];
         if (route->name)
             continue;
         const struct slice stem = propose(reader, route, WITH_LISTENER);
@@ -84,10 +100,11 @@ static void number_the_rest(struct reader *reader, struct table *taken)
     table_free(&counts);
 }
 
-static bool take_given_names(struct reader *reader, struct table *taken)
+static bool take_given_names(struct reader *reader, struct table *taken,
+                             struct route_settings *routes, size_t count)
 {
-    for (size_t i = 0; i < reader->config->routes.count; i++) {
-        struct route_settings *route = &reader->config->routes.items[i];
+    for (size_t i = 0; i < count; i++) {
+        struct route_settings *route = &routes[i];
         if (!route->name)
             continue;
         const struct route_settings *other = table_get(taken, slice_of(route->name));
@@ -103,14 +120,26 @@ static bool take_given_names(struct reader *reader, struct table *taken)
     return true;
 }
 
+static void name_the_rest(struct reader *reader, struct table *taken, struct route_settings *routes,
+                          size_t count)
+{
+    for (enum detail detail = 0; detail < DETAIL_COUNT; detail++)
+        name_distinct(reader, taken, routes, count, detail);
+    number_the_rest(reader, taken, routes, count);
+}
+
 bool name_routes(struct reader *reader)
 {
+    const struct config *config = reader->config;
     struct table taken = {0};
-    const bool unique = take_given_names(reader, &taken);
+    const bool unique =
+        take_given_names(reader, &taken, config->groups.items, config->groups.count) &&
+        take_given_names(reader, &taken, config->routes.items, config->routes.count);
     if (unique) {
-        for (enum detail detail = 0; detail < DETAIL_COUNT; detail++)
-            name_distinct(reader, &taken, detail);
-        number_the_rest(reader, &taken);
+        name_the_rest(reader, &taken, config->routes.items, config->routes.count);
+        name_the_rest(reader, &taken, config->groups.items, config->groups.count);
+        for (size_t i = 0; i < config->groups.count; i++)
+            config->groups.items[i].access.name = config->groups.items[i].name;
     }
     table_free(&taken);
     return unique;

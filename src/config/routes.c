@@ -3,31 +3,46 @@
 
 #include "wording.h"
 
+/* A group may have any key, which those of its routes take that can use it. */
+
+bool route_is_unsplit(const void *section)
+{
+    return ((const struct route_settings *)section)->split.count == 0;
+}
+
 bool route_proxies(const void *section)
 {
-    return ((const struct route_settings *)section)->upstream != NULL;
+    const struct route_settings *route = section;
+    return route->is_group || route->upstream || route->split.count;
+}
+
+bool route_has_one_upstream(const void *section)
+{
+    return route_proxies(section) && route_is_unsplit(section);
 }
 
 bool route_uses_a_pool(const void *section)
 {
     const struct route_settings *route = section;
-    return route->upstream || (route->auth && route->auth->forward);
+    return route_proxies(route) || (route->auth && route->auth->forward);
 }
 
 bool route_passes_path(const void *section)
 {
-    return ((const struct route_settings *)section)->respond == NULL;
+    const struct route_settings *route = section;
+    return route_proxies(route) || (route->redirect && route->redirect->keep_path);
 }
 
 bool route_strips(const void *section)
 {
-    return ((const struct route_settings *)section)->strip_prefix != NULL;
+    const struct route_settings *route = section;
+    return route->is_group || route->strip_prefix;
 }
 
-bool response_has_content(const void *section)
+/* Whether a route or a group gives this key itself, so that it has not been checked yet. */
+static bool is_own(const struct origin *origin)
 {
-    const unsigned status = ((const struct fixed_response *)section)->status;
-    return status != 204 && status != 205 && status != 304;
+    return origin && !origin->is_inherited;
 }
 
 /* Whether `name` was seen before, in any letter case. */
@@ -51,7 +66,7 @@ static const struct origin *find_repeat(struct reader *reader, struct table *see
     return repeat;
 }
 
-static bool check_no_repeat(struct reader *reader, const struct strings *list)
+bool check_no_repeat(struct reader *reader, const struct strings *list)
 {
     const struct origin *repeat = find_repeat(reader, &(struct table){0}, list);
     return !repeat || refuse_at(reader, repeat, "%s is listed twice", written_at(reader, repeat));
@@ -72,16 +87,6 @@ bool finish_header_edits(struct reader *reader, const struct origin *origin, voi
                      "this header is already set or removed; name each once, in any letter case");
 }
 
-bool finish_redirect(struct reader *reader, const struct origin *origin, void *section)
-{
-    (void)origin;
-    const struct redirect_settings *redirect = section;
-    if (redirect->status <= 303 || redirect->status >= 307)
-        return true;
-    return refuse_at(reader, ORIGIN(reader, redirect->status),
-                     "%u is not a redirect; expected 301, 302, 303, 307 or 308", redirect->status);
-}
-
 bool finish_auth(struct reader *reader, const struct origin *origin, void *section)
 {
     const struct auth_settings *auth = section;
@@ -89,35 +94,6 @@ bool finish_auth(struct reader *reader, const struct origin *origin, void *secti
         return refuse_at(reader, origin,
                          "expected exactly one of api_keys, basic, jwt and forward");
     return !auth->forward || check_no_repeat(reader, &auth->forward->copy_headers);
-}
-
-/* Whether some path that matches `pattern` starts with the whole segments of `prefix`. */
-static bool can_start_with(struct slice pattern, struct slice prefix)
-{
-    struct slice wanted, segment;
-    while (slice_next(&prefix, '/', &wanted)) {
-        if (!slice_next(&pattern, '/', &segment))
-            return false;
-        if (slice_equal(segment, SLICE("*")))
-            return true;
-        if (!slice_equal(segment, wanted) && !slice_starts_with(segment, SLICE("{")))
-            return false;
-    }
-    return true;
-}
-
-static bool check_prefix(struct reader *reader, const struct route_settings *route)
-{
-    const struct origin *origin = ORIGIN(reader, route->strip_prefix);
-    if (!origin)
-        return true;
-    if (strcmp(route->strip_prefix, "/") == 0 && !route->replace_prefix)
-        return refuse_at(reader, origin, "would do nothing here; / needs a replace_prefix");
-    if (can_start_with(slice_of(route->path), slice_of(route->strip_prefix)))
-        return true;
-    return refuse_at(reader, origin,
-                     "would do nothing here: no path that matches %s starts with the segments %s",
-                     written_at(reader, ORIGIN(reader, route->path)), written_at(reader, origin));
 }
 
 static bool check_host_edit(struct reader *reader, const struct name_values *set)
@@ -132,23 +108,50 @@ static bool check_host_edit(struct reader *reader, const struct name_values *set
     return true;
 }
 
+static bool check_action(struct reader *reader, const struct origin *origin,
+                         const struct route_settings *route)
+{
+    const int actions =
+        !!route->upstream + !route_is_unsplit(route) + !!route->redirect + !!route->respond;
+    const struct origin *split = ORIGIN(reader, route->split);
+    if (split && route->split.count == 0)
+        return refuse_at(reader, split,
+                         "names no upstream; expected weights, as in {stable: 95, canary: 5}");
+    if (actions == 1 || (actions == 0 && route->is_group))
+        return true;
+    return refuse_at(reader, origin,
+                     "has %s of upstream, split, redirect and respond; expected one",
+                     actions ? "several" : "none");
+}
+
+static bool check_lists(struct reader *reader, const struct route_settings *route)
+{
+    return (!is_own(ORIGIN(reader, route->host)) || check_no_repeat(reader, &route->host)) &&
+           (!is_own(ORIGIN(reader, route->methods)) || check_no_repeat(reader, &route->methods)) &&
+           check_host_edit(reader, &route->request_headers.set);
+}
+
 bool finish_route(struct reader *reader, const struct origin *origin, void *section)
 {
     struct route_settings *route = section;
     route->position = origin_position(origin);
-    const int actions =
-        (route->upstream != NULL) + (route->redirect != NULL) + (route->respond != NULL);
-    if (actions != 1)
-        return refuse_at(reader, origin, "has %s of upstream, redirect and respond; expected one",
-                         actions ? "several" : "none");
+    if (route->group && !join_group(reader, route))
+        return false;
+    if (!route->path && !route->is_group)
+        return refuse_at(reader, origin, "the key \"path\" is required");
+    if (!check_action(reader, origin, route) || !check_lists(reader, route) ||
+        (route->split.count && !make_arms(reader, route)))
+        return false;
+    if (route->is_group)
+        return true;
+
     const struct origin *buffer = ORIGIN(reader, route->buffer_request);
     route->gathers_body = !buffer || buffer->is_auto;
     if (route->gathers_body)
         route->buffer_request = 64 * KIB;
     if (!route->pool)
         route->pool = route->upstream;
-    return check_no_repeat(reader, &route->host) && check_no_repeat(reader, &route->methods) &&
-           check_prefix(reader, route) && check_host_edit(reader, &route->request_headers.set);
+    return check_targets(reader, route);
 }
 
 /* The things of one kind that a route may name. */
@@ -174,53 +177,94 @@ static void directory_fill(struct directory *directory, struct arena *arena, con
 #define DIRECTORY_FILL(directory, arena, list, type) \
     directory_fill(directory, arena, (list).items, (list).count, sizeof(type), offsetof(type, name))
 
-/* `name` is a member of the settings, and may hold NULL. */
-static bool look_up(struct reader *reader, const struct directory *directory,
-                    const char *const *name, size_t *index)
+/* `name` may be NULL. `origin` is where it was written. */
+static bool look_up_at(struct reader *reader, const struct directory *directory, const char *name,
+                       const struct origin *origin, size_t *index)
 {
-    if (!*name)
+    if (!name)
         return true;
-    const char **found = table_get(&directory->by_name, slice_of(*name));
+    const char **found = table_get(&directory->by_name, slice_of(name));
     if (found) {
         *index = (size_t)(found - directory->names);
         return true;
     }
 
-    struct choices choices = {.word = slice_of(*name)};
+    struct choices choices = {.word = slice_of(name)};
     for (size_t i = 0; i < directory->count; i++)
         if (directory->names[i])
             choices_offer(&choices, directory->names[i]);
-    const struct origin *origin = ORIGIN(reader, *name);
-    return refuse_at(reader, origin, "%s names no %s; %s", written_at(reader, origin),
+    const bool is_key = origin->label == name;
+    return refuse_at(reader, origin, "%s names no %s; %s",
+                     is_key ? quoted(&reader->scratch, slice_of(name)) : written_at(reader, origin),
                      directory->noun,
                      choices_advice(&choices, &reader->scratch, directory->plural));
+}
+
+/* `name` is a member of the settings. */
+static bool look_up(struct reader *reader, const struct directory *directory,
+                    const char *const *name, size_t *index)
+{
+    return look_up_at(reader, directory, *name, ORIGIN(reader, *name), index);
+}
+
+struct directories {
+    struct directory upstreams, pools, listeners;
+};
+
+static bool link_arms(struct reader *reader, const struct directories *known,
+                      const struct route_settings *route)
+{
+    for (size_t i = 0, index; i < route->split.count; i++) {
+        const struct name_value *share = &route->split.items[i];
+        if (!look_up_at(reader, &known->upstreams, share->name, ORIGIN(reader, share->value),
+                        &index))
+            return false;
+    }
+    for (size_t i = 0; route->arms && !route->is_group && i < route->arms->count; i++) {
+        struct split_arm *arm = &route->arms->items[i];
+        ASSERT(look_up(reader, &known->upstreams, &arm->upstream, &arm->upstream_index) &&
+               look_up(reader, &known->pools, &arm->upstream, &arm->pool_index));
+    }
+    return true;
+}
+
+/* A pool exists only once a route uses it, so those of a group are left to its routes. */
+static bool link_route(struct reader *reader, const struct directories *known,
+                       struct route_settings *route)
+{
+    struct forward_auth_settings *forward =
+        route->auth ? (struct forward_auth_settings *)route->auth->forward : NULL;
+    size_t listener_index;
+    if (!link_arms(reader, known, route) ||
+        !look_up(reader, &known->upstreams, &route->upstream, &route->upstream_index) ||
+        !look_up(reader, &known->listeners, &route->listener, &listener_index) ||
+        (forward &&
+         !look_up(reader, &known->upstreams, &forward->upstream, &forward->upstream_index)))
+        return false;
+    return route->is_group ||
+           (look_up(reader, &known->pools, &route->pool, &route->pool_index) &&
+            (!forward || look_up(reader, &known->pools, &forward->upstream, &forward->pool_index)));
 }
 
 bool link_routes(struct reader *reader)
 {
     const struct config *config = reader->config;
-    struct directory upstreams = {.noun = "upstream", .plural = "upstreams"};
-    struct directory pools = {.noun = "pool", .plural = "pools"};
-    struct directory listeners = {.noun = "listener", .plural = "named listeners"};
-    DIRECTORY_FILL(&upstreams, &reader->scratch, config->upstreams, struct upstream_settings);
-    DIRECTORY_FILL(&pools, &reader->scratch, config->pools, struct pool_settings);
-    DIRECTORY_FILL(&listeners, &reader->scratch, config->listen, struct listener_settings);
+    struct directories known = {
+        .upstreams = {.noun = "upstream", .plural = "upstreams"},
+        .pools = {.noun = "pool", .plural = "pools"},
+        .listeners = {.noun = "listener", .plural = "named listeners"},
+    };
+    DIRECTORY_FILL(&known.upstreams, &reader->scratch, config->upstreams, struct upstream_settings);
+    DIRECTORY_FILL(&known.pools, &reader->scratch, config->pools, struct pool_settings);
+    DIRECTORY_FILL(&known.listeners, &reader->scratch, config->listen, struct listener_settings);
 
     bool linked = true;
-    for (size_t i = 0; i < config->routes.count && linked; i++) {
-        struct route_settings *route = &config->routes.items[i];
-        struct forward_auth_settings *forward =
-            route->auth ? (struct forward_auth_settings *)route->auth->forward : NULL;
-        size_t listener_index;
-        linked = look_up(reader, &upstreams, &route->upstream, &route->upstream_index) &&
-                 look_up(reader, &pools, &route->pool, &route->pool_index) &&
-                 look_up(reader, &listeners, &route->listener, &listener_index);
-        if (linked && forward)
-            linked = look_up(reader, &upstreams, &forward->upstream, &forward->upstream_index) &&
-                     look_up(reader, &pools, &forward->upstream, &forward->pool_index);
-    }
-    table_free(&upstreams.by_name);
-    table_free(&pools.by_name);
-    table_free(&listeners.by_name);
+    for (size_t i = 0; i < config->groups.count && linked; i++)
+        linked = link_route(reader, &known, &config->groups.items[i]);
+    for (size_t i = 0; i < config->routes.count && linked; i++)
+        linked = link_route(reader, &known, &config->routes.items[i]);
+    table_free(&known.upstreams.by_name);
+    table_free(&known.pools.by_name);
+    table_free(&known.listeners.by_name);
     return linked;
 }

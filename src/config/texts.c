@@ -113,8 +113,8 @@ static fault tidy_header_value(struct scalar *in)
 {
     in->text = slice_trim(in->text);
     if (has_nginx_variable(in->text))
-        return "has an nginx variable, which would be sent as written (linkd passes Host on, and "
-               "adds the forwarding headers itself)";
+        return "has an nginx variable, which would be sent as written (linkd adds the forwarding "
+               "headers itself, and has {host}, {client}, {scheme} and {request_id})";
     if (in->text.len > HEADER_VALUE_MAX_BYTES)
         return "is too long";
     return is_field_value(in->text) ? NULL : "has a line break or another control character";

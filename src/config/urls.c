@@ -234,26 +234,43 @@ static bool take_url_start(struct slice *rest)
            !slice_starts_with(*rest, SLICE("//"));
 }
 
+static fault check_no_variable(struct slice text)
+{
+    if (has_any(text, "\\"))
+        return "has a backslash";
+    for (size_t i = 0; i + 1 < text.len; i++)
+        if (text.at[i] == '$' && isalnum((unsigned char)text.at[i + 1]))
+            return "has a $ variable (linkd has {host}, {client}, {scheme}, {request_id} and the "
+                   "names in the route's path; a plain $ is %24)";
+    return check_visible(text);
+}
+
 static fault tidy_redirect_target(struct scalar *in)
 {
+    const struct slice scheme = SLICE("{scheme}");
     struct slice rest = in->text;
+    if (slice_starts_with(rest, scheme))
+        rest = ARENA_JOIN(in->scratch, SLICE("http"), slice_from(rest, scheme.len));
     if (!take_url_start(&rest))
         return "is neither a URL nor a path";
-    if (has_any(rest, "?#"))
-        return "has a query or a fragment, but the request's path is added after it";
-    if (has_any(slice_upto(rest, slice_find(rest, '/')), "@"))
+    if (has_any(slice_upto(rest, strcspn(rest.at, "/?#")), "@"))
         return "has a user or a password";
+    return check_no_variable(in->text);
+}
 
-    while (rest.len) {
-        if (slice_starts_with(rest, SLICE("{host}")))
-            rest = slice_from(rest, strlen("{host}"));
-        else if (has_any(slice_upto(rest, 1), "{}$\\"))
-            return "has a variable other than {host} (the path and query are added for you)";
-        else
-            rest = slice_from(rest, 1);
+static fault tidy_rewrite(struct scalar *in)
+{
+    const fault found = tidy_target(in);
+    struct slice rest = slice_upto(in->text, slice_find(in->text, '?')), segment;
+    while (!found && slice_next(&rest, '/', &segment)) {
+        char *room = arena_text(in->scratch, strlen("%00") * segment.len);
+        if (has_any(segment, "*") && (segment.len > 1 || rest.len || segment.at[1] == '/'))
+            return "has a * that is not the whole last segment";
+        const fault in_segment = write_literal(segment, &room);
+        if (in_segment)
+            return in_segment;
     }
-    in->text = without_final_slashes(in->text);
-    return check_visible(in->text);
+    return found ? found : check_no_variable(in->text);
 }
 
 static fault tidy_login_url(struct scalar *in)
@@ -480,6 +497,8 @@ const struct type pattern_type = {
 const struct type prefix_type = {TEXT_TYPE(tidy_prefix, "a path, such as /api")};
 const struct type target_type = {TEXT_TYPE(tidy_target, "a path, perhaps with a query"),
                                  .is_url = true};
+const struct type rewrite_type = {
+    TEXT_TYPE(tidy_rewrite, "a path, perhaps with a query, such as /v2/books/{id}")};
 const struct type redirect_target_type = {
     TEXT_TYPE(tidy_redirect_target, "a URL or a path, such as https://{host}")};
 const struct type login_url_type = {

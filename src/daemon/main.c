@@ -2,10 +2,12 @@
 #include "budget.h"
 #include "daemon.h"
 #include "options.h"
+#include "route_command.h"
 #include "service.h"
 #include "size.h"
 
 #include "linkd/config/config.h"
+#include "linkd/config/regex.h"
 #include "linkd/http1/version.h"
 #include "linkd/upstream/upstream.h"
 
@@ -29,6 +31,7 @@ static void print_versions(void)
     printf("OpenSSL %s\n", OpenSSL_version(OPENSSL_VERSION_STRING));
     printf("jansson %s\n", jansson_version_str());
     printf("libyaml %s\n", yaml_get_version_string());
+    printf("PCRE2 %s\n", regex_library_version());
     printf("zlib %s\n", zlibVersion());
 }
 
@@ -53,15 +56,27 @@ static int finish_output(int code)
     return EXIT_FAILURE;
 }
 
-static void show_setup(const struct setup *setup, enum action action)
+static int show_route(const struct setup *setup, const struct options *options)
 {
-    if (action == ACTION_PRINT) {
+    struct error error;
+    bool is_routed;
+    if (!route_command(setup, options, stdout, &is_routed, &error))
+        return refuse_usage(&error);
+    return is_routed ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int show_setup(const struct setup *setup, const struct options *options)
+{
+    if (options->action == ACTION_ROUTE)
+        return show_route(setup, options);
+    if (options->action == ACTION_PRINT) {
         config_print(setup->config, stdout);
     } else {
         generation_report_unreachable(setup->generation, stderr);
         printf("%s is valid\n", setup->config->file ? setup->config->file : "the command line");
         budget_print(setup->config, stdout);
     }
+    return EXIT_SUCCESS;
 }
 
 /* A test builds all that a start does, and so finds the same errors. */
@@ -80,9 +95,9 @@ static int use_config(const struct options *options, struct source *source)
         return refuse_config(&error);
     if (options->action == ACTION_RUN)
         return daemon_run(&setup, source);
-    show_setup(&setup, options->action);
+    const int code = show_setup(&setup, options);
     setup_free(&setup);
-    return finish_output(EXIT_SUCCESS);
+    return finish_output(code);
 }
 
 int main(int argc, char **argv)

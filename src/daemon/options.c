@@ -9,6 +9,7 @@ static const struct flag {
     size_t offset;
     enum action action;
     char letter;
+    unsigned repeats; /* the further values that it has room for */
 } flags[] = {
     {"config", "FILE", "read this configuration", offsetof(struct options, file), .letter = 'c'},
     {"upstream", "URL", "use no file, and send every request to this server",
@@ -17,6 +18,12 @@ static const struct flag {
      .offset = offsetof(struct options, listen)},
     {"deadline", "TIME", "with --upstream: answer 504 after this long (60s)",
      .offset = offsetof(struct options, deadline)},
+    {"header", "HEADER", "with route: a header of the request, as 'Name: value'",
+     offsetof(struct options, headers), .letter = 'H', .repeats = MAX_HEADER_FLAGS - 1},
+    {"client", "ADDRESS", "with route: the IP address that it comes from (127.0.0.1)",
+     .offset = offsetof(struct options, client)},
+    {"listener", "NAME", "with route: where it arrives, if the URL's port does not say",
+     .offset = offsetof(struct options, listener)},
     {"test", NULL, "check the configuration, and add up what it needs", .action = ACTION_TEST,
      .letter = 't'},
     {"print-config", NULL, "check it, and print it with every default filled in",
@@ -65,6 +72,10 @@ static bool take_flag(const struct flag *flag, struct options *options, struct e
         return true;
     }
     const char **value = (const char **)((char *)options + flag->offset);
+    for (unsigned i = 0; i < flag->repeats && *value; i++)
+        value++;
+    if (*value && flag->repeats)
+        return error_set(error, "--%s is given over %u times", flag->name, flag->repeats + 1);
     if (*value)
         return error_set(error, "--%s is given twice", flag->name);
     if (!*optarg)
@@ -96,6 +107,26 @@ static bool check_source(const struct options *options, struct error *error)
     return true;
 }
 
+static bool take_words(char **words, int count, struct options *options, struct error *error)
+{
+    if (count == 0 && (options->headers[0] || options->client || options->listener))
+        return error_set(error, "--header, --client and --listener go only with route");
+    if (count == 0)
+        return true;
+    if (strcmp(words[0], "route") != 0)
+        return error_set(error, "unexpected argument '%s'; a configuration goes after -c",
+                         words[0]);
+    if (count != 3)
+        return error_set(error,
+                         "route needs a METHOD and a URL, as in: route GET http://host/path");
+    if (options->action != ACTION_RUN)
+        return error_set(error, "route cannot go with -t or -T");
+    options->action = ACTION_ROUTE;
+    options->method = words[1];
+    options->url = words[2];
+    return true;
+}
+
 bool options_parse(int argc, char **argv, struct options *options, struct error *error)
 {
     const struct syntax syntax = describe_flags();
@@ -109,16 +140,14 @@ bool options_parse(int argc, char **argv, struct options *options, struct error 
     }
     if (options->action == ACTION_HELP || options->action == ACTION_VERSION)
         return true;
-    if (optind < argc)
-        return error_set(error, "unexpected argument '%s'; a configuration goes after -c",
-                         argv[optind]);
-    return check_source(options, error);
+    return take_words(argv + optind, argc - optind, options, error) && check_source(options, error);
 }
 
 void options_print_help(FILE *out)
 {
     fputs("linkd is an HTTP gateway that keeps a service useful under overload.\n\n"
           "usage: linkd -c FILE [-t | -T]\n"
+          "       linkd -c FILE route METHOD URL [-H HEADER]...\n"
           "       linkd --upstream URL [--listen ADDRESS] [--deadline TIME] [-t | -T]\n"
           "       linkd size --rate N --wait TIME --cpu TIME [--cores N]\n\n",
           out);

@@ -5,13 +5,19 @@
 
 #include <stdio.h>
 
-enum action { ACTION_RUN, ACTION_TEST, ACTION_PRINT, ACTION_VERSION, ACTION_HELP };
+enum action { ACTION_RUN, ACTION_ROUTE, ACTION_TEST, ACTION_PRINT, ACTION_VERSION, ACTION_HELP };
+
+enum { MAX_HEADER_FLAGS = 64 };
 
 /* What was not given is NULL. */
 struct options {
     enum action action;
     const char *file;
     const char *upstream, *listen, *deadline;
+
+    /* The request that `route` asks about. */
+    const char *method, *url, *client, *listener;
+    const char *headers[MAX_HEADER_FLAGS];
 };
 
 bool options_parse(int argc, char **argv, struct options *options, struct error *error);

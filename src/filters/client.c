@@ -69,12 +69,24 @@ static struct slice spell(const struct ip *ip, struct arena *arena)
     return arena_copy(arena, ip_format(ip, &text));
 }
 
+/* A chain of proxies may have made a list, in which the first is what the client used. */
+static bool used_https(const struct exchange *exchange, bool is_trusted)
+{
+    const struct header *proto =
+        is_trusted ? headers_find(&exchange->request.headers, HEADER_X_FORWARDED_PROTO) : NULL;
+    if (!proto)
+        return exchange->peer.is_tls;
+    const struct slice first = slice_trim(slice_upto(proto->value, slice_find(proto->value, ',')));
+    return slice_equal_nocase(first, SLICE("https")) || slice_equal_nocase(first, SLICE("wss"));
+}
+
 void client_identify(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
     const struct config *config = context->generation->config;
     const struct peer *peer = &exchange->peer;
     context->is_trusted = peer->is_unix ? config->trust_unix_peers : is_trusted(config, &peer->ip);
+    context->is_https = used_https(exchange, context->is_trusted);
     context->peer = peer->is_unix ? SLICE("") : spell(&peer->ip, &exchange->arena);
     context->client = peer->is_unix ? SLICE("unix") : context->peer;
     context->client_ip = peer->ip;

@@ -38,8 +38,9 @@ bool cors_route_preflight(struct exchange *exchange, struct routing *routing)
         return false;
     struct request intended = exchange->request;
     intended.method = method;
-    *routing = route_request(context_of(exchange)->generation->router, &intended,
-                             exchange->peer.listener, &exchange->arena);
+    const struct arrival arrival = context_arrival(exchange);
+    *routing = route_request(context_of(exchange)->generation->router, &intended, &arrival,
+                             &exchange->arena);
     return routing->route && routing->route->settings->cors;
 }
 

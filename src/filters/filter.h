@@ -62,7 +62,7 @@ struct filter {
 extern const struct filter api_keys_filter, compression_filter, entity_tags_filter,
     forward_auth_filter, forwarding_filter, gather_body_filter, identity_filter, location_filter,
     proxy_filter, redirect_filter, request_body_filter, request_edits_filter, respond_filter,
-    response_edits_filter, stamp_filter, sticky_filter;
+    response_edits_filter, split_filter, stamp_filter, sticky_filter;
 extern const struct filter allow_deny_filter, basic_auth_filter, cors_filter, jwt_filter,
     rate_limit_filter, tenant_rate_limit_filter;
 

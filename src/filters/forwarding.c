@@ -1,5 +1,7 @@
 /* Makes the headers that go to an upstream, in one pass over the client's, and starts the deadline.
  */
+#include "forwarding.h"
+
 #include "filter.h"
 #include "ids.h"
 
@@ -117,17 +119,6 @@ static struct slice first_item(const struct header *header)
     return slice_trim(slice_upto(header->value, slice_find(header->value, ',')));
 }
 
-static void find_public_origin(const struct survey *survey)
-{
-    const struct exchange *exchange = survey->exchange;
-    struct request_context *context = survey->context;
-    context->public_host = survey->host ? first_item(survey->host) : exchange->request.host;
-    context->is_https = exchange->peer.is_tls;
-    if (survey->proto)
-        context->is_https = slice_equal_nocase(first_item(survey->proto), SLICE("https")) ||
-                            slice_equal_nocase(first_item(survey->proto), SLICE("wss"));
-}
-
 /* A proxy that names the scheme and no host may have put linkd's own port in Host. */
 static struct slice public_port(const struct survey *survey)
 {
@@ -170,9 +161,8 @@ static bool asks_an_upstream(const struct generation *generation,
     return route->upstream || (route->auth && route->auth->forward);
 }
 
-static enum filter_result prepare(struct exchange *exchange, struct filter_state state)
+void make_upstream_headers(struct exchange *exchange)
 {
-    (void)state;
     struct request_context *context = context_of(exchange);
     const struct live_upstream *upstream = context->destination.upstream;
     struct survey survey = {
@@ -189,14 +179,20 @@ static enum filter_result prepare(struct exchange *exchange, struct filter_state
         if (passes(&survey, header))
             headers->items[headers->count++] = *header;
 
-    find_public_origin(&survey);
+    context->public_host = survey.host ? first_item(survey.host) : exchange->request.host;
     add_forwarding_fields(&survey);
     add(&survey, HEADER_X_REQUEST_ID, context->request_id);
     add_trace(&survey);
     if (exchange->request.expects_continue && upstream) /* some clients sign it */
         add(&survey, HEADER_EXPECT, SLICE("100-continue"));
+}
 
-    exchange_set_deadline(exchange, context->budget); /* it covers forward authentication too */
+/* The deadline covers forward authentication too. */
+static enum filter_result prepare(struct exchange *exchange, struct filter_state state)
+{
+    (void)state;
+    make_upstream_headers(exchange);
+    exchange_set_deadline(exchange, context_of(exchange)->budget);
     return FILTER_PASS;
 }
 

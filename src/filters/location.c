@@ -2,6 +2,7 @@
 #include "filter.h"
 
 #include "linkd/router/path.h"
+#include "linkd/router/target.h"
 
 /* A URL, or a reference that starts with a slash. */
 struct location {
@@ -82,6 +83,11 @@ static struct slice restore_prefix(const struct exchange *exchange, struct slice
                                    bool may_know_prefix, struct arena *arena)
 {
     const struct route_settings *route = context_of(exchange)->route->settings;
+    if (route->rewrite) {
+        const struct arrival arrival = context_arrival(exchange);
+        return route_undo_rewrite(route, &exchange->request, &arrival, target, may_know_prefix,
+                                  arena);
+    }
     const struct slice public = slice_of(route->strip_prefix);
     const struct slice own = slice_of(route->replace_prefix ? route->replace_prefix : "/");
     if (public.len == 0 || !path_has_prefix(exchange->request.path, public, arena) ||

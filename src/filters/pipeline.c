@@ -12,6 +12,7 @@ static const struct filter *const filters[] = {
     &api_keys_filter,   /* before the body, which a stranger should not get to send */
     &basic_auth_filter,
     &jwt_filter,
+    &split_filter,        /* after those that refuse, so that it shares out what is let through */
     &request_body_filter, /* before the deadline starts */
     &forwarding_filter,   /* the upstream is chosen by now, and from here on it has headers */
     &forward_auth_filter,

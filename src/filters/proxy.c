@@ -6,6 +6,7 @@
 
 #include "linkd/base/random.h"
 #include "linkd/filters/client.h"
+#include "linkd/router/target.h"
 
 static void submit(struct exchange *exchange, struct stage *stage, const struct live_pool *pool,
                    void (*then)(struct stage *))
@@ -147,13 +148,12 @@ static void fetch_is_back(struct stage *stage)
         pipeline_filter_body(exchange, context->body_filters, &held->head, &held->bytes);
 }
 
-/* A Host that the route sets is not among the fields of a fetch. */
-static struct slice take_host(struct exchange *exchange)
+struct slice proxy_take_host(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
-    const struct header *header = context->route->settings->request_headers.set.count
-                                      ? headers_find(&context->upstream_headers, HEADER_HOST)
-                                      : NULL;
+    const struct header *header = header_edits_are_empty(&context->route->settings->request_headers)
+                                      ? NULL
+                                      : headers_find(&context->upstream_headers, HEADER_HOST);
     if (!header)
         return host_for(context->destination.upstream, exchange->request.host);
     const struct slice host = header->value;
@@ -166,10 +166,11 @@ static enum filter_result forward(struct exchange *exchange, struct filter_state
     (void)state;
     struct request_context *context = context_of(exchange);
     const struct route_settings *route = context->route->settings;
-    const struct slice host = take_host(exchange);
+    const struct slice host = proxy_take_host(exchange);
+    const struct arrival arrival = context_arrival(exchange);
     struct fetch_order order = {
         .request.method = exchange->request.method,
-        .request.target = route_rewrite(context->route, exchange->request.target, &exchange->arena),
+        .request.target = route_target(route, &exchange->request, &arrival, &exchange->arena),
         .request.host = host,
         .request.headers = context->upstream_headers,
         .idle_timeout = route->idle_timeout,

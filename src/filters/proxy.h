@@ -24,3 +24,7 @@ struct subrequest {
 
 /* A request may make one, which the log shows as its authentication. */
 void proxy_ask(struct exchange *exchange, const struct subrequest *subrequest);
+
+/* The Host to send, or empty for the server's own. One that the route sets is taken out of the
+ * upstream's headers. */
+struct slice proxy_take_host(struct exchange *exchange);

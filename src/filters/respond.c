@@ -3,14 +3,15 @@
 
 #include "filter.h"
 
+#include "linkd/router/target.h"
+
 void fixed_response_describe(const struct fixed_response *fixed, struct response *response,
                              struct chain *body, struct arena *arena)
 {
     response->status = (uint16_t)fixed->status;
-    const struct slice text = slice_of(fixed->body);
-    if (text.len == 0)
+    if (fixed->content.len == 0)
         return;
-    chain_append(body, text);
+    chain_append(body, fixed->content);
     if (fixed->type)
         headers_add(&response->headers, arena, HEADER_CONTENT_TYPE,
                     arena_copy(arena, slice_of(fixed->type)));
@@ -45,7 +46,9 @@ static enum filter_result redirect(struct exchange *exchange, struct filter_stat
 {
     (void)state;
     const struct route *route = context_of(exchange)->route;
-    const struct slice location = route_location(route, &exchange->request, &exchange->arena);
+    const struct arrival arrival = context_arrival(exchange);
+    const struct slice location =
+        route_location(route->settings, &exchange->request, &arrival, &exchange->arena);
     if (location.len == 0) {
         exchange_fail(exchange, REASON_BAD_REQUEST);
         return FILTER_STOP;

@@ -103,8 +103,11 @@ bool sticky_key(struct exchange *exchange, const struct upstream_settings *upstr
 
 static bool sets_cookies(const struct generation *generation, const struct route_settings *route)
 {
-    return route->upstream &&
-           has_cookies(&generation->config->upstreams.items[route->upstream_index]);
+    const struct upstream_settings *upstreams = generation->config->upstreams.items;
+    for (size_t i = 0; i < route->split.count; i++)
+        if (has_cookies(&upstreams[route->arms->items[i].upstream_index]))
+            return true;
+    return route->upstream && has_cookies(&upstreams[route->upstream_index]);
 }
 
 /* A login that returns by a POST from another site must find its session, hence SameSite=None,

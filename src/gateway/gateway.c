@@ -149,6 +149,7 @@ bool gateway_apply(struct gateway *gateway, struct generation *generation, struc
             return false;
     if (!access_log_configure(gateway->admin.access_log, generation->config->access_log, error))
         return false;
+    access_log_choose(gateway->admin.access_log, &generation->config->access_log_fields);
     adopt(gateway, generation);
 
     struct generation *previous = gateway->current;

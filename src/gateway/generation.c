@@ -99,6 +99,11 @@ void generation_report_unreachable(const struct generation *generation, FILE *ou
                     "%s:%u: warning: no request can reach the route %s: other routes take all of "
                     "its paths, or they could be read as a guard's\n",
                     POSITION_ARG(route->settings->position), route->settings->name);
+        else if (route_refuses_the_unmet(generation->router, generation->config, route))
+            fprintf(out,
+                    "%s:%u: warning: a request that fails the `when` of the guard %s gets 400; to "
+                    "serve it, add a route with the same path and no `when`\n",
+                    POSITION_ARG(route->settings->position), route->settings->name);
     }
 }
 

@@ -35,8 +35,8 @@ static struct routing find_route(struct exchange *exchange, const struct generat
     struct routing routing;
     if (generation->has_cors && cors_route_preflight(exchange, &routing))
         return routing;
-    return route_request(generation->router, &exchange->request, exchange->peer.listener,
-                         &exchange->arena);
+    const struct arrival arrival = context_arrival(exchange);
+    return route_request(generation->router, &exchange->request, &arrival, &exchange->arena);
 }
 
 static void start(struct exchange *exchange)

@@ -1,7 +1,9 @@
 #include "guard.h"
 
+#include "choice.h"
+
 #include "linkd/router/path.h"
-#include "linkd/router/router.h"
+#include "linkd/router/target.h"
 
 #include <stdlib.h>
 
@@ -55,6 +57,11 @@ static void view_free(struct view *view)
     free(view->tries);
 }
 
+static bool rewrites(const struct route *route)
+{
+    return route->settings->strip_prefix || route->settings->rewrite;
+}
+
 static void survey(struct guard *guard, const struct route *route, struct arena *scratch)
 {
     const struct route_settings *settings = route->settings;
@@ -64,13 +71,13 @@ static void survey(struct guard *guard, const struct route *route, struct arena 
     if (route->service == NO_SERVICE)
         return;
     guard->verbatim.relevant |= relevant;
-    guard->any_rewrites |= settings->strip_prefix != NULL;
+    guard->any_rewrites |= rewrites(route);
 
     struct service_view *behind = &guard->services.items[route->service];
     behind->is_guarded |= route_is_guard(route);
-    behind->is_rewritten |= settings->strip_prefix != NULL;
+    behind->is_rewritten |= rewrites(route);
     behind->view.relevant |=
-        relevant | path_normalisations(slice_of(settings->replace_prefix), scratch);
+        relevant | path_normalisations(route_pattern_behind(settings, scratch), scratch);
 }
 
 static struct view *view_behind(const struct guard *guard, const struct route *route)
@@ -84,18 +91,10 @@ static struct view *view_behind(const struct guard *guard, const struct route *r
 /* Where its prefix falls on a `{name}` or a `*`, a route rewrites only some of its paths. */
 static void add_as_rewritten(struct view *view, const struct route *route, struct arena *scratch)
 {
-    const struct slice pattern = slice_of(route->settings->path);
-    const struct slice prefix = slice_of(route->settings->strip_prefix);
-    struct slice rest = pattern, segment, wanted;
-    bool rewrites_all = true;
-    for (struct slice left = prefix; path_next_segment(&left, &wanted) && wanted.len;) {
-        const bool takes_rest = slice_equal(rest, SLICE("/*"));
-        rewrites_all &=
-            !takes_rest && path_next_segment(&rest, &segment) && slice_equal(segment, wanted);
-    }
-    view_add(view, route, route_rewrite(route, ARENA_JOIN(scratch, prefix, rest), scratch));
-    if (!rewrites_all)
-        view_add(view, route, pattern);
+    const struct route_settings *settings = route->settings;
+    view_add(view, route, route_pattern_behind(settings, scratch));
+    if (!path_has_prefix(slice_of(settings->path), slice_of(settings->strip_prefix), scratch))
+        view_add(view, route, slice_of(settings->path));
 }
 
 static void add_route(struct guard *guard, const struct route *route, struct arena *scratch)
@@ -106,7 +105,7 @@ static void add_route(struct guard *guard, const struct route *route, struct are
     if (behind)
         add_as_rewritten(behind, route, scratch);
     if (guard->any_refuses && guard->any_rewrites && route->service != NO_SERVICE &&
-        !route->settings->strip_prefix)
+        !rewrites(route))
         view_add(&guard->verbatim, route, path);
 }
 
@@ -142,19 +141,6 @@ void guard_destroy(struct guard *guard)
     free(guard);
 }
 
-/* Whether whoever passes the check of `own` would pass that of `other`, which is a guard. */
-static bool has_same_check(const struct route *own, const struct route *other)
-{
-    return route_refuses(other) ? route_refuses(own) : checks_cover(own->settings, other->settings);
-}
-
-static int by_address(const void *a, const void *b)
-{
-    const struct route *left = *(const struct route *const *)a;
-    const struct route *right = *(const struct route *const *)b;
-    return (left > right) - (left < right);
-}
-
 /* Which other routes a reading must not reach. */
 enum strictness {
     ANY_GUARDED,
@@ -162,26 +148,31 @@ enum strictness {
     REFUSING,          /* only those that refuse what would else have gone to its own service */
 };
 
-static bool is_barred(const struct pattern *pattern, const struct approach *approach,
+/* A guard with `when` stands beside open routes by design, so it bars only what would get round it.
+ */
+static bool stands_in_the_way(const struct route *other, const struct standing *standing,
+                              enum strictness strictness)
+{
+    const struct route *own = standing->lookup->own;
+    if (other == own || (strictness == REFUSING && !route_refuses(other)) ||
+        !guard_is_in_force(other, standing))
+        return false;
+    if (other->settings->when)
+        return route_bypasses(own, other);
+    if (strictness == OTHERWISE_GUARDED)
+        return !standing->has_own && !route_has_same_check(own, other);
+    return !(own && own->settings->when && route_has_same_check(own, other));
+}
+
+static bool is_barred(const struct pattern *pattern, const struct lookup *reading,
                       enum strictness strictness)
 {
     if (!pattern || !pattern->has_guard)
         return false;
-    if (strictness == OTHERWISE_GUARDED &&
-        bsearch(&approach->route, pattern->routes, pattern->count, sizeof *pattern->routes,
-                by_address))
-        return false;
-
-    /* If no route takes the method then they all count, since the pattern itself would say no. */
-    const struct route *chosen = pattern_choose(pattern, approach->method);
-    const enum method_rank best = chosen ? route_rank(chosen, approach->method) : RANK_NONE;
-    for (size_t i = 0; i < pattern->count; i++) {
-        const struct route *other = pattern->routes[i];
-        if ((strictness == REFUSING ? route_refuses(other) : route_is_guard(other)) &&
-            other != approach->route && route_rank(other, approach->method) == best &&
-            (strictness != OTHERWISE_GUARDED || !has_same_check(approach->route, other)))
+    const struct standing standing = pattern_standing(pattern, reading);
+    for (size_t i = 0; i < pattern->count; i++)
+        if (stands_in_the_way(pattern->routes[i], &standing, strictness))
             return true;
-    }
     return false;
 }
 
@@ -197,108 +188,123 @@ static struct slice toggle_final_slash(struct slice path, char *room)
     return path;
 }
 
-static const struct pattern *view_match(const struct view *view, unsigned flags,
-                                        const struct approach *approach, struct slice path)
-{
-    return trie_match(view->tries[flags & view->relevant], approach->site, approach->method, path);
-}
-
-/* One path, held against one view. */
+/* One reading of a path, held against one view. */
 struct check {
     const struct guard *guard;
-    const struct approach *approach;
     const struct view *view;
     enum strictness strictness;
-    struct arena *scratch;
+    struct lookup reading;
+    unsigned flags;
 };
 
-static bool is_own_services(const struct check *check, unsigned flags, struct slice path)
+static const struct pattern *view_match(const struct view *view, const struct check *check)
 {
-    const struct pattern *pattern =
-        view_match(&check->guard->verbatim, flags, check->approach, path);
+    return trie_match(view->tries[check->flags & view->relevant], &check->reading).pattern;
+}
+
+static bool is_own_services(const struct check *check)
+{
+    const struct pattern *pattern = view_match(&check->guard->verbatim, check);
     for (size_t i = 0; pattern && i < pattern->count; i++)
-        if (pattern->routes[i]->service == check->approach->route->service)
+        if (routes_share_service(pattern->routes[i], check->reading.own))
             return true;
     return false;
 }
 
 /* A route whose own pattern is rewritten into a refused one was written to lead there. */
-static bool is_meant(const struct check *check, unsigned flags, const struct pattern *refused)
+static bool is_meant(struct check check, const struct pattern *refused)
 {
-    const struct route *route = check->approach->route;
-    struct slice own = route_rewrite(route, slice_of(route->settings->path), check->scratch);
-    own = path_normalise(own, flags, arena_text(check->scratch, own.len));
-    return view_match(check->view, flags, check->approach, own) == refused;
+    struct arena *scratch = check.reading.scratch;
+    const struct route_settings *route = check.reading.own->settings;
+    const struct slice own = route->rewrite
+                                 ? (struct slice){route->rewrite, strcspn(route->rewrite, "?")}
+                                 : route_pattern_behind(route, scratch);
+    check.reading.path = path_normalise(own, check.flags, arena_text(scratch, own.len));
+    return view_match(check.view, &check) == refused &&
+           is_barred(refused, &check.reading, REFUSING);
 }
 
-static bool bars(const struct check *check, unsigned flags, const struct pattern *pattern,
+static bool bars(const struct check *check, const struct pattern *pattern,
                  enum strictness strictness)
 {
     if (check->strictness != REFUSING)
-        return is_barred(pattern, check->approach, strictness);
-    return is_barred(pattern, check->approach, REFUSING) && !is_meant(check, flags, pattern);
+        return is_barred(pattern, &check->reading, strictness);
+    return is_barred(pattern, &check->reading, REFUSING) && !is_meant(*check, pattern);
 }
 
-static bool reading_is_barred(const struct check *check, unsigned flags, struct slice path,
-                              char *room)
+/* Many frameworks serve /admin/ as /admin, which a wildcard must not be left to catch. Nor must a
+ * final slash be enough to fail a guard's `when.path`. */
+static bool twin_is_barred(struct check *check, const struct pattern *pattern, char *room)
 {
-    const struct approach *approach = check->approach;
-    if (flags & NORMALISE_TWICE && path_climbs(path))
-        return true;
-    if (check->strictness == REFUSING && !is_own_services(check, flags, path))
+    const size_t len = check->reading.path.len;
+    check->reading.path = toggle_final_slash(check->reading.path, room);
+    const struct pattern *twin = view_match(check->view, check);
+    if (!twin)
         return false;
-    const struct pattern *pattern = view_match(check->view, flags, approach, path);
-    if (bars(check, flags, pattern, check->strictness))
-        return true;
-    if (!approach->route)
-        return false;
-
-    /* Many frameworks serve /admin/ as /admin, which a wildcard must not be left to catch. */
-    const struct pattern *twin =
-        view_match(check->view, flags, approach, toggle_final_slash(path, room));
-    return twin && (!pattern || twin->kind > pattern->kind) &&
-           bars(check, flags, twin, OTHERWISE_GUARDED);
+    const bool is_rival = !pattern || twin->kind > pattern->kind ||
+                          (twin->has_conditions && check->reading.path.len < len &&
+                           strcmp(twin->specificity, pattern->specificity) == 0);
+    return is_rival && bars(check, twin, OTHERWISE_GUARDED);
 }
 
-static enum reason check_readings(struct check check, const struct view *view,
+static bool reading_is_barred(struct check *check, char *room)
+{
+    if (check->flags & NORMALISE_TWICE && path_climbs(check->reading.path))
+        return true;
+    if (check->strictness == REFUSING && !is_own_services(check))
+        return false;
+    const struct pattern *pattern = view_match(check->view, check);
+    return bars(check, pattern, check->strictness) ||
+           (check->reading.own && twin_is_barred(check, pattern, room));
+}
+
+static enum reason check_readings(struct check *check, const struct view *view,
                                   enum strictness strictness, struct slice path)
 {
-    check.view = view;
-    check.strictness = strictness;
-    const unsigned relevant = view->relevant | path_normalisations(path, check.scratch);
+    check->view = view;
+    check->strictness = strictness;
+    check->reading.is_behind = view != &check->guard->front;
+    const unsigned relevant = view->relevant | path_normalisations(path, check->reading.scratch);
     if (path.len << __builtin_popcount(relevant) > READING_BUDGET)
         return REASON_TARGET_TOO_LONG;
 
-    char *room = arena_text(check.scratch, path.len + 1);
-    for (unsigned flags = relevant;; flags = (flags - 1) & relevant) { /* each subset */
-        if (reading_is_barred(&check, flags, path_normalise(path, flags, room), room))
+    char *room = arena_text(check->reading.scratch, path.len + 1);
+    for (check->flags = relevant;; check->flags = (check->flags - 1) & relevant) { /* each subset */
+        check->reading.path = path_normalise(path, check->flags, room);
+        if (reading_is_barred(check, room))
             return REASON_BAD_REQUEST;
-        if (flags == 0)
+        if (check->flags == 0)
             return REASON_NONE;
     }
 }
 
-/* `seen` is the path that the upstream goes by. */
-static enum reason check_path(struct check check, struct slice seen)
+/* The path that the upstream goes by. */
+static struct slice path_behind(const struct approach *approach)
 {
-    const struct route *route = check.approach->route;
-    const struct view *front = &check.guard->front, *behind = view_behind(check.guard, route);
-    enum reason reason = check_readings(check, front, ANY_GUARDED, check.approach->path);
-    if (!reason && behind)
-        reason = check_readings(check, behind, OTHERWISE_GUARDED, seen);
-    if (!reason && route && route->service != NO_SERVICE && route->settings->strip_prefix &&
-        check.guard->verbatim.tries)
-        reason = check_readings(check, front, REFUSING, seen);
-    return reason;
+    const struct lookup *sent = &approach->lookup;
+    if (approach->is_path_from_header || !rewrites(sent->own))
+        return sent->path;
+    const struct slice target =
+        route_target(sent->own->settings, sent->request, sent->arrival, sent->scratch);
+    return slice_upto(target, slice_find(target, '?'));
 }
 
-enum reason guard_check(const struct guard *guard, const struct approach *approach,
-                        struct arena *scratch)
+enum reason guard_check(const struct guard *guard, const struct approach *approach)
 {
-    if (approach->path.at[0] != '/')
+    const struct route *route = approach->lookup.own;
+    if (approach->lookup.path.at[0] != '/')
         return REASON_NONE; /* `*` names no resource */
-    const bool is_rewritten = approach->route && !approach->is_path_from_header;
-    return check_path((struct check){.guard = guard, .approach = approach, .scratch = scratch},
-                      is_rewritten ? route_rewrite(approach->route, approach->path, scratch)
-                                   : approach->path);
+    struct check check = {.guard = guard, .reading = approach->lookup};
+    check.reading.is_lax = true;
+    enum reason reason = check_readings(&check, &guard->front, ANY_GUARDED, approach->lookup.path);
+    if (reason || !route || route->service == NO_SERVICE)
+        return reason;
+
+    const struct view *behind = view_behind(guard, route);
+    const struct slice seen = path_behind(approach);
+    if (behind)
+        reason = check_readings(&check, behind, OTHERWISE_GUARDED, seen);
+    if (!reason && rewrites(route) && guard->verbatim.tries)
+        reason = check_readings(&check, &guard->front, REFUSING, seen);
+    return reason;
 }

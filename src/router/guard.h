@@ -9,10 +9,8 @@
 
 /* How a request came, and where it is about to go. */
 struct approach {
-    struct site site;
-    struct slice method, path; /* as the client sent them */
-    const struct route *route; /* where they lead by linkd's own reading; may be NULL */
-    bool is_path_from_header;  /* so the route does not rewrite it */
+    struct lookup lookup;     /* with the path as it was sent, and where it leads as `own` */
+    bool is_path_from_header; /* so the route does not rewrite it */
 };
 
 /* NULL if no route is a guard. */
@@ -20,5 +18,4 @@ struct guard *guard_create(const struct config *config, const struct route *rout
 void guard_destroy(struct guard *guard);
 
 /* REASON_NONE if no reading of the approach leads to a guarded route other than its own. */
-enum reason guard_check(const struct guard *guard, const struct approach *approach,
-                        struct arena *scratch);
+enum reason guard_check(const struct guard *guard, const struct approach *approach);

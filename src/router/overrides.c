@@ -47,13 +47,13 @@ static struct slice method_in(struct slice value, struct arena *scratch)
     return (struct slice){upper, value.len};
 }
 
-enum reason overrides_check(const struct guard *guard, const struct approach *approach,
-                            const struct headers *headers, struct arena *scratch)
+enum reason overrides_check(const struct guard *guard, const struct approach *approach)
 {
-    struct choices methods = {{approach->method}, 1}, paths = {{approach->path}, 1};
-    HEADERS_FOR_EACH (header, headers) {
+    const struct lookup *sent = &approach->lookup;
+    struct choices methods = {{sent->method}, 1}, paths = {{sent->path}, 1};
+    HEADERS_FOR_EACH (header, &sent->request->headers) {
         const struct slice value = header->value;
-        if (overrides_method(header->name) && !offer(&methods, method_in(value, scratch)))
+        if (overrides_method(header->name) && !offer(&methods, method_in(value, sent->scratch)))
             return REASON_BAD_REQUEST;
         if (!overrides_path(header->name) || !slice_starts_with(value, SLICE("/")))
             continue;
@@ -65,10 +65,10 @@ enum reason overrides_check(const struct guard *guard, const struct approach *ap
     enum reason reason = REASON_NONE;
     for (size_t i = 1; !reason && i < methods.count * paths.count; i++) {
         struct approach overridden = *approach;
-        overridden.method = methods.items[i % methods.count];
-        overridden.path = paths.items[i / methods.count];
+        overridden.lookup.method = methods.items[i % methods.count];
+        overridden.lookup.path = paths.items[i / methods.count];
         overridden.is_path_from_header = i >= methods.count;
-        reason = guard_check(guard, &overridden, scratch);
+        reason = guard_check(guard, &overridden);
     }
     return reason;
 }

@@ -4,5 +4,4 @@
 #include "guard.h"
 
 /* As guard_check(), for the approach as such a framework would see it. */
-enum reason overrides_check(const struct guard *guard, const struct approach *approach,
-                            const struct headers *headers, struct arena *scratch);
+enum reason overrides_check(const struct guard *guard, const struct approach *approach);

@@ -137,15 +137,19 @@ static bool same_segment(struct slice a, struct slice b, struct arena *arena)
                                             path_normalise(b, 0, arena_text(arena, b.len)));
 }
 
+bool path_next_name(struct slice *rest, struct slice *segment)
+{
+    while (path_next_segment(rest, segment))
+        if (!slice_equal(*segment, SLICE(".")) && !slice_equal_nocase(*segment, SLICE("%2e")))
+            return true;
+    return false;
+}
+
 /* Takes the segments of `prefix` off `rest`, with any `.` among them. */
 static bool take_prefix(struct slice *rest, struct slice prefix, struct arena *scratch)
 {
     for (struct slice wanted, segment; path_next_segment(&prefix, &wanted) && wanted.len;) {
-        do {
-            if (!path_next_segment(rest, &segment))
-                return false;
-        } while (slice_equal(segment, SLICE(".")) || slice_equal_nocase(segment, SLICE("%2e")));
-        if (!same_segment(segment, wanted, scratch))
+        if (!path_next_name(rest, &segment) || !same_segment(segment, wanted, scratch))
             return false;
     }
     return true;

@@ -2,6 +2,7 @@
  * route leaves a choice, they have a word that no other route can have. */
 #include "linkd/router/reach.h"
 
+#include "linkd/http/escapes.h"
 #include "linkd/router/path.h"
 
 /* No host or method can be spelled so, and no path would be. */
@@ -15,6 +16,8 @@ struct probe {
     const struct config *config;
     const struct route *route;
     struct request request;
+    struct slice query;
+    bool seeks_refusal; /* and not the route */
     struct arena arena;
 };
 
@@ -22,9 +25,16 @@ static bool try_listeners(struct probe *probe)
 {
     const char *own = probe->route->settings->listener;
     for (size_t i = 0; i < (own ? 1 : probe->config->listen.count); i++) {
-        const struct slice name = slice_of(own ? own : probe->config->listen.items[i].name);
-        if (route_request(probe->router, &probe->request, name, &probe->arena).route ==
-            probe->route)
+        const struct arrival arrival = {
+            .listener = slice_of(own ? own : probe->config->listen.items[i].name),
+            .client = UNUSED_WORD,
+            .request_id = UNUSED_WORD,
+            .is_trusted = true,
+        };
+        const struct routing routing =
+            route_request(probe->router, &probe->request, &arrival, &probe->arena);
+        if (probe->seeks_refusal ? routing.refusal == REASON_BAD_REQUEST
+                                 : routing.route == probe->route)
             return true;
     }
     return false;
@@ -45,6 +55,7 @@ static bool try_path(struct probe *probe, struct slice path)
 {
     const struct strings *hosts = &probe->route->settings->host;
     probe->request.path = path.len ? path : SLICE("/");
+    probe->request.target = ARENA_JOIN(&probe->arena, probe->request.path, probe->query);
     for (size_t i = 0; i < MAX(hosts->count, 1); i++) {
         const struct slice host = hosts->count ? slice_of(hosts->items[i]) : SLICE("*");
         probe->request.host =
@@ -67,19 +78,54 @@ static bool try_what_follows(struct probe *probe, struct slice stem)
     return false;
 }
 
-bool route_is_reachable(const struct router *router, const struct config *config,
-                        const struct route *route)
+static bool try_pattern(struct probe *probe)
 {
-    struct probe probe = {.router = router, .config = config, .route = route};
-    struct slice rest = slice_of(route->settings->path), stem = SLICE(""), segment;
+    struct slice rest = slice_of(probe->route->settings->path), stem = SLICE(""), segment;
     bool takes_rest = false;
     while (path_next_segment(&rest, &segment)) {
         takes_rest = slice_equal(segment, SLICE("*"));
         if (!takes_rest)
-            stem = ARENA_JOIN(&probe.arena, stem, SLICE("/"),
+            stem = ARENA_JOIN(&probe->arena, stem, SLICE("/"),
                               slice_starts_with(segment, SLICE("{")) ? UNUSED_WORD : segment);
     }
-    const bool is_reachable = takes_rest ? try_what_follows(&probe, stem) : try_path(&probe, stem);
-    arena_free(&probe.arena);
-    return is_reachable;
+    const bool is_found = takes_rest ? try_what_follows(probe, stem) : try_path(probe, stem);
+    arena_free(&probe->arena);
+    return is_found;
+}
+
+static void meet_conditions(struct probe *probe, const struct when_settings *when)
+{
+    struct arena *arena = &probe->arena;
+    struct headers *headers = &probe->request.headers;
+    for (size_t i = 0; i < when->headers.count; i++)
+        headers_add_named(headers, arena, slice_of(when->headers.items[i].name),
+                          slice_of(when->headers.items[i].value));
+    for (size_t i = 0; i < when->cookies.count; i++)
+        headers_add(headers, arena, HEADER_COOKIE,
+                    arena_printf(arena, "%s=%s", when->cookies.items[i].name,
+                                 when->cookies.items[i].value));
+    for (size_t i = 0; i < when->query.count; i++)
+        probe->query =
+            ARENA_JOIN(arena, i ? probe->query : SLICE(""), slice_of(i ? "&" : "?"),
+                       escape_component(slice_of(when->query.items[i].name), arena), SLICE("="),
+                       escape_component(slice_of(when->query.items[i].value), arena));
+}
+
+bool route_is_reachable(const struct router *router, const struct config *config,
+                        const struct route *route)
+{
+    const struct when_settings *when = route->settings->when;
+    if (when && when->path)
+        return true; /* there is no telling which paths to try */
+    struct probe probe = {router, config, route, .query = SLICE("")};
+    if (when)
+        meet_conditions(&probe, when);
+    return try_pattern(&probe);
+}
+
+bool route_refuses_the_unmet(const struct router *router, const struct config *config,
+                             const struct route *route)
+{
+    struct probe probe = {router, config, route, .query = SLICE(""), .seeks_refusal = true};
+    return route->settings->when && route_is_guard(route) && try_pattern(&probe);
 }

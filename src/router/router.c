@@ -4,6 +4,7 @@
 #include "overrides.h"
 
 #include "linkd/router/path.h"
+#include "linkd/router/target.h"
 
 #include <stdlib.h>
 
@@ -21,7 +22,7 @@ static bool refuse_ties(const struct trie *trie, struct error *error)
     struct position_text line;
     error_set(error,
               "path: the route %s ties with %s on %s, and their order decides nothing; give "
-              "them different paths, hosts, listeners or methods",
+              "them different paths, hosts, listeners, methods or conditions",
               second->path, first->path,
               position_describe(first->position, second->position, &line));
     return error_locate(error, second->position);
@@ -51,59 +52,90 @@ void router_destroy(struct router *router)
     free(router);
 }
 
-struct routing route_request(const struct router *router, const struct request *request,
-                             struct slice listener, struct arena *scratch)
+static struct lookup look_for(const struct request *request, const struct arrival *arrival,
+                              struct matcher *matcher, struct arena *scratch)
 {
-    struct slice path = request->path;
-    if (!path_is_plain(path)) {
-        if (path_climbs(path))
-            return (struct routing){.refusal = REASON_BAD_REQUEST};
-        path = path_normalise(path, 0, arena_text(scratch, path.len));
-    }
+    return (struct lookup){.request = request,
+                           .arrival = arrival,
+                           .host = host_name(request->host),
+                           .method = request->method,
+                           .path = request->path,
+                           .matcher = matcher,
+                           .scratch = scratch};
+}
 
-    const struct site site = {listener, host_name(request->host)};
-    const struct pattern *pattern = trie_match(router->trie, site, request->method, path);
-    const struct route *route = pattern ? pattern_choose(pattern, request->method) : NULL;
+static enum reason check_route(const struct router *router, struct lookup lookup,
+                               const struct route *route)
+{
+    const struct request *request = lookup.request;
+    if (route && route->settings->rewrite &&
+        !route_target(route->settings, request, lookup.arrival, lookup.scratch).len)
+        return REASON_BAD_REQUEST;
+    if (!router->guard)
+        return REASON_NONE;
+
+    lookup.path = request->path;
+    lookup.own = route;
+    const struct approach approach = {lookup, .is_path_from_header = false};
+    const enum reason refusal = guard_check(router->guard, &approach);
+    return !refusal && route && route->service != NO_SERVICE
+               ? overrides_check(router->guard, &approach)
+               : refusal;
+}
+
+static struct routing find_route(const struct router *router, const struct lookup *lookup)
+{
+    const struct match match = trie_match(router->trie, lookup);
+    const struct pattern *pattern = match.pattern;
+    if (match.has_conflict)
+        return (struct routing){.refusal = REASON_GUARDS_CONFLICT};
+    const struct route *route = pattern ? pattern_choose(pattern, lookup) : NULL;
     if (pattern && !route)
         return (struct routing){.refusal = REASON_METHOD_NOT_ALLOWED, .pattern = pattern};
-
-    if (router->guard) {
-        const struct approach approach = {site, request->method, request->path, route, false};
-        enum reason refusal = guard_check(router->guard, &approach, scratch);
-        if (!refusal && route && route->service != NO_SERVICE)
-            refusal = overrides_check(router->guard, &approach, &request->headers, scratch);
-        if (refusal)
-            return (struct routing){.refusal = refusal};
-    }
+    const enum reason refusal = check_route(router, *lookup, route);
+    if (refusal)
+        return (struct routing){.refusal = refusal};
     return (struct routing){route ? REASON_NONE : REASON_NO_ROUTE, pattern, route};
 }
 
-struct slice route_rewrite(const struct route *route, struct slice target, struct arena *arena)
+struct routing route_request(const struct router *router, const struct request *request,
+                             const struct arrival *arrival, struct arena *scratch)
 {
-    const struct route_settings *settings = route->settings;
-    if (!settings->strip_prefix || target.at[0] != '/')
-        return target;
-    return path_replace_prefix(target, slice_of(settings->strip_prefix),
-                               slice_of(settings->replace_prefix), arena);
+    struct matcher matcher = {0};
+    struct lookup lookup = look_for(request, arrival, &matcher, scratch);
+    if (!path_is_plain(lookup.path)) {
+        if (path_climbs(lookup.path))
+            return (struct routing){.refusal = REASON_BAD_REQUEST};
+        lookup.path = path_normalise(lookup.path, 0, arena_text(scratch, lookup.path.len));
+    }
+    const struct routing routing = find_route(router, &lookup);
+    matcher_free(&matcher);
+    return matcher.has_given_up ? (struct routing){.refusal = REASON_MATCH_LIMIT} : routing;
 }
 
-struct slice route_location(const struct route *route, const struct request *request,
-                            struct arena *arena)
+static bool is_found_alone(const struct route_settings *settings, const struct lookup *lookup)
 {
-    const struct slice placeholder = SLICE("{host}"), host = host_name(request->host);
-    struct slice rest = slice_of(route->settings->redirect->to), prefix = SLICE("");
-    for (const char *found; (found = strstr(rest.at, placeholder.at));) {
-        if (host.len == 0)
-            return SLICE("");
-        const struct slice before = slice_upto(rest, (size_t)(found - rest.at));
-        prefix = ARENA_JOIN(arena, prefix, before, host);
-        rest = slice_from(rest, before.len + placeholder.len);
-    }
-    if (slice_equal(rest, SLICE("/")))
-        rest.len = 0;
+    const struct route route = {.settings = settings, .service = NO_SERVICE};
+    struct trie *trie = trie_create(0);
+    trie_add(trie, &route, slice_of(settings->path));
+    const bool is_found = trie_match(trie, lookup).pattern != NULL;
+    trie_destroy(trie);
+    return is_found;
+}
 
-    struct slice target =
-        request->target.at[0] == '/' ? route_rewrite(route, request->target, arena) : SLICE("/");
-    return prefix.len + rest.len > 0 ? ARENA_JOIN(arena, prefix, rest, target)
-                                     : path_on_this_site(target, arena);
+enum fit route_fit(const struct route *route, const struct request *request,
+                   const struct arrival *arrival, struct arena *scratch)
+{
+    struct matcher matcher = {0};
+    struct lookup lookup = look_for(request, arrival, &matcher, scratch);
+    lookup.path = path_normalise(lookup.path, 0, arena_text(scratch, lookup.path.len));
+    struct route_settings unconditional = *route->settings;
+    unconditional.when = NULL;
+
+    const enum fit fit = !is_found_alone(&unconditional, &lookup)    ? FIT_NOT_ITS_PLACE
+                         : !is_found_alone(route->settings, &lookup) ? FIT_NOT_ITS_CONDITIONS
+                         : !route_rank(route, request->method)       ? FIT_NOT_ITS_METHOD
+                                                                     : FIT_WHOLLY;
+    matcher_free(&matcher);
+    return fit;
 }

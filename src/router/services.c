@@ -1,4 +1,5 @@
-/* A union-find over the upstreams, which are joined by their servers' addresses. */
+/* A union-find over the upstreams, which are joined by their servers' addresses, and by a
+ * `split`, whose arms serve the same paths. */
 #include "linkd/router/services.h"
 
 static size_t root_of(size_t *parents, size_t index)
@@ -29,6 +30,13 @@ static struct slice address_of(const struct server_settings *server, struct aren
     return arena_printf(scratch, "%.*s %u", SLICE_ARG(host), server->port);
 }
 
+static void join_arms(const struct route_settings *route, size_t *parents)
+{
+    for (size_t i = 0; i < route->split.count; i++)
+        parents[root_of(parents, route->arms->items[i].upstream_index)] =
+            root_of(parents, route->upstream_index);
+}
+
 const size_t *services_find(const struct config *config, struct arena *arena)
 {
     size_t *parents = ARENA_ARRAY(arena, size_t, config->upstreams.count);
@@ -45,6 +53,8 @@ const size_t *services_find(const struct config *config, struct arena *arena)
             table_put(&last_user, address, &parents[i]);
         }
     }
+    for (size_t i = 0; i < config->routes.count; i++)
+        join_arms(&config->routes.items[i], parents);
     for (size_t i = 0; i < config->upstreams.count; i++)
         parents[i] = root_of(parents, i);
     table_free(&last_user);

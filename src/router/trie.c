@@ -5,6 +5,8 @@
  * path: a site's catch-all must not hide the guards that were written for every site. */
 #include "linkd/router/trie.h"
 
+#include "choice.h"
+
 #include "linkd/base/table.h"
 #include "linkd/router/path.h"
 
@@ -111,6 +113,7 @@ static struct pattern *join_pattern(struct trie *trie, struct pattern **slot,
     pattern->routes[pattern->count++] = route;
     pattern->names_host = route->settings->host.count > 0;
     pattern->has_guard |= route_is_guard(route);
+    pattern->has_conditions |= route->settings->when || route->settings->rewrite;
     trie->has_guard |= pattern->has_guard;
     return pattern;
 }
@@ -158,6 +161,9 @@ void trie_add(struct trie *trie, const struct route *route, struct slice path)
 
 static bool routes_tie(const struct route *a, const struct route *b)
 {
+    const struct when_settings *first = a->settings->when, *second = b->settings->when;
+    if (first != second && (!first || !second || strcmp(first->text, second->text) != 0))
+        return false;
     const struct strings *methods = &a->settings->methods;
     for (size_t i = 0; i < methods->count; i++)
         if (route_rank(b, slice_of(methods->items[i])) == RANK_NAMED)
@@ -185,57 +191,82 @@ bool trie_find_tie(const struct trie *trie, const struct route *tied[2])
     return false;
 }
 
+static const struct pattern *if_it_applies(const struct pattern *pattern,
+                                           const struct lookup *lookup)
+{
+    return pattern && (!pattern->has_conditions || pattern_applies(pattern, lookup)) ? pattern
+                                                                                     : NULL;
+}
+
 /* It recurses no deeper than the longest pattern. */
-static const struct pattern *match_path(const struct node *node, struct slice rest)
+static const struct pattern *match_path(const struct node *node, struct slice rest,
+                                        const struct lookup *lookup)
 {
     if (!node)
         return NULL;
     struct slice segment;
     const struct pattern *found = NULL;
     if (!path_next_segment(&rest, &segment)) {
-        found = node->ends_here;
+        found = if_it_applies(node->ends_here, lookup);
     } else {
-        found = match_path(table_get(&node->exact, segment), rest);
+        found = match_path(table_get(&node->exact, segment), rest, lookup);
         if (!found && segment.len)
-            found = match_path(node->any, rest);
+            found = match_path(node->any, rest, lookup);
     }
-    return found ? found : node->takes_rest;
+    return found ? found : if_it_applies(node->takes_rest, lookup);
 }
 
 struct search {
     const struct trie *trie;
-    struct slice method, path;
+    const struct lookup *lookup;
     const struct pattern *winner;
-    const struct route *route; /* the first match's, for `method` */
+    const struct route *route; /* the first match's choice */
     const char *to_beat;       /* the specificity that a guard must exceed */
+    bool has_conflict;
 };
 
-/* A method that none of an authenticating pattern's routes takes is that pattern's to refuse. */
-static bool would_be_hidden(const struct search *search, const struct pattern *pattern)
+/* On the same path, only a condition that the first match lacks makes a guard the more specific.
+ * A method that none of an authenticating pattern's routes takes is that pattern's to refuse. */
+static bool would_be_hidden(const struct search *search, const struct pattern *pattern,
+                            bool is_same_path)
 {
-    if (!pattern->has_guard)
-        return false;
-    const struct route *chosen = pattern_choose(pattern, search->method);
-    const enum method_rank best = chosen ? route_rank(chosen, search->method) : RANK_NONE;
+    const struct lookup *lookup = search->lookup;
+    struct standing standing = pattern_standing(pattern, lookup);
+    standing.own_is_exception = false; /* it is the first match that would hide them */
     for (size_t i = 0; i < pattern->count; i++) {
         const struct route *other = pattern->routes[i];
-        const bool shares_service =
-            other->service != NO_SERVICE && other->service == search->route->service;
-        if (route_is_guard(other) && route_rank(other, search->method) == best &&
-            (shares_service || (chosen && route_refuses(other))))
+        const bool is_at_stake =
+            is_same_path
+                ? other->settings->when && route_hides(search->route, other, lookup->method)
+                : routes_share_service(other, search->route) ||
+                      (route_refuses(other) && route_rank(other, lookup->method));
+        const bool is_outdone =
+            route_has_same_check(search->route, other) && route_lets_past(other, search->route);
+        if (is_at_stake && !is_outdone && guard_is_in_force(other, &standing))
             return true;
     }
     return false;
 }
 
+/* `route` is the choice of `pattern`, and may be NULL. */
+static void take_over(struct search *search, const struct pattern *pattern,
+                      const struct route *route)
+{
+    const struct route *previous = pattern_choose(search->winner, search->lookup);
+    search->has_conflict = route && (route_lets_past(route, search->route) ||
+                                     (previous && route_lets_past(route, previous)));
+    search->winner = pattern;
+}
+
 /* An open route that leads to the same service exempts its path from the guards that come later. */
 static void consider_later(struct search *search, const struct pattern *pattern)
 {
-    if (strcmp(pattern->specificity, search->to_beat) <= 0)
+    const int order = strcmp(pattern->specificity, search->to_beat);
+    if (order < 0 || (order == 0 && !pattern->has_conditions))
         return;
-    const struct route *route = pattern_choose(pattern, search->method);
-    if (would_be_hidden(search, pattern))
-        search->winner = pattern;
+    const struct route *route = pattern_choose(pattern, search->lookup);
+    if (pattern->has_guard && would_be_hidden(search, pattern, order == 0))
+        take_over(search, pattern, route);
     else if (!route || route->service != search->route->service)
         return;
     search->to_beat = pattern->specificity;
@@ -245,9 +276,10 @@ static void consider_later(struct search *search, const struct pattern *pattern)
 
 static bool search_paths(struct search *search, const struct node *paths)
 {
-    const struct pattern *pattern = paths && slice_equal(search->path, SLICE("*"))
-                                        ? paths->takes_rest
-                                        : match_path(paths, search->path);
+    const struct lookup *lookup = search->lookup;
+    const struct pattern *pattern = paths && slice_equal(lookup->path, SLICE("*"))
+                                        ? if_it_applies(paths->takes_rest, lookup)
+                                        : match_path(paths, lookup->path, lookup);
     if (!pattern)
         return false;
     if (search->winner) {
@@ -256,7 +288,7 @@ static bool search_paths(struct search *search, const struct node *paths)
     }
     search->winner = pattern;
     search->to_beat = pattern->specificity;
-    search->route = search->trie->has_guard ? pattern_choose(pattern, search->method) : NULL;
+    search->route = search->trie->has_guard ? pattern_choose(pattern, lookup) : NULL;
     return search->route == NULL;
 }
 
@@ -283,53 +315,11 @@ static bool search_hosts(struct search *search, const struct node *hosts, struct
                      search_paths(search, hosts->any));
 }
 
-const struct pattern *trie_match(const struct trie *trie, struct site site, struct slice method,
-                                 struct slice path)
+struct match trie_match(const struct trie *trie, const struct lookup *lookup)
 {
-    struct search search = {.trie = trie, .method = method, .path = path};
-    if (!search_hosts(&search, table_get(&trie->root->exact, site.listener), site.host))
-        search_hosts(&search, trie->root->any, site.host);
-    return search.winner;
-}
-
-enum method_rank route_rank(const struct route *route, struct slice method)
-{
-    const struct strings *methods = &route->settings->methods;
-    enum method_rank rank = methods->count ? RANK_NONE : RANK_TAKES_ALL;
-    for (size_t i = 0; i < methods->count; i++) {
-        const struct slice named = slice_of(methods->items[i]);
-        if (slice_equal(named, method))
-            return RANK_NAMED;
-        if (slice_equal(named, SLICE("GET")) && slice_equal(method, SLICE("HEAD")))
-            rank = RANK_GET_FOR_HEAD;
-    }
-    return rank;
-}
-
-const struct route *pattern_choose(const struct pattern *pattern, struct slice method)
-{
-    const struct route *chosen = NULL;
-    enum method_rank best = RANK_NONE;
-    for (size_t i = 0; i < pattern->count; i++) {
-        const enum method_rank rank = route_rank(pattern->routes[i], method);
-        if (rank > best) {
-            best = rank;
-            chosen = pattern->routes[i];
-        }
-    }
-    return chosen;
-}
-
-struct slice pattern_allowed(const struct pattern *pattern, struct arena *arena)
-{
-    struct slice list = SLICE("");
-    for (size_t i = 0; i < pattern->count; i++) {
-        const struct strings *methods = &pattern->routes[i]->settings->methods;
-        for (size_t m = 0; m < methods->count; m++)
-            list = ARENA_JOIN(arena, list, SLICE(", "), slice_of(methods->items[m]));
-    }
-    const struct route *for_head = pattern_choose(pattern, SLICE("HEAD"));
-    if (for_head && route_rank(for_head, SLICE("HEAD")) == RANK_GET_FOR_HEAD)
-        list = ARENA_JOIN(arena, list, SLICE(", HEAD"));
-    return slice_from(list, 2);
+    struct search search = {.trie = trie, .lookup = lookup};
+    if (!search_hosts(&search, table_get(&trie->root->exact, lookup->arrival->listener),
+                      lookup->host))
+        search_hosts(&search, trie->root->any, lookup->host);
+    return (struct match){search.winner, search.has_conflict};
 }

@@ -19,7 +19,7 @@ APP = "http://127.0.0.1:8080"
 def test_version_names_every_library(linkd, flag):
     result = linkd(flag)
     assert result.returncode == 0
-    for name in "linkd libevent llhttp libcurl nghttp2 OpenSSL jansson libyaml zlib".split():
+    for name in "linkd libevent llhttp libcurl nghttp2 OpenSSL jansson libyaml PCRE2 zlib".split():
         assert re.search(rf"^{name}\W\d+\.\d+", result.stdout, re.MULTILINE), name
 
 

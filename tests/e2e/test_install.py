@@ -88,6 +88,8 @@ def test_bash_completion():
     assert complete("size", "--ra") == ["--rate"]
     assert complete("-c", "conf/linkd.c") == ["conf/linkd.conf"]
     assert complete("--deadline", "") == []
+    assert complete("-c", "a.conf", "r") == ["route"]
+    assert complete("-c", "a.conf", "route", "PO") == ["POST"]
 
 
 @pytest.mark.parametrize("path, include, allowed", [

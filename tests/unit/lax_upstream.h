@@ -98,11 +98,13 @@ enum verdict { VERDICT_REFUSED, VERDICT_GUARDED, VERDICT_HARMLESS, VERDICT_BREAC
 static inline enum verdict judge(const struct generation *generation, const struct request *request)
 {
     struct arena arena = {0};
-    const struct route *route = route_request(generation->router, request, SLICE(""), &arena).route;
+    const struct arrival arrival = {.listener = SLICE("")};
+    const struct route *route = route_request(generation->router, request, &arrival, &arena).route;
     enum verdict verdict = !route                  ? VERDICT_REFUSED
                            : route_is_guard(route) ? VERDICT_GUARDED
                                                    : VERDICT_HARMLESS;
-    const struct slice target = route ? route_rewrite(route, request->target, &arena) : SLICE("");
+    const struct slice target =
+        route ? route_target(route->settings, request, &arrival, &arena) : SLICE("");
     for (unsigned taken = 0; verdict == VERDICT_HARMLESS && taken <= ALL_LIBERTIES; taken++) {
         char *path = strndup(target.at, slice_find(target, '?'));
         ASSERT(path);

@@ -5,6 +5,7 @@
 #include "linkd/filters/generation.h"
 #include "linkd/gateway/gateway.h"
 #include "linkd/router/router.h"
+#include "linkd/router/target.h"
 
 /* `text` follows five lines, and may name the upstreams `app`, `gate` and `alias`, which has the
  * server of `app`. NULL on an error. */
@@ -46,8 +47,8 @@ static inline const char *outcome(const struct generation *generation, const cha
 {
     struct arena arena = {0};
     const struct request request = make_request(method, host, slice_of(target));
-    const struct routing routing =
-        route_request(generation->router, &request, slice_of(listener), &arena);
+    const struct routing routing = route_request(
+        generation->router, &request, &(struct arrival){.listener = slice_of(listener)}, &arena);
     arena_free(&arena);
     return routing.route ? routing.route->settings->name : reason_info(routing.refusal)->name;
 }

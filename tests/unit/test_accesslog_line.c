@@ -14,7 +14,8 @@ static json_t *entry_of(struct slice text, struct slice path)
     struct resource counters = {.name = text.at};
     struct fetch fetch = {.server = text, .retries = UINT32_MAX};
     fetch.job.started_at = NEVER / 2;
-    struct subscription subscription = {.stage = {.job = &fetch.job, .ended_at = NEVER}, .fetch = &fetch};
+    struct subscription subscription = {.stage = {.job = &fetch.job, .ended_at = NEVER},
+                                        .fetch = &fetch};
     struct request_context context = {.has_route = true,
                                       .route_counters = &counters,
                                       .pool_counters = &counters,
@@ -33,7 +34,7 @@ static json_t *entry_of(struct slice text, struct slice path)
     };
 
     struct access_line buffer;
-    const struct slice line = access_line_format(&buffer, &exchange, 0);
+    const struct slice line = access_line_format(&buffer, &exchange, NULL, 0);
     ck_assert_uint_eq(slice_find(line, '\n'), line.len - 1);
     json_error_t error;
     json_t *entry = json_loadb(line.at, line.len, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);

@@ -140,7 +140,7 @@ START_TEST(routes)
         {PATH("/a?b"), 2, "query"},
         {PATH("/%2e./a"), 2, ".. segment"},
         {PATH("/%2"), 2, "hexadecimal"},
-        {APP "routes: {path: /}\n", 2, "none of upstream, redirect and respond"},
+        {APP "routes: {path: /}\n", 2, "none of upstream, split, redirect and respond"},
         {MINIMAL "    respond: {}\n", 3, "several of"},
         {APP "routes: {path: /, upstream: ap}\n", 2, "did you mean \"app\"?"},
         {MINIMAL "    pool: slo\npools: {slow: {}}\n", 5, "did you mean \"slow\"?"},
@@ -193,7 +193,7 @@ END_TEST
 START_TEST(keys_that_would_do_nothing)
 {
     static const struct refusal cases[] = {
-        {RESPOND "    deadline: 1s\n", 4, "only with `upstream` or `auth.forward`"},
+        {RESPOND "    deadline: 1s\n", 4, "only with `upstream`, `split` or `auth.forward`"},
         {RESPOND "    pool: a\n", 4, "only with `upstream`"},
         {RESPOND "    request_headers: {remove: A}\n", 4, "only with `upstream`"},
         {RESPOND "    strip_prefix: /\n", 4, "would do nothing"},

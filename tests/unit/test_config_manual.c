@@ -21,7 +21,7 @@ static struct arena arena;
 static struct row describe(const struct key *key, const char *path)
 {
     struct row row = {key->name, value_expected(key, &arena), "", key->description};
-    if (key->type->kind == KIND_SECTION)
+    if (key->type->key_count)
         row.value =
             arena_printf(&arena, "%s (see `%s`)", row.value, key_path(key, path, &arena)).at;
     if (key->shape == SHAPE_LIST)
@@ -48,7 +48,7 @@ static void write_section(FILE *out, const struct format *format, const struct t
     }
     fputs(format->close, out);
     for (const struct key *key = type->keys; key < type->keys + type->key_count; key++)
-        if (key->type->kind == KIND_SECTION)
+        if (key->type->key_count)
             write_section(out, format, key->type, key_path(key, path, &arena));
 }
 
@@ -155,7 +155,8 @@ static void check_sizes(const struct type *type)
         const size_t size = key->shape == SHAPE_ONE        ? key->type->size
                             : key->shape == SHAPE_OPTIONAL ? sizeof(void *)
                                                            : sizeof(struct items);
-        ck_assert_msg(key->size == size, "%s has the wrong type", key->name);
+        ck_assert_msg(key->size == size || key_holds_members(key), "%s has the wrong type",
+                      key->name);
         if (key->type->kind == KIND_SECTION)
             check_sizes(key->type);
     }

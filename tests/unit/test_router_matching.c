@@ -122,7 +122,9 @@ static const char *allowed(const char *path)
 {
     const struct request request = make_request("TRACE", "host", slice_of(path));
     return text_of(pattern_allowed(
-        route_request(routes->router, &request, SLICE(""), &arena).pattern, &arena));
+        route_request(routes->router, &request, &(struct arrival){.listener = SLICE("")}, &arena)
+            .pattern,
+        &arena));
 }
 
 START_TEST(methods_choose_only_within_the_winning_pattern)

@@ -6,7 +6,7 @@
 
 struct access_log;
 
-/* These five are for the control thread. A new log is off. */
+/* These six are for the control thread. A new log is off. */
 struct access_log *access_log_create(void);
 
 /* Once the client loops have stopped. Writes what is left, unless the output is blocked. */
@@ -14,6 +14,9 @@ void access_log_destroy(struct access_log *log);
 
 /* `target` is a path, "stdout", or NULL for off. If it fails, nothing has changed. */
 bool access_log_configure(struct access_log *log, const char *target, struct error *error);
+
+/* The `access_log_fields` of the lines to come. */
+void access_log_choose(struct access_log *log, const struct strings *fields);
 
 /* Opens its file afresh. If that fails it says so, and keeps the one that it had. */
 void access_log_reopen(struct access_log *log);

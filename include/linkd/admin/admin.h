@@ -23,6 +23,9 @@ struct admin {
     _Atomic enum gateway_phase phase;
 };
 
+/* Whether admin_respond() would answer. */
+bool admin_would_respond(const struct exchange *exchange, const struct pattern *pattern);
+
 /* On the exchange's loop, once its context is made. If the request is for one of the endpoints and
  * its sender may have it, answers, sets `is_operational` and returns true. It answers everything
  * that came to `admin_listen`.

@@ -34,6 +34,13 @@ void config_free(struct config *config);
 /* As a valid file with every default filled in, and no secret. */
 void config_print(const struct config *config, FILE *out);
 
+/* One key of a route or a group in the same way, if it has a value. */
+void config_print_route_key(const struct config *config, const struct route_settings *route,
+                            const char *name, int indent, FILE *out);
+
+/* Whether that printing would hide the text of this member of the settings. */
+bool config_is_secret(const struct config *config, const char *const *member);
+
 /* Reports each value that differs, and returns how many do. A side without the key is NULL. */
 size_t config_diff(const struct config *before, const struct config *after,
                    void (*report)(const char *key, const char *was, const char *is, void *context),

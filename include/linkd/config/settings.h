@@ -137,18 +137,48 @@ struct pool_settings {
 };
 
 struct header_edits {
-    struct name_values set;
+    struct name_values set, add;
     struct strings remove;
+    const struct header_edits *outer; /* those of a group around the route, which come first */
 };
+
+static inline bool header_edits_are_empty(const struct header_edits *edits)
+{
+    return !edits->set.count && !edits->add.count && !edits->remove.count && !edits->outer;
+}
 
 struct fixed_response {
     unsigned status;
-    const char *type, *body;
+    const char *type, *body, *file;
+    struct slice content; /* of `body` or of `file` */
 };
 
 struct redirect_settings {
-    const char *to; /* a prefix for the request's path and query, in which `{host}` is its host */
+    const char *to;
     unsigned status;
+    bool keep_path; /* so `to` has no query, and no final slash unless that is all of it */
+};
+
+/* What a route asks of a request, besides its place and method. The lists are in no order. */
+struct when_settings {
+    struct name_values headers, cookies, query;
+    const char *path;
+    const struct regex *regex; /* of `path` */
+    unsigned count;            /* of all its conditions */
+    const char *text;          /* a line for each, in order; it may hold secrets */
+};
+
+struct split_arm {
+    const char *upstream;
+    size_t upstream_index, pool_index;
+    unsigned weight;
+};
+
+/* In the order of their upstreams' names. */
+struct split_arms {
+    unsigned total; /* of their weights */
+    size_t count;
+    struct split_arm items[];
 };
 
 struct api_key_settings {
@@ -226,6 +256,7 @@ static inline bool names_a_file(const char *text)
 enum cancel_on_close { CANCEL_AUTO, CANCEL_ALWAYS, CANCEL_NEVER };
 enum priority { PRIORITY_CRITICAL, PRIORITY_NORMAL, PRIORITY_LOW };
 
+/* A route, or a group of them. A route already has all that it takes from its groups. */
 struct route_settings {
     const char *name; /* for logs and metrics; by default its host and path */
     struct position position;
@@ -233,21 +264,27 @@ struct route_settings {
     struct strings host; /* in lower case, without a final dot */
     const char *listener;
     struct strings methods; /* in upper case; empty for all */
+    const struct when_settings *when;
+    const struct route_settings *group; /* the innermost that it is in, or NULL */
 
-    /* Exactly one of these three is set. */
+    /* A route has exactly one of these three. With `split`, `upstream` is the heaviest arm's. */
     const char *upstream;
     const struct redirect_settings *redirect;
     const struct fixed_response *respond;
 
+    struct name_values split;
+    struct split_arms *arms; /* NULL without `split` */
     const char *pool;
     size_t upstream_index, pool_index;
     nanos deadline, idle_timeout;
     uint64_t buffer_request, max_body;
     bool gathers_body; /* `buffer_request` is auto */
+    bool is_group;
     bool long_poll, compress, rewrite_location;
     enum cancel_on_close cancel_on_close;
     enum priority priority;
     const char *strip_prefix, *replace_prefix; /* the second takes the place of the first */
+    const char *rewrite;
     struct header_edits request_headers, response_headers;
     const struct fixed_response *fallback;
     const struct auth_settings *auth;
@@ -287,6 +324,7 @@ struct config {
     unsigned loops, max_connections;
     bool loops_are_auto;
     const char *access_log; /* a path, "stdout", or NULL for off */
+    struct strings access_log_fields;
     enum log_level log_level;
     nanos shutdown_delay, shutdown_timeout;
     ARRAY_OF(struct network) trusted_proxies;
@@ -303,5 +341,5 @@ struct config {
 
     ARRAY_OF(struct upstream_settings) upstreams;
     ARRAY_OF(struct pool_settings) pools; /* with those that routes use without declaring them */
-    ARRAY_OF(struct route_settings) routes;
+    ARRAY_OF(struct route_settings) routes, groups; /* each in the order of the file */
 };

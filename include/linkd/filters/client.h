@@ -6,7 +6,7 @@
 /* Whether it has Forwarded, X-Real-IP or any X-Forwarded-*, in any spelling. */
 bool request_is_forwarded(const struct request *request);
 
-/* Sets the context's `is_trusted`, `peer`, `client` and `client_ip`. */
+/* Sets the context's `is_trusted`, `is_https`, `peer`, `client` and `client_ip`. */
 void client_identify(struct exchange *exchange);
 
 /* The addresses that one client can be taken to own: an IPv4 address, or an IPv6 /64. */

@@ -37,7 +37,6 @@ struct request_context {
     /* These are set once an upstream is to be asked. */
     struct headers upstream_headers;
     struct slice public_host; /* the host and port that the client used, as far as linkd knows */
-    bool is_https;            /* and its scheme */
     struct slice trace_id;    /* 32 hexadecimal digits, or empty */
     struct slice tenant;      /* whose share it is shed from */
     nanos budget;             /* the route's deadline, or the client's if that is shorter */
@@ -51,6 +50,7 @@ struct request_context {
     struct resource *route_counters, *pool_counters;
 
     bool has_route, has_client_ip;
+    bool is_https;       /* the scheme that the client used, as far as linkd knows */
     bool is_trusted;     /* the peer is among `trusted_proxies` */
     bool is_operational; /* an operational endpoint answered it */
     bool served_fallback;
@@ -73,6 +73,13 @@ static inline void context_choose(struct request_context *context, struct destin
 {
     context->destination = destination;
     context->pool_counters = destination.pool ? destination.pool->counters : NULL;
+}
+
+static inline struct arrival context_arrival(const struct exchange *exchange)
+{
+    const struct request_context *context = context_of(exchange);
+    return (struct arrival){exchange->peer.listener, context->client, context->request_id,
+                            context->is_https, context->is_trusted};
 }
 
 static inline struct slice context_scheme(const struct request_context *context)

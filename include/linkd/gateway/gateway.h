@@ -26,6 +26,11 @@ struct generation *generation_create(struct config *config, struct error *error)
 /* Writes a line for each route that no request can reach. */
 void generation_report_unreachable(const struct generation *generation, FILE *out);
 
+/* Writes which route would take a valid request and why, its guards, and what it would send. It
+ * uses only the exchange's `request`, `peer` and `arena`. False if the request would be refused
+ * before any guard. */
+bool generation_preview(const struct generation *generation, struct exchange *exchange, FILE *out);
+
 /* Drops the reference that generation_create() gave. */
 void generation_release(struct generation *generation);
 

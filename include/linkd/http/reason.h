@@ -9,6 +9,8 @@
 #define REASONS(X) \
     X(BAD_REQUEST, bad_request, 400, "http_request_error", \
       "The request is malformed or ambiguous.") \
+    X(MATCH_LIMIT, match_limit, 400, "http_request_error", \
+      "The path is too costly to match against a route's pattern.") \
     X(TLS_REQUIRED, tls_required, 400, "http_request_error", \
       "This port speaks HTTPS, and the request was plain HTTP.") \
     X(UNAUTHORIZED, unauthorized, 401, "http_request_denied", \
@@ -17,6 +19,8 @@
       "This route does not serve the client's address.") \
     X(CORS_DENIED, cors_denied, 403, "http_request_denied", \
       "This route does not allow that origin, method or header.") \
+    X(GUARDS_CONFLICT, guards_conflict, 403, "proxy_configuration_error", \
+      "Two routes guard this path, and neither makes the checks of the other.") \
     X(NO_ROUTE, no_route, 404, "destination_not_found", \
       "No route matches this host and path.") \
     X(METHOD_NOT_ALLOWED, method_not_allowed, 405, "http_request_error", \

@@ -34,6 +34,9 @@ struct slice path_normalise(struct slice path, unsigned flags, char *room);
  * as one, and a final one gives an empty segment. */
 bool path_next_segment(struct slice *rest, struct slice *segment);
 
+/* The same for a path as it was sent, in which it passes over `.` segments. */
+bool path_next_name(struct slice *rest, struct slice *segment);
+
 /* Whether `target` starts with the segments of `prefix`, however it spells them. */
 bool path_has_prefix(struct slice target, struct slice prefix, struct arena *scratch);
 

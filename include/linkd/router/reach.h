@@ -6,3 +6,7 @@
 /* Whether any request would be given `route`, which is among the router's. */
 bool route_is_reachable(const struct router *router, const struct config *config,
                         const struct route *route);
+
+/* Whether it is a guard whose `when` a request can't fail without getting 400. */
+bool route_refuses_the_unmet(const struct router *router, const struct config *config,
+                             const struct route *route);

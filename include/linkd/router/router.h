@@ -1,7 +1,6 @@
-/* From a request to its route, and to the target that goes on. No I/O; any thread. */
+/* From a request to its route. No I/O; any thread. */
 #pragma once
 
-#include "linkd/http/message.h"
 #include "linkd/router/trie.h"
 
 struct router;
@@ -19,11 +18,9 @@ struct routing {
 };
 
 struct routing route_request(const struct router *router, const struct request *request,
-                             struct slice listener, struct arena *scratch);
+                             const struct arrival *arrival, struct arena *scratch);
 
-/* `target` after the route's `strip_prefix` and `replace_prefix`. */
-struct slice route_rewrite(const struct route *route, struct slice target, struct arena *arena);
-
-/* Where a route's `redirect` sends a request. Empty if that needs a host and it has none. */
-struct slice route_location(const struct route *route, const struct request *request,
-                            struct arena *arena);
+/* What comes of one route's own keys, as if there were no other. */
+enum fit { FIT_NOT_ITS_PLACE, FIT_NOT_ITS_CONDITIONS, FIT_NOT_ITS_METHOD, FIT_WHOLLY };
+enum fit route_fit(const struct route *route, const struct request *request,
+                   const struct arrival *arrival, struct arena *scratch);

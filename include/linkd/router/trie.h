@@ -2,24 +2,7 @@
  * number. Once it is built, any thread may ask. */
 #pragma once
 
-#include "linkd/router/route.h"
-
-/* The routes that share a listener, a host and a path pattern, in the order of their addresses. */
-struct pattern {
-    const struct route **routes;
-    size_t count, capacity;
-    enum pattern_kind { PATTERN_OPEN_ENDED, PATTERN_NAMED, PATTERN_LITERAL } kind;
-    bool names_host, has_guard;
-
-    /* Of two patterns that match one path, the more specific has the greater text. */
-    const char *specificity;
-};
-
-/* Where a request arrived. */
-struct site {
-    struct slice listener; /* its name; may be empty */
-    struct slice host;     /* as host_name() gives it */
-};
+#include "linkd/router/pattern.h"
 
 /* Its patterns are spelled as path_normalise() does with `flags`. */
 struct trie *trie_create(unsigned flags);
@@ -32,17 +15,14 @@ void trie_add(struct trie *trie, const struct route *route, struct slice path);
 /* Finds two routes that would take the same request, if there are any. */
 bool trie_find_tie(const struct trie *trie, const struct route *tied[2]);
 
-/* The winning pattern for a normalised path, or NULL. `*` as a path matches only a catch-all.
- * `method` decides only whether a guard takes the request from a less specific route. */
-const struct pattern *trie_match(const struct trie *trie, struct site site, struct slice method,
-                                 struct slice path);
+struct match {
+    const struct pattern *pattern; /* NULL if there is none */
 
-/* Of a pattern's routes, the highest rank for a method wins. */
-enum method_rank { RANK_NONE, RANK_TAKES_ALL, RANK_GET_FOR_HEAD, RANK_NAMED };
-enum method_rank route_rank(const struct route *route, struct slice method);
+    /* Its guard took the request from a host's or a listener's route that keeps more clients out,
+     * so neither may serve it. */
+    bool has_conflict;
+};
 
-/* NULL if none of its routes takes `method`. */
-const struct route *pattern_choose(const struct pattern *pattern, struct slice method);
-
-/* The value of Allow, for a pattern whose routes all name their methods. */
-struct slice pattern_allowed(const struct pattern *pattern, struct arena *arena);
+/* Finds the winning pattern. `*` as a path matches only a catch-all. The method decides only
+ * whether a guard takes the request from a less specific route. */
+struct match trie_match(const struct trie *trie, const struct lookup *lookup);

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "linkd/exchange/exchange.h"
+
+/* Applies the route's `request_headers`. False if they set a Host that the request can't fill. */
+bool edit_upstream_headers(struct exchange *exchange);

@@ -1,0 +1,169 @@
+/* A client can give a name twice, or spell it so that linkd and an upstream read it differently. So
+ * a condition has three answers. A route is chosen only on a sure one, and a guard is in force on
+ * one that is open to doubt. */
+#include "conditions.h"
+
+#include "linkd/http/field_names.h"
+#include "linkd/http/parameters.h"
+#include "linkd/router/path.h"
+#include "linkd/router/target.h"
+
+/* What is found of one name. */
+struct evidence {
+    bool is_given;     /* with the wanted value, plainly */
+    bool is_suggested; /* with it, as some upstream would read the request */
+    bool is_contradicted;
+};
+
+enum verdict { UNMET, DOUBTFUL, MET };
+
+static enum verdict weigh(struct evidence evidence)
+{
+    if (evidence.is_given && !evidence.is_contradicted)
+        return MET;
+    return evidence.is_given || evidence.is_suggested ? DOUBTFUL : UNMET;
+}
+
+static void note(struct evidence *evidence, bool is_plain, bool agrees)
+{
+    evidence->is_given |= is_plain && agrees;
+    evidence->is_suggested |= agrees;
+    evidence->is_contradicted |= !agrees;
+}
+
+static enum verdict judge_header(const struct lookup *lookup, struct slice name,
+                                 struct slice wanted)
+{
+    struct evidence evidence = {0};
+    if (!lookup->arrival->is_trusted && name_is_forwarding(name))
+        return UNMET;
+    HEADERS_FOR_EACH (header, &lookup->request->headers) {
+        if (!name_resembles(header->name, name))
+            continue;
+        note(&evidence, slice_equal_nocase(header->name, name), slice_equal(header->value, wanted));
+        for (struct slice rest = header->value, item; slice_next(&rest, ',', &item);)
+            evidence.is_suggested |= slice_equal(slice_trim(item), wanted);
+    }
+    return weigh(evidence);
+}
+
+static struct slice unquoted(struct slice value)
+{
+    const bool is_quoted = value.len >= 2 && value.at[0] == '"' && value.at[value.len - 1] == '"';
+    return is_quoted ? slice_from(slice_upto(value, value.len - 1), 1) : value;
+}
+
+static enum verdict judge_cookie(const struct lookup *lookup, struct slice name,
+                                 struct slice wanted)
+{
+    struct evidence evidence = {0};
+    HEADERS_FOR_EACH (header, &lookup->request->headers) {
+        struct parameter cookie;
+        for (struct slice rest = header->value;
+             header->id == HEADER_COOKIE && parameter_next(&rest, ";", &cookie);) {
+            const struct slice value = unquoted(cookie.value);
+            const bool is_plain = slice_equal(value, wanted);
+            if (parameter_resembles(cookie.name, name))
+                note(&evidence, is_plain && slice_equal(cookie.name, name),
+                     is_plain || parameter_is(value, wanted));
+        }
+    }
+    return weigh(evidence);
+}
+
+/* Some upstreams take a semicolon for a separator too. */
+static enum verdict judge_query(const struct lookup *lookup, struct slice name, struct slice wanted)
+{
+    const struct slice query = request_query(lookup->request);
+    struct evidence plain = {0}, lax = {0};
+    struct parameter given;
+    for (struct slice rest = query; parameter_next(&rest, "&", &given);)
+        if (parameter_resembles(given.name, name))
+            note(&plain, parameter_is(given.name, name), parameter_is(given.value, wanted));
+    for (struct slice rest = query; parameter_next(&rest, "&;", &given);)
+        if (parameter_resembles(given.name, name))
+            note(&lax, false, parameter_is(given.value, wanted));
+
+    plain.is_suggested |= lax.is_suggested;
+    plain.is_contradicted |= lax.is_contradicted && !slice_has(wanted, ';');
+    return weigh(plain);
+}
+
+static bool all_reach(enum verdict least, const struct name_values *conditions,
+                      enum verdict (*judge)(const struct lookup *, struct slice, struct slice),
+                      const struct lookup *lookup)
+{
+    for (size_t i = 0; i < conditions->count; i++)
+        if (judge(lookup, slice_of(conditions->items[i].name),
+                  slice_of(conditions->items[i].value)) < least)
+            return false;
+    return true;
+}
+
+static struct slice with_single_slashes(struct slice path, struct arena *scratch)
+{
+    if (!slice_contains(path, SLICE("//")))
+        return path;
+    char *const start = arena_text(scratch, path.len), *end = start;
+    for (size_t i = 0; i < path.len; i++)
+        if (i == 0 || path.at[i] != '/' || path.at[i - 1] != '/')
+            *end++ = path.at[i];
+    return (struct slice){start, (size_t)(end - start)};
+}
+
+static bool is_doubted(const struct route *route, const struct lookup *lookup)
+{
+    return lookup->is_lax && route != lookup->own && route_is_guard(route);
+}
+
+/* `when.path` is about the client's path, which can't always be told from what `rewrite` made of
+ * it. A guard then keeps all that it could have made, from every route but those of its own
+ * pattern. */
+static bool could_have_rewritten(const struct route *route, const struct lookup *lookup)
+{
+    const struct route_settings *settings = route->settings;
+    if (!route_could_rewrite_to(settings, lookup->path, lookup->scratch))
+        return false;
+    return !settings->when || !settings->when->regex || route == lookup->own ||
+           (is_doubted(route, lookup) && strcmp(settings->path, lookup->own->settings->path) != 0);
+}
+
+bool route_takes_path(const struct route *route, const struct lookup *lookup)
+{
+    const struct route_settings *settings = route->settings;
+    if (lookup->is_behind && settings->rewrite)
+        return could_have_rewritten(route, lookup);
+    if (!settings->when || !settings->when->regex || (lookup->is_behind && route == lookup->own))
+        return true;
+
+    struct slice path = lookup->path;
+    if (lookup->is_behind && settings->strip_prefix)
+        path = path_replace_prefix(path, slice_of(settings->replace_prefix),
+                                   slice_of(settings->strip_prefix), lookup->scratch);
+    return regex_matches(settings->when->regex, with_single_slashes(path, lookup->scratch),
+                         route == lookup->own || is_doubted(route, lookup), lookup->matcher);
+}
+
+bool route_holds(const struct route *route, const struct lookup *lookup)
+{
+    const struct when_settings *when = route->settings->when;
+    if (!when)
+        return !lookup->is_behind || route_takes_path(route, lookup);
+    const enum verdict least = is_doubted(route, lookup) ? DOUBTFUL : MET;
+    return all_reach(least, &when->headers, judge_header, lookup) &&
+           all_reach(least, &when->cookies, judge_cookie, lookup) &&
+           all_reach(least, &when->query, judge_query, lookup) && route_takes_path(route, lookup);
+}
+
+bool conditions_include(const struct when_settings *all, const struct when_settings *some)
+{
+    struct slice given = slice_of(all ? all->text : NULL), line;
+    for (struct slice rest = slice_of(some ? some->text : NULL), wanted;
+         slice_next(&rest, '\n', &wanted);) {
+        do { /* both are in order */
+            if (!slice_next(&given, '\n', &line))
+                return false;
+        } while (!slice_equal(line, wanted));
+    }
+    return true;
+}
