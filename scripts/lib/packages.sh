@@ -9,12 +9,12 @@ BUILD_PACKAGES=(
 TEST_PACKAGES=(
     check python3-pytest python3-pytest-xdist python3-yaml python3-h2 python3-websockets
     python3-httpbin gunicorn curl openssl ca-certificates nghttp2-client systemd strace logrotate
-    procps tinyproxy-bin microsocks python3-django nginx
+    procps tinyproxy-bin microsocks python3-django python3-grpcio nginx
     apache2-utils python3-jwt python3-cryptography
 )
 EXTENDED_TEST_PACKAGES=(
     chromium chromium-driver python3-selenium prometheus autoconf git build-essential debhelper
-    fakeroot lintian iproute2 debootstrap dnsmasq-base etcd-server redis-server
+    fakeroot lintian iproute2 debootstrap dnsmasq-base etcd-server etcd-client redis-server
 )
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 LINT_PACKAGES=(check clang-format clang-tidy shellcheck flake8 mypy mandoc musl-tools)

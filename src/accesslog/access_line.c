@@ -160,6 +160,8 @@ struct slice access_line_format(struct access_line *line, const struct exchange 
     put_text(line, KEY("client"), context->client, ROOM_WORD);
     put_request(line, &exchange->request, chosen ? ROOM_PATH / 2 : ROOM_PATH);
     put_count(line, KEY("status"), summary.status);
+    if (summary.grpc_status != GRPC_NONE)
+        put_count(line, KEY("grpc_status"), summary.grpc_status);
     put_text(line, KEY("reason"), slice_of(reason_info(exchange->reason)->name), ROOM_WORD);
     put_handling(line, context);
     put_milliseconds(line, KEY("queue_ms"), summary.queue_time);

@@ -16,13 +16,32 @@ static nanos time_in_slot(const struct subscription *fetch)
     return MAX(fetch->stage.ended_at - fetch->stage.job->started_at, 0);
 }
 
+static unsigned status_of(const struct exchange *exchange)
+{
+    const bool hides_refusal =
+        exchange->request.is_grpc && exchange->answer == &exchange->own_answer &&
+        headers_find(&exchange->answer->head.headers, HEADER_GRPC_STATUS) && exchange->reason;
+    return exchange->answer && !hides_refusal ? exchange->answer->head.status
+                                              : reason_info(exchange->reason)->status;
+}
+
+static enum grpc_status grpc_status_of(const struct exchange *exchange)
+{
+    const struct subscription *subscription = context_of(exchange)->fetch;
+    if (!exchange->request.is_grpc)
+        return GRPC_NONE;
+    if (exchange->reason)
+        return grpc_status_of_reason(exchange->reason);
+    return subscription ? subscription->fetch->grpc_status : GRPC_NONE;
+}
+
 struct summary summarise(const struct exchange *exchange)
 {
     const struct request_context *context = context_of(exchange);
     const bool was_submitted = context->auth_fetch || context->fetch;
     struct summary summary = {
-        .status = exchange->answer ? exchange->answer->head.status
-                                   : reason_info(exchange->reason)->status,
+        .status = status_of(exchange),
+        .grpc_status = grpc_status_of(exchange),
         .queue_time = was_submitted
                           ? time_in_queue(context->auth_fetch) + time_in_queue(context->fetch)
                           : NOT_REACHED,

@@ -30,6 +30,7 @@ struct route_shard {
     counter fallbacks;
     _Atomic double total_time;
     struct failure_count *_Atomic failures;
+    counter *_Atomic grpc_calls; /* by their status; NULL until the first */
 };
 
 struct pool_shard {
@@ -80,6 +81,7 @@ static void destroy_route(struct resource *resource)
             next = each->next;
             free(each);
         }
+        free(shard ? shard->grpc_calls : NULL);
     }
     free_shards(counters);
 }
@@ -158,13 +160,21 @@ static void record_for_route(struct route_shard *shard, const struct exchange *e
     OWNER_ADD(outcome, 1);
     OWNER_ADD(&shard->fallbacks, context_of(exchange)->served_fallback);
     OWNER_ADD(&shard->total_time, (double)summary->total_latency);
+    if (summary->grpc_status == GRPC_NONE)
+        return;
+    if (!shard->grpc_calls)
+        shard->grpc_calls = take_cache_lines(GRPC_NONE * sizeof(counter));
+    OWNER_ADD(&shard->grpc_calls[summary->grpc_status], 1);
 }
 
 static void record_for_pool(struct pool_shard *shard, const struct exchange *exchange,
                             const struct summary *summary)
 {
     const enum reason reason = exchange->reason;
-    OWNER_ADD(&shard->failed, reason ? reason_info(reason)->status == 502 : summary->status >= 500);
+    const unsigned status = summary->grpc_status == GRPC_NONE
+                                ? summary->status
+                                : grpc_status_info(summary->grpc_status)->http_status;
+    OWNER_ADD(&shard->failed, reason ? reason_info(reason)->status == 502 : status >= 500);
     OWNER_ADD(&shard->abandoned, reason == REASON_CLIENT_CLOSED && !exchange->answer);
     if (summary->upstream_latency != NOT_REACHED)
         live_histogram_record(&shard->upstream_time, summary->upstream_latency);
@@ -252,6 +262,23 @@ static void add_outcome(struct route_figures *figures, struct outcome added, str
     *outcomes = (struct outcomes){items, outcomes->count + 1};
 }
 
+static void describe_grpc_calls(const struct counters *counters, struct route_figures *figures,
+                                struct arena *arena)
+{
+    for (enum grpc_status status = 0; status < GRPC_NONE; status++) {
+        struct grpc_figures calls = {.status = grpc_status_info(status)->name};
+        for (size_t i = 0; i < counters->loops; i++) {
+            const struct route_shard *shard = counters->shards[i];
+            calls.count += shard && shard->grpc_calls ? shard->grpc_calls[status] : 0;
+        }
+        if (calls.count == 0)
+            continue;
+        if (!figures->grpc_calls.items)
+            figures->grpc_calls.items = ARENA_ARRAY(arena, struct grpc_figures, GRPC_NONE);
+        figures->grpc_calls.items[figures->grpc_calls.count++] = calls;
+    }
+}
+
 static void describe_route(const struct counters *counters, struct snapshot *snapshot)
 {
     struct route_figures figures = {.name = counters->resource.name};
@@ -269,6 +296,7 @@ static void describe_route(const struct counters *counters, struct snapshot *sna
         figures.fallbacks += shard->fallbacks;
         figures.total_time += shard->total_time;
     }
+    describe_grpc_calls(counters, &figures, &snapshot->arena);
     if (figures.requests > 0)
         snapshot->routes.items[snapshot->routes.count++] = figures;
 }

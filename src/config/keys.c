@@ -28,6 +28,7 @@ static const struct type address = {KIND_ADDRESS, sizeof(struct address),
     .expected = "an address such as 127.0.0.1:8000, :8000, \"[::1]:8000\" or unix:PATH"};
 
 static const struct type log_levels = WORDS("error", "warning", "info", "debug");
+static const struct type protocols = WORDS("http1", "http2");
 static const struct type host_headers = WORDS("client", "upstream");
 static const struct type server_states = WORDS("active", "draining");
 static const struct type sticky_ways = WORDS("cookie", "client", "header");
@@ -115,9 +116,15 @@ static const struct type server = SECTION_TYPE(server_keys, "a URL or a mapping"
     .first_key_stands_alone = true, .finish = finish_server);
 #undef SECTION
 
+static const struct condition with_grpc = {check_is_grpc, "with the path " GRPC_HEALTH_PATH};
+
 #define SECTION struct health_check_settings
 static const struct key health_check_keys[] = {
-    KEY(path, target_type, NULL, "What to GET from each server.", .flags = REQUIRED),
+    KEY(path, target_type, NULL,
+        "What to GET from each server. `" GRPC_HEALTH_PATH "` makes gRPC's standard call.",
+        .flags = REQUIRED),
+    KEY(service, header_value_type, NULL, "What that call asks about, in place of the whole server.",
+        .only = &with_grpc),
     KEY(host, authority_type, NULL, "What to send as `Host`, in place of the server's own name."),
     KEY(interval, duration, "5s", "The time between checks.",
         RANGE(10 * MILLISECOND, DURATION_MAX)),
@@ -156,6 +163,8 @@ static const struct key upstream_keys[] = {
     KEY(connect_timeout, duration, "auto",
         "How long connecting to a server may take. With `auto`, another is tried after 1s, and the "
         "last may take 10s.", .flags = AUTO, ANY_TIME),
+    KEY(protocol, protocols, "http1",
+        "What its servers speak. A gRPC call always goes by HTTP/2, and an upgrade by HTTP/1.1."),
     KEY(host_header, host_headers, "client", "Whose name the server gets in `Host`."),
     KEY(tls_verify, boolean, "true", "Check the server's certificate and name.",
         .only = &with_https),

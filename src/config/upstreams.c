@@ -12,6 +12,12 @@ bool finish_server(struct reader *reader, const struct origin *origin, void *sec
     return true;
 }
 
+bool check_is_grpc(const void *section)
+{
+    const struct health_check_settings *check = section;
+    return slice_equal(slice_of(check->path), SLICE(GRPC_HEALTH_PATH));
+}
+
 bool sticky_is_by_header(const void *section)
 {
     return ((const struct sticky_settings *)section)->by == STICKY_BY_HEADER;
@@ -29,6 +35,8 @@ static bool finish_proxy(struct reader *reader, struct upstream_settings *upstre
     const struct origin *origin = ORIGIN(reader, upstream->proxy);
     if (upstream->client != CLIENT_LIBCURL)
         return refuse_at(reader, origin, "only libcurl goes through one; add `client: libcurl`");
+    if (upstream->health_check && check_is_grpc(upstream->health_check))
+        return refuse_at(reader, origin, "no gRPC health check can go through one");
     for (size_t i = 0; i < upstream->servers.count; i++)
         if (upstream->servers.items[i].socket_path ||
             upstream->servers.items[i].source != SOURCE_HOST)
@@ -50,6 +58,9 @@ bool finish_upstream(struct reader *reader, const struct origin *origin, void *s
     struct upstream_settings *upstream = section;
     upstream->position = origin_position(origin);
 
+    if (upstream->protocol == UPSTREAM_HTTP2 && upstream->client == CLIENT_LIBCURL)
+        return refuse_at(reader, ORIGIN(reader, upstream->protocol),
+                         "only the native client speaks HTTP/2; remove `client: libcurl`");
     if (upstream->proxy && !finish_proxy(reader, upstream))
         return false;
 

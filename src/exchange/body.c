@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include "linkd/exchange/spool.h"
+#include "linkd/http/grpc.h"
 
 /* A longer body of unknown length streams, since it may have no end. */
 #define GATHER_LIMIT ((uint64_t)1024 * MIB)
@@ -58,7 +59,7 @@ void exchange_read_body(struct exchange *exchange, struct body_rules rules,
     }
     exchange->owes_continue = exchange->request.expects_continue;
     exchange->body_state = BODY_BUFFERING;
-    if (least > rules.buffer)
+    if (least > rules.buffer || exchange->request.is_grpc) /* whose server may speak first */
         start_streaming(exchange);
 }
 
@@ -208,6 +209,8 @@ void exchange_end_body(struct exchange *exchange)
 {
     exchange->owes_continue = false;
     exchange->body_has_ended = true;
+    if (exchange->request.trailers && exchange->on_trailers)
+        exchange->on_trailers(exchange);
     if (exchange->body_state == BODY_BUFFERING)
         finish_buffering(exchange);
     else if (exchange->spool)
@@ -232,6 +235,19 @@ const struct response *exchange_pull_interim(struct exchange *exchange)
     return &interim->head;
 }
 
+/* A gRPC client is told why, which is known once the stage is back. */
+static enum flow cut_short(struct exchange *exchange)
+{
+    if (!exchange->request.is_grpc || exchange->answer->head.status != 200)
+        return FLOW_CUT;
+    if (!exchange->reason)
+        return FLOW_OPEN;
+    struct headers *trailers = ARENA_NEW(&exchange->arena, struct headers);
+    grpc_describe_failure(trailers, &exchange->arena, exchange->reason);
+    exchange->answer->trailers = trailers;
+    return FLOW_ENDED;
+}
+
 enum flow exchange_pull_body(struct exchange *exchange, struct chain *out)
 {
     const struct answer *answer = exchange->answer;
@@ -241,7 +257,7 @@ enum flow exchange_pull_body(struct exchange *exchange, struct chain *out)
         return FLOW_ENDED;
     }
     if (exchange->is_cut)
-        return FLOW_CUT;
+        return cut_short(exchange);
 
     bool wake;
     const size_t before = out->len;
@@ -249,5 +265,7 @@ enum flow exchange_pull_body(struct exchange *exchange, struct chain *out)
     exchange->bytes_out += out->len - before;
     if (wake)
         exchange_signal(exchange, FETCH_DOWNLOAD);
-    return flow;
+    if (flow == FLOW_ENDED)
+        exchange->answer->trailers = exchange->relayed_trailers;
+    return flow == FLOW_CUT ? cut_short(exchange) : flow;
 }

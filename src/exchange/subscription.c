@@ -27,6 +27,8 @@ static enum flow take_upload(struct body_source *source, struct chain *out)
     const enum flow flow = pipe_take(&exchange->upload, out, &wake);
     if (wake)
         tell(exchange, NEWS_PROGRESS);
+    if (flow == FLOW_ENDED)
+        source->trailers = exchange->request.trailers;
     return flow;
 }
 
@@ -118,20 +120,39 @@ static bool on_data(struct subscriber *subscriber, struct chain *bytes)
     return true;
 }
 
+/* HTTP/1.1 has trailers only after a body with no length. */
+static void pass_on_after_all(struct subscription *subscription)
+{
+    struct exchange *exchange = subscription->stage.exchange;
+    struct answer *answer = &subscription->answer;
+    bool wake;
+    chain_drop(&answer->bytes, answer->encoded);
+    pipe_write(&exchange->download, &answer->bytes, &wake);
+    answer->head.body_length = BODY_UNSIZED;
+    answer_encode(answer, exchange);
+    subscription->state = PASSING_ON;
+}
+
 static void on_end(struct subscriber *subscriber, enum reason failure)
 {
     struct subscription *subscription = subscription_of(subscriber);
     struct exchange *exchange = subscription->stage.exchange;
-    const bool is_whole = subscription->state == GATHERING && !failure;
+    const bool has_gathered = subscription->state == GATHERING && !failure;
+    const struct headers *trailers = subscriber->fetch->trailers;
     reserve(subscription, 0);
-    if (subscription->state == PASSING_ON) {
-        bool wake; /* the stage's return wakes the loop in any case */
-        pipe_close(&exchange->download, failure ? FLOW_CUT : FLOW_ENDED, &wake);
-    } else if (is_whole) {
-        subscription->answer.is_whole = true;
+    if (has_gathered && trailers &&
+        response_has_body(&subscription->answer.head, exchange->request.method))
+        pass_on_after_all(subscription);
+    if (has_gathered) {
+        subscription->answer.is_whole = subscription->state == GATHERING;
         exchange->relayed = &subscription->answer;
     }
-    stage_return(&subscription->stage, failure, is_whole ? NEWS_ANSWER : 0);
+    if (subscription->state == PASSING_ON) {
+        bool wake; /* the stage's return wakes the loop in any case */
+        exchange->relayed_trailers = trailers;
+        pipe_close(&exchange->download, failure ? FLOW_CUT : FLOW_ENDED, &wake);
+    }
+    stage_return(&subscription->stage, failure, has_gathered ? NEWS_ANSWER : 0);
 }
 
 /* On the exchange's loop */
@@ -143,6 +164,16 @@ static void dispose(struct stage *stage)
     fetch_release(&subscription->subscriber);
 }
 
+/* Then it goes without a length, since HTTP/1.1 cannot carry both. */
+static bool may_have_trailers(const struct exchange *exchange)
+{
+    const struct request *request = &exchange->request;
+    if (exchange->body_has_ended)
+        return request->trailers != NULL;
+    return !exchange->has_whole_body && request->version == HTTP_2 &&
+           headers_find(&request->headers, HEADER_TRAILER);
+}
+
 /* An upgrade is offered only where the pipe is free for its tunnel. */
 static void add_body(struct fetch_order *order, struct exchange *exchange,
                      struct body_source *source)
@@ -150,12 +181,15 @@ static void add_body(struct fetch_order *order, struct exchange *exchange,
     const struct request *request = &exchange->request;
     order->source = source;
     order->request.body_length = request->body_length;
-    if (!exchange->has_whole_body)
-        return;
-    order->request.upgrade = request->upgrade;
-    order->body = &exchange->whole_body;
-    if (request->body_length != BODY_ABSENT)
-        order->request.body_length = (int64_t)exchange->whole_body.len;
+    if (exchange->has_whole_body) {
+        order->request.upgrade = request->upgrade;
+        order->request.trailers = exchange->body_has_ended ? request->trailers : NULL;
+        order->body = &exchange->whole_body;
+        if (request->body_length != BODY_ABSENT)
+            order->request.body_length = (int64_t)exchange->whole_body.len;
+    }
+    if (may_have_trailers(exchange))
+        order->request.body_length = BODY_UNSIZED;
 }
 
 struct subscription *exchange_fetch(struct exchange *exchange, struct fetch_order *order,

@@ -3,6 +3,7 @@
 #include "filter.h"
 #include "respond.h"
 
+#include "linkd/http/grpc.h"
 #include "linkd/http/problem.h"
 
 /* During a drain the 503 stays, so that a load balancer tries another linkd. */
@@ -26,14 +27,25 @@ static void describe_fallback(struct exchange *exchange, enum reason reason,
                       slice_of(reason_info(reason)->name));
 }
 
+/* A head that is all of its response, which is how a gRPC server refuses a call. */
+static void describe_for_grpc(struct response *response, struct arena *arena, enum reason reason)
+{
+    response->status = 200;
+    headers_add(&response->headers, arena, HEADER_CONTENT_TYPE, SLICE(GRPC_MEDIA_TYPE));
+    grpc_describe_failure(&response->headers, arena, reason);
+    problem_mark(response, arena, reason);
+}
+
 void failure_respond(struct exchange *exchange, enum reason reason)
 {
     struct request_context *context = context_of(exchange);
     struct arena *arena = &exchange->arena;
     struct response response = {.body_length = BODY_ABSENT};
     struct chain body = {.store = exchange->home->store};
-    context->served_fallback = has_fallback(exchange, reason);
-    if (context->served_fallback)
+    context->served_fallback = !exchange->request.is_grpc && has_fallback(exchange, reason);
+    if (exchange->request.is_grpc)
+        describe_for_grpc(&response, arena, reason);
+    else if (context->served_fallback)
         describe_fallback(exchange, reason, &response, &body);
     else
         problem_describe(&response, &body, arena, reason, context->request_id);

@@ -154,6 +154,48 @@ static void add_trace(const struct survey *survey)
     }
 }
 
+static bool is_edited(const struct header_edits *edits, struct slice name)
+{
+    for (size_t i = 0; i < edits->remove.count; i++)
+        if (name_resembles(name, slice_of(edits->remove.items[i])))
+            return true;
+    for (size_t i = 0; i < edits->set.count; i++)
+        if (name_resembles(name, slice_of(edits->set.items[i].name)))
+            return true;
+    return false;
+}
+
+static struct survey begin_survey(struct exchange *exchange)
+{
+    struct request_context *context = context_of(exchange);
+    const struct live_upstream *upstream = context->destination.upstream;
+    return (struct survey){
+        .exchange = exchange,
+        .context = context,
+        .vouched = upstream ? upstream->service->vouched : NULL,
+    };
+}
+
+/* Some servers merge trailers into the headers, so none may say what a header could not. After a
+ * reload a stream may have no generation to tell that by. */
+static void vet_trailers(struct exchange *exchange)
+{
+    struct headers *trailers = exchange->request.trailers;
+    size_t kept = 0;
+    if (context_of(exchange)->generation) {
+        const struct survey survey = begin_survey(exchange);
+        HEADERS_FOR_EACH (field, trailers)
+            if (field->id == HEADER_OTHER && !name_is_forwarding(field->name) &&
+                !name_resembles(field->name, SLICE("Authorization")) &&
+                !is_forged(&survey, field->name) && !is_about_identity(&survey, field->name) &&
+                !is_edited(&survey.context->route->settings->request_headers, field->name))
+                trailers->items[kept++] = *field;
+    }
+    trailers->count = kept;
+    if (kept == 0)
+        exchange->request.trailers = NULL;
+}
+
 static bool asks_an_upstream(const struct generation *generation,
                              const struct route_settings *route)
 {
@@ -165,11 +207,7 @@ void make_upstream_headers(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
     const struct live_upstream *upstream = context->destination.upstream;
-    struct survey survey = {
-        .exchange = exchange,
-        .context = context,
-        .vouched = upstream ? upstream->service->vouched : NULL,
-    };
+    struct survey survey = begin_survey(exchange);
     context->budget = context->route->settings->deadline;
 
     struct headers *headers = &context->upstream_headers;
@@ -192,6 +230,9 @@ static enum filter_result prepare(struct exchange *exchange, struct filter_state
 {
     (void)state;
     make_upstream_headers(exchange);
+    exchange->on_trailers = vet_trailers;
+    if (exchange->body_has_ended && exchange->request.trailers)
+        vet_trailers(exchange);
     exchange_set_deadline(exchange, context_of(exchange)->budget);
     return FILTER_PASS;
 }

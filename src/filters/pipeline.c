@@ -15,6 +15,7 @@ static const struct filter *const filters[] = {
     &split_filter,        /* after those that refuse, so that it shares out what is let through */
     &request_body_filter, /* before the deadline starts */
     &forwarding_filter,   /* the upstream is chosen by now, and from here on it has headers */
+    &grpc_filter,
     &forward_auth_filter,
     &tenant_rate_limit_filter,
     &identity_filter,

@@ -118,7 +118,8 @@ static bool route_gathers(const struct generation *generation, const struct rout
 static enum filter_result gather_body(struct exchange *exchange, struct filter_state state)
 {
     (void)state;
-    if (exchange->has_whole_body)
+    if (exchange->has_whole_body || exchange->request.is_grpc ||
+        context_of(exchange)->destination.upstream->settings->protocol == UPSTREAM_HTTP2)
         return FILTER_PASS;
     exchange_gather_body(exchange, &context_of(exchange)->generation->config->spool,
                          pipeline_resume);
@@ -173,6 +174,9 @@ static enum filter_result forward(struct exchange *exchange, struct filter_state
         .request.target = route_target(route, &exchange->request, &arrival, &exchange->arena),
         .request.host = host,
         .request.headers = context->upstream_headers,
+        .request.takes_trailers = exchange->request.takes_trailers,
+        .request.is_grpc = exchange->request.is_grpc,
+        .request.grpc_deadline = context->grpc_deadline,
         .idle_timeout = route->idle_timeout,
         .long_poll = route->long_poll,
     };

@@ -63,7 +63,6 @@ bool header_is_hop_by_hop(enum header_id id)
     case HEADER_PROXY_AUTHORIZATION:
     case HEADER_PROXY_CONNECTION:
     case HEADER_TE:
-    case HEADER_TRAILER:
     case HEADER_TRANSFER_ENCODING:
     case HEADER_UPGRADE:
         return true;
@@ -211,4 +210,18 @@ void headers_keep_end_to_end(struct headers *headers)
             headers->items[kept++] = *header;
     headers->count = kept;
     free(options.items);
+}
+
+void trailers_add(struct headers **trailers, struct arena *arena, struct slice name,
+                  struct slice value)
+{
+    const enum header_id id = header_identify(name);
+    if (!is_token(name) || !is_field_value(value) || header_is_hop_by_hop(id) ||
+        id == HEADER_CONTENT_LENGTH || id == HEADER_HOST || id == HEADER_TRAILER)
+        return;
+    if (!*trailers)
+        *trailers = ARENA_NEW(arena, struct headers);
+    const struct slice both = ARENA_JOIN(arena, name, slice_trim(value));
+    headers_append(*trailers, arena,
+                   (struct header){slice_upto(both, name.len), slice_from(both, name.len), id});
 }

@@ -3,6 +3,7 @@
 
 #include "linkd/base/address.h"
 #include "linkd/base/chain.h"
+#include "linkd/http/grpc.h"
 
 static bool is_digit(char c)
 {
@@ -199,12 +200,15 @@ enum reason request_validate(struct request *request, struct arena *arena)
                           fields_are_valid(&request->headers) && validate_host(request) &&
                           validate_target(request, arena) && validate_body(request);
     request->path = slice_upto(request->target, slice_find(request->target, '?'));
+    request->is_grpc = is_grpc_call(request->method, &request->headers);
     if (!is_valid)
         return REASON_BAD_REQUEST;
     if (!validate_expectation(request))
         return REASON_EXPECTATION_FAILED;
     request->keep_alive = wants_keep_alive(request);
     request->upgrade = upgrade_offer(request, arena);
+    request->takes_trailers = request->version != HTTP_1_0 &&
+                              headers_have_token(&request->headers, HEADER_TE, SLICE("trailers"));
 
     /* Last, so that naming the host or the framing in Connection changes nothing. */
     headers_keep_end_to_end(&request->headers);

@@ -1,16 +1,16 @@
 /* llhttp judges the framing. It is built strict, for the sake of requests, so each line between
- * the chunks is handed to it clean: with CRLF, and without padding, extensions or trailers. */
+ * the chunks is handed to it clean: with CRLF, and without padding or extensions. */
 #include "chunk_decoder.h"
 
 #include <llhttp.h>
 
-/* Of extensions and trailers, with no body in between. */
+/* Of extensions, with no body in between. */
 #define MAX_SKIPPED MIB
 
 struct chunk_decoder {
     llhttp_t parser;
     uint64_t data_left;
-    bool in_trailers, has_ended;
+    bool has_ended;
     char line[40]; /* the start of the current one */
     size_t line_len, skipped;
 };
@@ -19,13 +19,7 @@ static int on_chunk_header(llhttp_t *parser)
 {
     struct chunk_decoder *decoder = parser->data;
     decoder->data_left = parser->content_length;
-    decoder->in_trailers = parser->content_length == 0;
-    return HPE_OK;
-}
-
-static int on_message_complete(llhttp_t *parser)
-{
-    ((struct chunk_decoder *)parser->data)->has_ended = true;
+    decoder->has_ended = parser->content_length == 0;
     return HPE_OK;
 }
 
@@ -36,10 +30,7 @@ static bool execute(struct chunk_decoder *decoder, struct slice text)
 
 struct chunk_decoder *chunk_decoder_create(struct arena *arena)
 {
-    static const llhttp_settings_t settings = {
-        .on_chunk_header = on_chunk_header,
-        .on_message_complete = on_message_complete,
-    };
+    static const llhttp_settings_t settings = {.on_chunk_header = on_chunk_header};
     struct chunk_decoder *decoder = ARENA_NEW(arena, struct chunk_decoder);
     llhttp_init(&decoder->parser, HTTP_RESPONSE, &settings);
     decoder->parser.data = decoder;
@@ -54,8 +45,6 @@ static bool take_line(struct chunk_decoder *decoder, struct slice line)
 {
     if (line.len == 0)
         return execute(decoder, SLICE("\r\n"));
-    if (decoder->in_trailers)
-        return true;
     const struct slice size = slice_trim(slice_upto(line, slice_find(line, ';')));
     return size.len > 0 && size.len < sizeof decoder->line && !slice_has(size, '\r') &&
            execute(decoder, size) && execute(decoder, SLICE("\r\n"));

@@ -5,6 +5,7 @@
 
 struct chunk_decoder *chunk_decoder_create(struct arena *arena);
 
-/* As response_parser_feed(). For RESPONSE_INVALID, `body` is the start of the line at fault. */
+/* As response_parser_feed(), but it ends before the trailers. For RESPONSE_INVALID, `body` is the
+ * start of the line at fault. */
 enum response_event chunk_decoder_feed(struct chunk_decoder *decoder, struct slice *bytes,
                                        struct slice *body);

@@ -36,7 +36,7 @@ struct request_parser {
     enum line_end line_end;
     enum size_line size_line;
 
-    char *head;
+    char *head; /* and then the trailers */
     size_t head_len, head_capacity;
     size_t head_lines;
     size_t fields_start; /* 0 until the request line has been read */
@@ -246,6 +246,7 @@ static bool begin_body(struct request_parser *parser)
 
     parser->budget = parser->limits.bytes;
     parser->line_end = ENDS_CRLF;
+    parser->head_len = parser->head_capacity = 0;
     if (parser->llhttp.flags & F_CHUNKED) {
         parser->phase = IN_CHUNK_SIZE;
         return length == BODY_UNSIZED;
@@ -353,6 +354,17 @@ static bool execute_size_line(struct request_parser *parser, struct slice piece,
     return execute(parser, SLICE("\r\n"));
 }
 
+/* llhttp has checked their lines. */
+static void take_trailers(struct request_parser *parser)
+{
+    struct slice rest = {parser->head, parser->head_len};
+    for (struct slice line, name; slice_next(&rest, '\n', &line);) {
+        line.len -= strlen("\r");
+        if (slice_next(&line, ':', &name))
+            trailers_add(&parser->request->trailers, parser->arena, name, line);
+    }
+}
+
 /* Each line must end where llhttp thinks it does. */
 static enum reason feed_framing(struct request_parser *parser, struct slice *input)
 {
@@ -379,7 +391,13 @@ static enum reason feed_framing(struct request_parser *parser, struct slice *inp
     } else {
         agrees = (line == LINE_EMPTY) == (parser->phase == AT_END);
     }
-    return agrees ? REASON_NONE : REASON_BAD_REQUEST;
+    if (!agrees)
+        return REASON_BAD_REQUEST;
+    if (phase == IN_TRAILERS)
+        gather(parser, piece);
+    if (parser->phase == AT_END)
+        take_trailers(parser);
+    return REASON_NONE;
 }
 
 struct parse_result request_parser_feed(struct request_parser *parser, struct slice *input)

@@ -237,19 +237,35 @@ static enum response_event end_head(struct response_parser *parser)
     return RESPONSE_HEAD;
 }
 
+/* The body is whole by now, so a line that is no field is only left out. */
+static enum response_event read_trailer(struct response_parser *parser, struct slice line)
+{
+    if (line.len == 0) {
+        parser->place = AT_END;
+        return RESPONSE_END;
+    }
+    const size_t colon = slice_find(line, ':');
+    if (colon < line.len)
+        trailers_add(&parser->trailers, parser->arena, slice_upto(line, colon),
+                     slice_from(line, colon + 1));
+    return RESPONSE_MORE;
+}
+
 static enum response_event read_line(struct response_parser *parser, struct slice line)
 {
     if (line.len > 0 && line.at[line.len - 1] == '\r')
         line.len--;
     if (parser->place == AT_STATUS)
         return read_status_line(parser, line);
+    if (parser->place == AT_TRAILERS)
+        return read_trailer(parser, line);
     if (line.len == 0)
         return end_head(parser);
     const bool is_folded = line.at[0] == ' ' || line.at[0] == '\t';
     return is_folded ? read_continuation(parser, line) : read_field(parser, line);
 }
 
-static enum response_event feed_head(struct response_parser *parser, struct slice *bytes)
+static enum response_event feed_lines(struct response_parser *parser, struct slice *bytes)
 {
     enum response_event event = RESPONSE_MORE;
     while (event == RESPONSE_MORE && bytes->len > 0) {
@@ -260,7 +276,11 @@ static enum response_event feed_head(struct response_parser *parser, struct slic
         if (!is_whole || parser->partial_line.len > 0)
             line = grow(&parser->partial_line, line, parser->arena);
         if (parser->bytes_seen > parser->limits.bytes)
-            return refuse(parser, "its response's head is over limits.response_head", line);
+            return refuse(parser,
+                          parser->place == AT_TRAILERS
+                              ? "its response's trailers are over limits.response_head"
+                              : "its response's head is over limits.response_head",
+                          line);
         if (is_whole) {
             parser->partial_line.len = 0;
             event = read_line(parser, line);
@@ -277,15 +297,22 @@ static enum response_event feed_chunks(struct response_parser *parser, struct sl
     if (!parser->chunks)
         parser->chunks = chunk_decoder_create(parser->arena);
     const enum response_event event = chunk_decoder_feed(parser->chunks, bytes, body);
-    return event == RESPONSE_INVALID ? refuse(parser, "its response has a broken chunk", *body)
-                                     : event;
+    if (event == RESPONSE_INVALID)
+        return refuse(parser, "its response has a broken chunk", *body);
+    if (event != RESPONSE_END)
+        return event;
+    parser->place = AT_TRAILERS;
+    parser->bytes_seen = 0;
+    return feed_lines(parser, bytes);
 }
 
 enum response_event response_parser_feed(struct response_parser *parser, struct slice *bytes,
                                          struct slice *body)
 {
+    if (parser->place == AT_END)
+        return RESPONSE_END;
     if (parser->place != AT_BODY)
-        return feed_head(parser, bytes);
+        return feed_lines(parser, bytes);
     if (parser->body_end == UNTIL_LAST_CHUNK)
         return feed_chunks(parser, bytes, body);
     const bool is_sized = parser->body_end == UNTIL_LENGTH;

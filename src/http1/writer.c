@@ -102,6 +102,8 @@ void http1_write_request(struct chain *out, const struct request *request, nanos
         closing[count++] = SLICE("Upgrade: ");
         closing[count++] = request->upgrade;
         closing[count++] = SLICE("\r\nConnection: Upgrade\r\n");
+    } else if (request->takes_trailers) {
+        closing[count++] = SLICE("TE: trailers\r\nConnection: TE\r\n");
     }
     closing[count++] = SLICE("\r\n");
     write_head(out, opening, COUNT_OF(opening), &request->headers, closing, count);
@@ -140,7 +142,8 @@ void http1_write_chunk(struct chain *out, struct chain *body)
     chain_append(out, SLICE("\r\n"));
 }
 
-void http1_write_last_chunk(struct chain *out)
+void http1_write_last_chunk(struct chain *out, const struct headers *trailers)
 {
-    chain_append(out, SLICE("0\r\n\r\n"));
+    write_head(out, &SLICE("0\r\n"), 1, trailers ? trailers : &(struct headers){0}, &SLICE("\r\n"),
+               1);
 }

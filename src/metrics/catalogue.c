@@ -202,6 +202,14 @@ static const struct field route_fields[] = {
 };
 #undef ROW
 
+#define ROW struct grpc_figures
+static const struct field grpc_fields[] = {
+    LABEL(status, "grpc_status"),
+    FIELD(COUNTER, count, "count", "linkd_grpc_calls_total",
+          "Finished gRPC calls, by the status that the upstream or linkd gave them."),
+};
+#undef ROW
+
 #define ROW struct loop_figures
 static const struct field loop_fields[] = {
     LABEL(kind, "kind"),
@@ -258,6 +266,7 @@ ROWS(last_second, struct pool_figures, &owner->last_second, 1)
 ROWS(upstreams, struct snapshot, owner->upstreams.items, owner->upstreams.count)
 ROWS(servers, struct upstream_figures, owner->stats.endpoints, owner->stats.endpoint_count)
 ROWS(routes, struct snapshot, owner->routes.items, owner->routes.count)
+ROWS(grpc_calls, struct route_figures, owner->grpc_calls.items, owner->grpc_calls.count)
 ROWS(loops, struct snapshot, owner->loops.items, owner->loops.count)
 ROWS(pools_from, struct snapshot, owner->pools_from, owner->pools_from != NULL)
 ROWS(dependencies, struct snapshot, owner->dependencies.items, owner->dependencies.count)
@@ -269,12 +278,13 @@ ROWS(certificates, struct snapshot, owner->certificates.items, owner->certificat
 static const struct group last_second_group =
     GROUP("last_second", OBJECT, last_second_fields, last_second, NULL);
 static const struct group server_group = GROUP("servers", LIST, server_fields, servers, NULL);
+static const struct group grpc_group = GROUP("grpc_calls", LIST, grpc_fields, grpc_calls, NULL);
 
 const struct group catalogue[] = {
     GROUP(NULL, OBJECT, daemon_fields, itself, NULL),
     GROUP("pools", BY_NAME, pool_fields, pools, &last_second_group),
     GROUP("upstreams", BY_NAME, upstream_fields, upstreams, &server_group),
-    GROUP("routes", BY_NAME, route_fields, routes, NULL),
+    GROUP("routes", BY_NAME, route_fields, routes, &grpc_group),
     GROUP("clients", OBJECT, client_fields, itself, NULL),
     GROUP("memory", OBJECT, memory_fields, itself, NULL),
     GROUP("loops", LIST, loop_fields, loops, NULL),

@@ -229,7 +229,7 @@ static enum flow send_body(struct session *session)
     const enum flow flow = exchange_pull_body(session->exchange, &chunk);
     http1_write_chunk(output, &chunk);
     if (flow == FLOW_ENDED)
-        http1_write_last_chunk(output);
+        http1_write_last_chunk(output, session->exchange->answer->trailers);
     return flow;
 }
 
@@ -266,6 +266,8 @@ static bool send_response(struct session *session)
     exchange_release(exchange, REASON_NONE);
     if (session->reading == READING_DONE && !connection->ending)
         await_request(session);
+    else if (!session->keep_alive)
+        session->reading = READING_FAILED; /* its trailers would have no arena to go in */
     return true;
 }
 

@@ -6,7 +6,7 @@
 
 #include "connection.h"
 
-#include <nghttp2/nghttp2.h>
+#include "linkd/http/http2.h"
 
 enum h2_phase {
     H2_GREETING, /* until the client's first frame */

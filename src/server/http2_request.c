@@ -15,11 +15,6 @@
 #define MAX_BLOCK_FRAMES 32
 #define MAX_BLOCK_OVERRUN 4 /* times the limit on a head */
 
-static struct slice text_of(const uint8_t *bytes, size_t len)
-{
-    return (struct slice){(const char *)bytes, len};
-}
-
 static int on_begin_frame(nghttp2_session *framer, const nghttp2_frame_hd *frame, void *state)
 {
     (void)framer;
@@ -92,7 +87,15 @@ static enum reason take_field_within_limits(struct h2_stream *stream, struct sli
     return fields > connection->limits->header_fields ? REASON_HEAD_TOO_LARGE : REASON_NONE;
 }
 
-/* Trailers are counted, and dropped. */
+static void take_trailer(struct h2_stream *stream, struct slice name, struct slice value)
+{
+    struct exchange *exchange = stream->exchange;
+    if (stream->session->block_bytes > stream->session->connection->limits->request_head)
+        h2_stream_fail(stream, REASON_HEAD_TOO_LARGE);
+    else
+        trailers_add(&exchange->request.trailers, &exchange->arena, name, value);
+}
+
 static int read_field(struct h2_session *session, int32_t id, struct slice name, struct slice value,
                       bool is_valid)
 {
@@ -104,6 +107,8 @@ static int read_field(struct h2_session *session, int32_t id, struct slice name,
     if (stream && stream->input == H2_IN_HEAD && !stream->refusal)
         stream->refusal =
             is_valid ? take_field_within_limits(stream, name, value) : REASON_BAD_REQUEST;
+    else if (stream && stream->input == H2_IN_BODY)
+        take_trailer(stream, name, value);
     return 0;
 }
 
@@ -112,8 +117,8 @@ static int on_field(nghttp2_session *framer, const nghttp2_frame *frame, const u
                     void *session)
 {
     (void)framer, (void)flags;
-    return read_field(session, frame->hd.stream_id, text_of(name, name_len),
-                      text_of(value, value_len), true);
+    return read_field(session, frame->hd.stream_id, h2_text(name, name_len),
+                      h2_text(value, value_len), true);
 }
 
 static int on_invalid_field(nghttp2_session *framer, const nghttp2_frame *frame,
@@ -121,8 +126,8 @@ static int on_invalid_field(nghttp2_session *framer, const nghttp2_frame *frame,
                             size_t value_len, uint8_t flags, void *session)
 {
     (void)framer, (void)flags;
-    return read_field(session, frame->hd.stream_id, text_of(name, name_len),
-                      text_of(value, value_len), false);
+    return read_field(session, frame->hd.stream_id, h2_text(name, name_len),
+                      h2_text(value, value_len), false);
 }
 
 /* nghttp2 resets the stream. Provoking that costs linkd as much as a reset by the client. */
@@ -210,7 +215,7 @@ static int on_data(nghttp2_session *framer, uint8_t flags, int32_t id, const uin
         return 0;
     }
     pace_count(&stream->input_pace, len, connection->limits, loop_now());
-    exchange_push_body(stream->exchange, text_of(bytes, len));
+    exchange_push_body(stream->exchange, h2_text(bytes, len));
     h2_stream_mark_changed(stream);
     return 0;
 }
@@ -226,16 +231,9 @@ void h2_request_set_callbacks(nghttp2_session_callbacks *callbacks)
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
 }
 
-static void top_up_window(struct h2_session *session, int32_t id, int32_t left, int32_t full)
-{
-    if (left <= full / 2)
-        nghttp2_submit_window_update(session->framer, NGHTTP2_FLAG_NONE, id, full - left);
-}
-
 void h2_open_connection_window(struct h2_session *session)
 {
-    top_up_window(session, 0, nghttp2_session_get_local_window_size(session->framer),
-                  CONNECTION_WINDOW);
+    h2_top_up_window(session->framer, 0, CONNECTION_WINDOW);
 }
 
 void h2_request_advance(struct h2_stream *stream)
@@ -244,13 +242,13 @@ void h2_request_advance(struct h2_stream *stream)
         return;
     struct h2_session *session = stream->session;
     const bool is_wanted = exchange_wants_body(stream->exchange);
-    pace_set_waiting(&stream->input_pace, is_wanted, loop_now());
+    /* A gRPC call may rightly be quiet, and has its route's idle_timeout instead. */
+    pace_set_waiting(&stream->input_pace, is_wanted && !stream->exchange->request.is_grpc,
+                     loop_now());
     if (!is_wanted)
         return;
 
     const bool is_moving = stream->exchange->bytes_in > WIDE_WINDOW &&
                            block_store_share(session->connection->home->store) > WIDE_WINDOW;
-    top_up_window(session, stream->id,
-                  nghttp2_session_get_stream_local_window_size(session->framer, stream->id),
-                  is_moving ? WIDE_WINDOW : NARROW_WINDOW);
+    h2_top_up_window(session->framer, stream->id, is_moving ? WIDE_WINDOW : NARROW_WINDOW);
 }

@@ -7,12 +7,6 @@
 /* What every client must take in one frame. */
 #define LEAST_FRAME_SIZE (16 * KIB)
 
-/* nghttp2 copies the field, and puts its name in lower case. */
-static nghttp2_nv field(struct slice name, struct slice value, uint8_t flags)
-{
-    return (nghttp2_nv){(uint8_t *)name.at, (uint8_t *)value.at, name.len, value.len, flags};
-}
-
 static void submit_head(struct h2_stream *stream, const struct response *head,
                         const nghttp2_data_provider *body)
 {
@@ -20,19 +14,14 @@ static void submit_head(struct h2_stream *stream, const struct response *head,
     nghttp2_nv *fields = ARENA_ARRAY(&exchange->arena, nghttp2_nv, head->headers.count + 2);
     struct digits status, length_digits;
     size_t count = 0;
-    fields[count++] = field(SLICE(":status"), slice_from_u64(&status, head->status, 10), 0);
+    fields[count++] = h2_field(SLICE(":status"), slice_from_u64(&status, head->status, 10), 0);
+    count += h2_list_fields(fields + count, &head->headers);
 
-    HEADERS_FOR_EACH (header, &head->headers) {
-        /* An id never comes again, and would only push other fields out of HPACK's table. */
-        const uint8_t flags = header->id == HEADER_X_REQUEST_ID ? NGHTTP2_NV_FLAG_NO_INDEX : 0;
-        if (header->id != HEADER_UPGRADE) /* which a 426 has, and HTTP/2 forbids */
-            fields[count++] = field(header->name, header->value, flags);
-    }
-
+    /* A gRPC client would take it for metadata. */
     const int64_t length = response_content_length(head, exchange->request.method);
-    if (length >= 0)
-        fields[count++] =
-            field(SLICE("content-length"), slice_from_u64(&length_digits, (uint64_t)length, 10), 0);
+    if (length > 0 || (length == 0 && !exchange->request.is_grpc))
+        fields[count++] = h2_field(SLICE("content-length"),
+                                   slice_from_u64(&length_digits, (uint64_t)length, 10), 0);
 
     nghttp2_session *framer = stream->session->framer;
     const int error = head->status < 200
@@ -45,7 +34,7 @@ static void submit_head(struct h2_stream *stream, const struct response *head,
 static ssize_t offer_data(nghttp2_session *framer, int32_t id, uint8_t *unused, size_t most,
                           uint32_t *flags, nghttp2_data_source *source, void *session)
 {
-    (void)framer, (void)unused, (void)source;
+    (void)unused, (void)source;
     struct h2_stream *stream = h2_find_stream(session, id);
     if (!stream)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
@@ -62,7 +51,8 @@ static ssize_t offer_data(nghttp2_session *framer, int32_t id, uint8_t *unused, 
     }
     *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
     if (stream->body.len <= most && stream->flow == FLOW_ENDED)
-        *flags |= NGHTTP2_DATA_FLAG_EOF;
+        h2_end_body(framer, id, stream->exchange->answer->trailers, &stream->exchange->arena,
+                    flags);
     return (ssize_t)MIN(stream->body.len, most);
 }
 
@@ -138,7 +128,7 @@ static void submit_response(struct h2_stream *stream)
     if (stream->flow == FLOW_OPEN || stream->body.len > LEAST_FRAME_SIZE)
         nghttp2_session_change_extpri_stream_priority(stream->session->framer, stream->id,
                                                       &in_turns, 1);
-    const bool is_empty = stream->body.len == 0 && stream->flow == FLOW_ENDED;
+    const bool is_empty = stream->body.len == 0 && stream->flow == FLOW_ENDED && !answer->trailers;
     submit_head(stream, &answer->head, is_empty ? NULL : &body);
 }
 

@@ -12,6 +12,9 @@
 
 #define SHORTEST_WAIT (2 * MILLISECOND)
 
+/* A server that declines a request more often than this is failing it. */
+#define MAX_DECLINES 4
+
 /* Choosing an endpoint */
 
 static bool is_untried(const struct member *member, const void *context)
@@ -124,15 +127,23 @@ static void report(struct fetch_state *fetch, enum verdict verdict, const char *
     endpoint_announce(endpoint, change, why);
 }
 
+/* A gRPC caller can choose a deadline that no server could meet. */
+static void judge_status(struct fetch_state *fetch)
+{
+    const unsigned status = fetch->status;
+    if (status == 504 && fetch->request.grpc_deadline && fetch->fetch.job.deadline_shortened)
+        fetch->is_judged = true;
+    else if (status >= 500 && status != 501 && status != 505)
+        report(fetch, VERDICT_FAILED, "it keeps answering with 5xx");
+}
+
 /* A good head is not yet a good response, as the body may be cut. But a tunnel cannot be, and a
  * server that is out must not wait for the end of a stream to come back. */
 void attempt_on_head(struct fetch_state *fetch)
 {
-    const unsigned status = fetch->status;
     fetch->attempt.local->answered_at = loop_now();
-    if (status >= 500 && status != 501 && status != 505)
-        report(fetch, VERDICT_FAILED, "it keeps answering with 5xx");
-    else if (status == 101 || (fetch->fetch.is_stream && fetch->is_trial))
+    judge_status(fetch);
+    if (fetch->status == 101 || (fetch->fetch.is_stream && fetch->is_trial))
         report(fetch, VERDICT_SERVED, "");
 }
 
@@ -143,7 +154,8 @@ static void report_failure(struct fetch_state *fetch)
     fetch->upstream->failed += !attempt->is_connected && !attempt->was_turned_away;
     const bool is_only_full = attempt->failure == REASON_CONNECT_TIMEOUT &&
                               attempt->local->answered_at >= fetch->connecting_since;
-    if (!attempt->is_blameless && !attempt->was_turned_away && !is_only_full)
+    if (!attempt->is_blameless && !attempt->is_excused && !attempt->was_turned_away &&
+        !is_only_full)
         report(fetch, attempt->is_connected ? VERDICT_FAILED : VERDICT_UNREACHABLE, attempt->why);
 }
 
@@ -176,6 +188,8 @@ static enum reuse reuse_for(const struct fetch_state *fetch)
 {
     if (fetch->met_stale)
         return REUSE_NONE;
+    if (fetch->client == &http2_client) /* whose server says which requests its close has crossed */
+        return REUSE_ANY;
     if (!method_is_idempotent(fetch->request.method))
         return REUSE_RECENT;
     /* It must survive a stale connection; if it cannot be sent again, then by meeting none. */
@@ -204,13 +218,15 @@ static void ask(struct fetch_state *fetch, const struct candidate *chosen,
         .endpoint = endpoint,
         .local = local,
         .time_left = fetch_time_to_state(fetch),
-        .reuse = reuse_for(fetch),
         .body_streams = fetch->upload.source != NULL,
         .affinity = fetch->is_login || pinned ? fetch->affinity : NULL,
         .pinned = pinned,
         .half_closes = fetch->is_half_closed,
     };
     fetch->client = client_for(&fetch->attempt);
+    fetch->attempt.reuse = reuse_for(fetch);
+    if (fetch->client == &http2_client)
+        upload_keep_copy(&fetch->upload);
     fetch->client->start(&fetch->attempt);
 }
 
@@ -238,7 +254,7 @@ static bool ask_where_pinned(struct fetch_state *fetch)
 
 static void begin(struct fetch_state *fetch)
 {
-    if (fetch->affinity && ask_where_pinned(fetch))
+    if (fetch->affinity && !fetch->request.is_grpc && ask_where_pinned(fetch))
         return;
     const struct candidate *chosen = pick(fetch, NULL);
     if (chosen)
@@ -272,12 +288,14 @@ static bool may_send_again(const struct fetch_state *fetch)
 
 static struct candidate *pick_after_failure(struct fetch_state *fetch)
 {
-    const bool is_stale = was_stale(&fetch->attempt);
+    const struct attempt *attempt = &fetch->attempt;
+    const bool is_stale =
+        attempt->was_declined ? ++fetch->declines <= MAX_DECLINES : was_stale(attempt);
     if (!is_stale)
         report_failure(fetch);
     if (!may_send_again(fetch))
         return NULL;
-    fetch->met_stale |= is_stale;
+    fetch->met_stale |= is_stale && (!attempt->was_declined || fetch->declines > 1);
     local_upstream_refresh(fetch->local);
     return is_stale ? pick_among(fetch, is_untried) : pick_another(fetch);
 }
@@ -323,6 +341,10 @@ void attempt_on_ended(struct attempt *attempt)
 {
     struct fetch_state *fetch = fetch_of_attempt(attempt);
     if (!attempt->failure) {
+        if (attempt->trailers) {
+            fetch_take_trailers(fetch);
+            judge_status(fetch);
+        }
         report(fetch, VERDICT_SERVED, "");
         conclude(fetch, REASON_NONE);
         return;

@@ -3,13 +3,20 @@
 #include <errno.h>
 
 /* Only libcurl can go through a proxy. Elsewhere it leaves to the native client what it has no
- * good way to do: a tunnel, both directions at once, or a connection that follows its client. */
+ * good way to do: both directions at once, or trailers. A tunnel and a login take over their
+ * connection, which only the native HTTP/1.1 allows. */
 const struct client *client_for(const struct attempt *attempt)
 {
+    const struct upstream_request *request = attempt->request;
     if (attempt->endpoint->proxy)
         return &libcurl_client;
-    const bool is_plain =
-        attempt->request->upgrade.len == 0 && !attempt->body_streams && !attempt->affinity;
+    if (request->is_grpc)
+        return &http2_client;
+    if (request->upgrade.len > 0 || attempt->affinity)
+        return &http1_client;
+    if (attempt->policy->protocol == UPSTREAM_HTTP2)
+        return &http2_client;
+    const bool is_plain = !attempt->body_streams && !request->trailers;
     return attempt->policy->client == CLIENT_LIBCURL && is_plain ? &libcurl_client : &http1_client;
 }
 

@@ -66,9 +66,12 @@ struct attempt {
     const char *why;      /* the failure in words */
     bool is_blameless;    /* the failure was not the server's */
     bool was_turned_away; /* by a shortage that should pass: of descriptors, ports or backlog */
+    bool was_declined;    /* the server left it unprocessed, and may well take it next time */
+    bool is_excused;      /* it says nothing of the server's health, though another may do better */
     bool is_connected, is_reused, has_half_closed;
-    bool has_sent;  /* the server may have read some of the request */
-    bool has_heard; /* it has begun a response */
+    bool has_sent;            /* the server may have read some of the request */
+    bool has_heard;           /* it has begun a response */
+    struct headers *trailers; /* the response's, or NULL */
 
     void *state; /* the client's own */
 };
@@ -84,7 +87,7 @@ struct client {
     void (*stop)(struct attempt *attempt);
 };
 
-extern const struct client http1_client, libcurl_client;
+extern const struct client http1_client, http2_client, libcurl_client;
 
 /* Which is to make an attempt whose owner has set it up. */
 const struct client *client_for(const struct attempt *attempt);

@@ -136,16 +136,14 @@ void upstream_keep_backlog_short(struct upstream_connection *connection)
     connection->has_short_backlog = true;
 }
 
-const char *upstream_explain(const struct upstream_connection *connection)
+const char *upstream_explain(const struct upstream_connection *connection, struct arena *arena)
 {
     if (!connection->tls_has_failed)
         return connection->error ? strerror(connection->error) : "it closed the connection";
     const long verdict = SSL_get_verify_result(tls_session_ssl(connection->tls));
     if (verdict == X509_V_OK || !trust_verifies(connection->pooled.endpoint->trust))
-        return arena_printf(connection->attempt->arena, "TLS failed: %s",
-                            tls_session_failure(connection->tls))
-            .at;
-    return arena_printf(connection->attempt->arena, "its certificate is not trusted: %s",
+        return arena_printf(arena, "TLS failed: %s", tls_session_failure(connection->tls)).at;
+    return arena_printf(arena, "its certificate is not trusted: %s",
                         X509_verify_cert_error_string(verdict))
         .at;
 }
@@ -176,61 +174,58 @@ enum delivery upstream_delivery(const struct upstream_connection *connection, si
 
 /* Connecting */
 
+void upstream_fail_attempt(const struct upstream_connection *connection, struct attempt *attempt)
+{
+    if (connection->is_accepted)
+        attempt_fail(attempt, REASON_UPSTREAM_TLS, upstream_explain(connection, attempt->arena));
+    else
+        attempt_fail_to_connect(attempt, connection->error);
+}
+
 static void shake_hands(struct upstream_connection *connection, short events)
 {
     if (events & EV_READ)
-        upstream_read(connection, UPSTREAM_READ_SIZE);
+        connection->early_input = upstream_read(connection, UPSTREAM_READ_SIZE);
     upstream_send(connection);
     if (connection->input != INPUT_OPEN)
-        attempt_fail(connection->attempt, REASON_UPSTREAM_TLS, upstream_explain(connection));
+        connection->has_failed = true;
     else if (tls_session_is_established(connection->tls))
         connection->is_established = true;
     else
         upstream_await(connection, true);
 }
 
-static void start_tls(struct upstream_connection *connection)
-{
-    const struct endpoint *endpoint = connection->pooled.endpoint;
-    const struct local_endpoint *local = connection->attempt->local;
-    SSL *ssl =
-        trust_connect(endpoint->trust, endpoint->tls_name, local ? local->tls_session : NULL);
-    connection->tls = tls_session_create(ssl, &connection->records);
-    tls_session_greet(connection->tls);
-    shake_hands(connection, 0);
-}
-
 static void finish_connecting(struct upstream_connection *connection)
 {
-    int error = 0;
-    socklen_t size = sizeof error;
-    getsockopt(connection->watch.fd, SOL_SOCKET, SO_ERROR, &error, &size);
+    socklen_t size = sizeof connection->error;
+    getsockopt(connection->watch.fd, SOL_SOCKET, SO_ERROR, &connection->error, &size);
     /* These two come of a server that accepted and then closed, perhaps after a response. */
-    if (error == ECONNRESET || error == EPIPE)
-        connection->error = error;
-    if (error && !connection->error)
-        attempt_fail_to_connect(connection->attempt, error);
-    else if (connection->pooled.endpoint->trust)
-        start_tls(connection);
-    else
+    connection->is_accepted =
+        !connection->error || connection->error == ECONNRESET || connection->error == EPIPE;
+    if (!connection->is_accepted) {
+        connection->has_failed = true;
+    } else if (connection->tls) {
+        tls_session_greet(connection->tls);
+        shake_hands(connection, 0);
+    } else {
         connection->is_established = true;
+    }
 }
 
 static void on_socket(struct watch *watch, short events)
 {
     struct upstream_connection *connection = CONTAINER_OF(watch, struct upstream_connection, watch);
-    struct attempt *attempt = connection->attempt;
-    if (!attempt) {
+    if (!connection->user) {
         pooled_note_closing(&connection->pooled);
         pooled_close(&connection->pooled);
         return;
     }
-    if (!connection->is_established && connection->tls)
-        shake_hands(connection, events);
-    else if (!connection->is_established)
+    if (!connection->is_accepted)
         finish_connecting(connection);
-    if (connection->is_established || attempt->failure)
-        connection->ready(attempt, events);
+    else if (!connection->is_established)
+        shake_hands(connection, events);
+    if (connection->is_established || connection->has_failed)
+        connection->ready(connection->user, events);
 }
 
 static void set_tcp_options(const struct upstream_connection *connection, nanos keepalive)
@@ -245,37 +240,25 @@ static void set_tcp_options(const struct upstream_connection *connection, nanos 
 
 /* A connection's life */
 
-static bool is_clean(struct pooled_connection *pooled)
-{
-    return socket_is_quiet(connection_of(pooled)->watch.fd);
-}
-
-static void close_connection(struct pooled_connection *pooled)
-{
-    struct upstream_connection *connection = connection_of(pooled);
-    if (connection->tls) {
-        /* A close_notify would vouch for a request that was cut short. */
-        if (!connection->attempt) {
-            tls_session_close(connection->tls);
-            upstream_send(connection);
-        }
-        tls_session_destroy(connection->tls);
-    }
-    chain_clear(&connection->output);
-    chain_clear(&connection->records);
-    watch_set(&connection->watch, 0);
-    close(connection->watch.fd);
-    free(connection);
-}
-
-static const struct pooled_ops pooled_ops = {.is_clean = is_clean, .close = close_connection};
-
 static void watch_on(struct upstream_connection *connection, struct loop *loop, int fd)
 {
     watch_init(&connection->watch, loop, fd, "speaking to an upstream", on_socket);
 }
 
-static struct upstream_connection *open_connection(struct attempt *attempt)
+static void prepare_tls(struct upstream_connection *connection, const struct attempt *attempt,
+                        enum upstream_protocol protocol)
+{
+    static const unsigned char h2[] = "\2h2";
+    const struct endpoint *endpoint = attempt->endpoint;
+    SSL *ssl = trust_connect(endpoint->trust, endpoint->tls_name,
+                             attempt->local ? attempt->local->tls_session : NULL);
+    if (protocol == UPSTREAM_HTTP2)
+        SSL_set_alpn_protos(ssl, h2, sizeof h2 - 1);
+    connection->tls = tls_session_create(ssl, &connection->records);
+}
+
+bool upstream_open(struct upstream_connection *connection, struct attempt *attempt,
+                   const struct pooled_ops *ops, enum upstream_protocol protocol)
 {
     const struct address *address = &attempt->endpoint->address;
     const int fd =
@@ -285,20 +268,72 @@ static struct upstream_connection *open_connection(struct attempt *attempt)
         attempt_fail_to_connect(attempt, errno);
         if (fd >= 0)
             close(fd);
-        return NULL;
+        return false;
     }
-    struct upstream_connection *connection = xcalloc(1, sizeof *connection);
-    pooled_init(&connection->pooled, &pooled_ops, attempt);
+    pooled_init(&connection->pooled, ops, attempt);
     watch_on(connection, attempt->loop, fd);
     watch_set(&connection->watch, EV_WRITE);
     if (is_tcp(connection))
         set_tcp_options(connection, attempt->policy->tcp_keepalive);
+    if (attempt->endpoint->trust)
+        prepare_tls(connection, attempt, protocol);
+    return true;
+}
+
+void upstream_close(struct upstream_connection *connection, bool is_clean)
+{
+    if (connection->tls) {
+        if (is_clean) {
+            tls_session_close(connection->tls);
+            upstream_send(connection);
+        }
+        tls_session_destroy(connection->tls);
+    }
+    chain_clear(&connection->output);
+    chain_clear(&connection->records);
+    watch_set(&connection->watch, 0);
+    close(connection->watch.fd);
+}
+
+void upstream_save_tls_session(const struct upstream_connection *connection,
+                               struct local_endpoint *local)
+{
+    if (!connection->tls || !local)
+        return;
+    const SSL_SESSION *session = SSL_get0_session(tls_session_ssl(connection->tls));
+    SSL_SESSION_free(local->tls_session);
+    local->tls_session =
+        session && SSL_SESSION_is_resumable(session) ? SSL_SESSION_dup(session) : NULL;
+}
+
+/* One attempt at a time */
+
+static bool is_clean(struct pooled_connection *pooled)
+{
+    return socket_is_quiet(connection_of(pooled)->watch.fd);
+}
+
+static void close_connection(struct pooled_connection *pooled)
+{
+    struct upstream_connection *connection = connection_of(pooled);
+    upstream_close(connection, !connection->user);
+    free(connection);
+}
+
+static const struct pooled_ops pooled_ops = {.is_clean = is_clean, .close = close_connection};
+
+static struct upstream_connection *open_connection(struct attempt *attempt)
+{
+    struct upstream_connection *connection = xcalloc(1, sizeof *connection);
+    if (!upstream_open(connection, attempt, &pooled_ops, UPSTREAM_HTTP1)) {
+        free(connection);
+        return NULL;
+    }
     attempt->ops->connecting(attempt);
     return connection;
 }
 
-struct upstream_connection *upstream_connect(struct attempt *attempt,
-                                             void (*ready)(struct attempt *, short))
+struct upstream_connection *upstream_connect(struct attempt *attempt)
 {
     struct pooled_connection *idle = connection_pool_take(attempt, &pooled_ops);
     struct upstream_connection *connection = idle ? connection_of(idle) : open_connection(attempt);
@@ -306,22 +341,8 @@ struct upstream_connection *upstream_connect(struct attempt *attempt,
         return NULL;
     if (!connection->watch.events) /* it was pinned */
         watch_on(connection, attempt->loop, connection->watch.fd);
-    connection->attempt = attempt;
-    connection->ready = ready;
     connection->output.store = connection->records.store = attempt->arena->store;
     return connection;
-}
-
-/* A TLS 1.3 ticket follows the handshake, so it is in by the end of the first response. */
-static void save_tls_session(const struct upstream_connection *connection)
-{
-    const struct attempt *attempt = connection->attempt;
-    if (!connection->tls || !attempt->local || attempt->is_reused || !attempt->has_heard)
-        return;
-    const SSL_SESSION *session = SSL_get0_session(tls_session_ssl(connection->tls));
-    SSL_SESSION_free(attempt->local->tls_session);
-    attempt->local->tls_session =
-        session && SSL_SESSION_is_resumable(session) ? SSL_SESSION_dup(session) : NULL;
 }
 
 static bool is_at_rest(const struct upstream_connection *connection)
@@ -331,15 +352,16 @@ static bool is_at_rest(const struct upstream_connection *connection)
            !(connection->tls && SSL_has_pending(tls_session_ssl(connection->tls)));
 }
 
-void upstream_release_connection(struct upstream_connection *connection, bool may_reuse)
+void upstream_release_connection(struct upstream_connection *connection,
+                                 const struct attempt *attempt, bool may_reuse)
 {
-    const struct attempt *attempt = connection->attempt;
-    save_tls_session(connection);
+    if (!attempt->is_reused && attempt->has_heard)
+        upstream_save_tls_session(connection, attempt->local);
     if (!may_reuse || !is_at_rest(connection)) {
         pooled_close(&connection->pooled);
         return;
     }
-    connection->attempt = NULL;
+    connection->user = NULL;
     connection->output.store = connection->records.store = NULL;
     upstream_await(connection, !attempt->affinity);
     connection_pool_put(attempt, &connection->pooled);

@@ -12,13 +12,14 @@ struct upstream_connection {
     struct pooled_connection pooled;
 
     /* For its user to set. It is told when the connection is established or has failed to be, and
-     * then of the events that it asks for. */
-    struct attempt *attempt;
-    void (*ready)(struct attempt *attempt, short events);
+     * then of the events that it asks for. One with no user is idle, and any event closes it. */
+    void *user;
+    void (*ready)(void *user, short events);
     struct chain output;
 
     /* For its user to read. */
-    bool is_established;
+    bool is_established, has_failed; /* to be established */
+    struct slice early_input; /* what came with the handshake's end, for that `ready` alone */
     enum { INPUT_OPEN, INPUT_ENDED, INPUT_BROKEN } input;
     bool output_is_broken;
     struct tls_session *tls; /* NULL for cleartext */
@@ -27,16 +28,31 @@ struct upstream_connection {
 
     struct watch watch;
     struct chain records;
-    bool has_short_backlog, has_shut_output;
+    bool is_accepted, has_short_backlog, has_shut_output;
 };
 
-/* One from the pool, or a new one that has begun to connect. With neither, the attempt has failed
- * and this gives NULL. */
-struct upstream_connection *upstream_connect(struct attempt *attempt,
-                                             void (*ready)(struct attempt *, short));
+/* Begins to connect a zeroed one to the attempt's endpoint. If it cannot, the attempt has failed.
+ */
+bool upstream_open(struct upstream_connection *connection, struct attempt *attempt,
+                   const struct pooled_ops *ops, enum upstream_protocol protocol);
+
+/* For the `close` of those `ops`. A close_notify would vouch for a request that was cut short. */
+void upstream_close(struct upstream_connection *connection, bool is_clean);
+
+/* For a connection that carries one attempt at a time: one from the pool, or a new one. With
+ * neither, the attempt has failed and this gives NULL. */
+struct upstream_connection *upstream_connect(struct attempt *attempt);
 
 /* Its attempt is over. The connection goes to the pool, or is closed. */
-void upstream_release_connection(struct upstream_connection *connection, bool may_reuse);
+void upstream_release_connection(struct upstream_connection *connection,
+                                 const struct attempt *attempt, bool may_reuse);
+
+/* Gives an attempt the failure of a connection that `has_failed`. */
+void upstream_fail_attempt(const struct upstream_connection *connection, struct attempt *attempt);
+
+/* Once the server has spoken, by when a TLS 1.3 ticket is in. `local` may be NULL. */
+void upstream_save_tls_session(const struct upstream_connection *connection,
+                               struct local_endpoint *local);
 
 /* Sends what the socket takes of `output`, and returns how many bytes that was. */
 size_t upstream_send(struct upstream_connection *connection);
@@ -57,7 +73,7 @@ void upstream_shut_output(struct upstream_connection *connection);
 void upstream_keep_backlog_short(struct upstream_connection *connection);
 
 /* Why its input ended, in words. */
-const char *upstream_explain(const struct upstream_connection *connection);
+const char *upstream_explain(const struct upstream_connection *connection, struct arena *arena);
 
 /* Once its input has ended: whether the server closed it before the last `len` bytes sent came. */
 enum delivery { DELIVERY_POSSIBLE, DELIVERY_NOT_YET_KNOWN, DELIVERY_DISPROVED };

@@ -71,6 +71,10 @@ static void set_fields(struct stream *stream)
               slice_from_u64(&digits, (uint64_t)MAX(attempt->time_left / MILLISECOND, 1), 10));
     HEADERS_FOR_EACH (header, headers)
         add_field(stream, header->name, header->value);
+    if (attempt->request->takes_trailers) {
+        add_field(stream, SLICE("TE"), SLICE("trailers"));
+        add_field(stream, SLICE("Connection"), SLICE("TE"));
+    }
 
     if (!headers_find(headers, HEADER_ACCEPT))
         transfer_add_line(&stream->fields, "Accept:");
@@ -297,6 +301,7 @@ static void advance(struct transfer *transfer)
 
     if (transfer->is_done && !transfer->is_whole && !attempt->failure)
         judge_failure(stream);
+    attempt->trailers = transfer->parser.trailers;
     if (transfer->is_whole || attempt->failure)
         end(attempt);
     else if (attempt->has_sent)
@@ -305,8 +310,10 @@ static void advance(struct transfer *transfer)
 
 static void start(struct attempt *attempt)
 {
-    if (attempt->request->upgrade.len > 0) {
-        attempt_fail(attempt, REASON_UPGRADE_VIA_PROXY, "an upgrade cannot go through a proxy");
+    if (attempt->request->upgrade.len > 0 || attempt->request->is_grpc) {
+        attempt_fail(attempt,
+                     attempt->request->is_grpc ? REASON_GRPC_VIA_PROXY : REASON_UPGRADE_VIA_PROXY,
+                     "only plain HTTP/1.1 can go through a proxy");
         attempt->is_blameless = true;
         attempt->ops->ended(attempt);
         return;

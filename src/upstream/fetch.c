@@ -43,10 +43,12 @@ static nanos stream_due(const struct fetch_state *fetch)
     return MIN(fetch->stream_at, fetch->waiting_since + CLIENT_WAIT_LIMIT - fetch->waited);
 }
 
-/* A client that does not read has its own limit, on its loop. */
+/* A client that does not read has its own limit, on its loop. So has a slow upload, but for a gRPC
+ * call's, which may rightly be quiet. */
 static nanos idle_due(const struct fetch_state *fetch)
 {
-    const bool applies = fetch->fetch.passed_on_at && !fetch->download_waits;
+    const bool applies = fetch->fetch.passed_on_at ? !fetch->download_waits
+                                                   : fetch->request.is_grpc && fetch->upload_waits;
     return applies ? fetch->last_activity + fetch->idle_timeout : NEVER;
 }
 
@@ -107,7 +109,8 @@ static enum job_result result_of_status(uint16_t status)
 static enum job_result result_of(const struct fetch_state *fetch, enum reason failure)
 {
     if (!failure)
-        return result_of_status(fetch->status);
+        return fetch->fetch.grpc_status == GRPC_DEADLINE_EXCEEDED ? RESULT_TIMED_OUT
+                                                                  : result_of_status(fetch->status);
     if (failure == REASON_CLIENT_CLOSED)
         return RESULT_ABANDONED;
     return reason_info(failure)->status == 504 ? RESULT_TIMED_OUT : RESULT_FAILED;
@@ -120,6 +123,21 @@ static void report_answer(struct fetch_state *fetch)
     fetch->has_reported = true;
 }
 
+/* It is in the trailers, or in a head that is all of its response. */
+static void note_grpc_status(struct fetch_state *fetch, const struct headers *fields)
+{
+    fetch->fetch.grpc_status = grpc_status_in(fields);
+    if (fetch->fetch.grpc_status != GRPC_NONE && fetch->status == 200)
+        fetch->status = grpc_status_info(fetch->fetch.grpc_status)->http_status;
+}
+
+void fetch_take_trailers(struct fetch_state *fetch)
+{
+    fetch->fetch.trailers = fetch->attempt.trailers;
+    if (fetch->request.is_grpc)
+        note_grpc_status(fetch, fetch->fetch.trailers);
+}
+
 /* An attempt's callbacks */
 
 static nanos on_sending(struct attempt *attempt)
@@ -127,6 +145,7 @@ static nanos on_sending(struct attempt *attempt)
     struct fetch_state *fetch = fetch_of_attempt(attempt);
     struct job *job = &fetch->fetch.job;
     timer_cancel(&fetch->attempt_timer);
+    fetch->last_activity = loop_now();
     if (fetch->long_poll) {
         job_report(job, RESULT_UNKNOWN); /* it is meant to take long */
         become_stream(fetch);
@@ -145,6 +164,8 @@ static enum flow on_take(struct attempt *attempt, struct chain *out)
     if (!is_tunnel && !attempt->body_streams)
         return flow;
 
+    if (flow == FLOW_ENDED)
+        fetch->request.trailers = fetch->source->trailers;
     fetch->upload_waits = out->len == 0 && flow == FLOW_OPEN;
     if (out->len > 0)
         fetch->last_activity = loop_now();
@@ -187,6 +208,8 @@ static void on_head(struct attempt *attempt, const struct response *response)
     struct fetch_state *fetch = fetch_of_attempt(attempt);
     bool is_passed_on = false;
     fetch->status = response->status;
+    if (fetch->request.is_grpc)
+        note_grpc_status(fetch, &response->headers);
     if (response->status >= 300) /* a refusal ends the upload */
         stop_awaiting_upload(fetch);
     const struct response original = *response;
@@ -229,7 +252,8 @@ static bool on_data(struct attempt *attempt, struct chain *bytes)
         chain_clear(&shared);
     }
     if (fetch->fetch.passed_on_at) {
-        report_answer(fetch);
+        if (!attempt->trailers) /* which may have the real status */
+            report_answer(fetch);
         fetch->last_activity = loop_now();
         keep_time(fetch);
     }
@@ -383,6 +407,7 @@ struct fetch *fetch_create(const struct fetch_order *order, struct block_store *
     fetch->fetch.job.label = order->label;
     fetch->fetch.job.tenant = order->tenant;
     fetch->fetch.stickiness = order->stickiness;
+    fetch->fetch.grpc_status = GRPC_NONE;
     fetch->upstream = order->upstream;
     fetch->request = order->request;
     fetch->response_limits = order->response_limits;

@@ -23,7 +23,7 @@ struct fetch_state {
     atomic_uint references, wanted_by;
     struct body_source *source;
     enum reason failure;
-    uint16_t status; /* 0 until there is a head */
+    uint16_t status; /* 0 until there is a head; a gRPC status stands as its equivalent */
     bool long_poll, upload_waits, download_waits, has_reported;
     nanos deadline, upload_budget, idle_timeout, last_activity, stream_at, waiting_since, waited;
     struct timer stream_timer;
@@ -38,6 +38,7 @@ struct fetch_state {
     struct tried *tried;    /* the endpoints that failed it */
     struct timer attempt_timer;
     nanos connecting_since, waiting_for_room_since;
+    uint8_t declines;
     bool is_login, is_trial, is_judged, met_stale, has_switched, is_half_closed;
 };
 
@@ -62,6 +63,9 @@ static inline nanos fetch_time_to_state(const struct fetch_state *fetch)
 
 /* For every attempt. They pass on to attempts.c what concerns it. */
 extern const struct attempt_ops fetch_attempt_ops;
+
+/* The response is whole, and has some. */
+void fetch_take_trailers(struct fetch_state *fetch);
 
 /* No attempt is under way, and none will follow. The fetch may be freed at once. */
 void fetch_end(struct fetch_state *fetch, enum reason failure);

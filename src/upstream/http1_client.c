@@ -45,7 +45,7 @@ static void add_body(struct stream *stream, struct chain *piece, enum flow flow)
     } else {
         http1_write_chunk(output, piece);
         if (flow == FLOW_ENDED)
-            http1_write_last_chunk(output);
+            http1_write_last_chunk(output, stream->attempt->request->trailers);
     }
     if (flow == FLOW_ENDED)
         stream->sending = is_tunnel ? SENDING_TUNNEL_REST : SENDING_REST;
@@ -115,6 +115,7 @@ static void begin_request(struct stream *stream)
         .headers = request->headers,
         .upgrade = request->upgrade,
         .body_length = request->body_length,
+        .takes_trailers = request->takes_trailers,
     };
     http1_write_request(&stream->connection->output, &head, time_left);
     stream->sending = request_has_body(&head) ? SENDING_BODY : SENDING_REST;
@@ -180,6 +181,7 @@ static void parse(struct stream *stream, struct slice bytes, struct chain *body)
             break;
         case RESPONSE_END:
             stream->is_whole = true;
+            attempt->trailers = parser->trailers;
             stream->has_stray_bytes = bytes.len > 0;
             break;
         case RESPONSE_INVALID:
@@ -231,7 +233,7 @@ static void stop(struct attempt *attempt)
     struct stream *stream = attempt->state;
     timer_cancel(&stream->proof_timer);
     stream->connection->pooled.may_get_stray_body = stream->parser.omits_body;
-    upstream_release_connection(stream->connection, may_reuse(stream));
+    upstream_release_connection(stream->connection, attempt, may_reuse(stream));
 }
 
 static void conclude(struct stream *stream);
@@ -274,7 +276,7 @@ static void judge_end_of_input(struct stream *stream)
     /* In TLS 1.3, a server's objection to its client shows only at the first read. */
     const bool is_tls = connection->tls_has_failed && !attempt->is_reused && !attempt->has_heard;
     attempt_fail(attempt, is_tls ? REASON_UPSTREAM_TLS : REASON_UPSTREAM_CLOSED,
-                 upstream_explain(connection));
+                 upstream_explain(connection, attempt->arena));
 }
 
 static void conclude(struct stream *stream)
@@ -303,10 +305,12 @@ static bool is_flowing(const struct stream *stream)
            !stream->is_whole && !stream->attempt->failure;
 }
 
-static void on_ready(struct attempt *attempt, short events)
+static void on_ready(void *user, short events)
 {
-    struct stream *stream = attempt->state;
-    if (stream->sending == SENDING_NOTHING && !attempt->failure) {
+    struct stream *stream = user;
+    if (stream->connection->has_failed) {
+        upstream_fail_attempt(stream->connection, stream->attempt);
+    } else if (stream->sending == SENDING_NOTHING) {
         begin_request(stream);
     } else {
         if (is_flowing(stream) && (events & EV_READ))
@@ -319,7 +323,7 @@ static void on_ready(struct attempt *attempt, short events)
 
 static void start(struct attempt *attempt)
 {
-    struct upstream_connection *connection = upstream_connect(attempt, on_ready);
+    struct upstream_connection *connection = upstream_connect(attempt);
     if (!connection) {
         attempt->ops->ended(attempt);
         return;
@@ -327,18 +331,19 @@ static void start(struct attempt *attempt)
     struct stream *stream = ARENA_NEW(attempt->arena, struct stream);
     stream->attempt = attempt;
     stream->connection = connection;
-    attempt->state = stream;
+    attempt->state = connection->user = stream;
+    connection->ready = on_ready;
     response_parser_init(&stream->parser, attempt->arena, attempt->response_limits,
                          attempt->request->method);
     if (connection->is_established)
-        on_ready(attempt, 0);
+        on_ready(stream, 0);
 }
 
 static void resume(struct attempt *attempt)
 {
     struct stream *stream = attempt->state;
     if (is_flowing(stream))
-        on_ready(attempt, stream->is_paused ? EV_READ : 0);
+        on_ready(stream, stream->is_paused ? EV_READ : 0);
 }
 
 const struct client http1_client = {

@@ -27,6 +27,7 @@ struct upstream_policy {
     nanos connect_timeout; /* 0 for `auto` */
     nanos max_idle_time, max_lifetime, tcp_keepalive;
     unsigned max_idle_connections, retries;
+    enum upstream_protocol protocol;
 };
 
 /* One address of one server. */

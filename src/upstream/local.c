@@ -26,6 +26,7 @@ static struct local_endpoint *local_endpoint_create(struct local_upstream *upstr
         .references = 1,
     };
     list_init(&local->idle);
+    list_init(&local->shared);
     endpoint_retain(endpoint_of(member));
     return local;
 }

@@ -10,8 +10,10 @@ struct local_endpoint {
     struct candidate candidate;
     struct local_upstream *upstream;
     unsigned references;
-    bool is_gone;     /* from its upstream */
-    struct list idle; /* the last used is first, but those that may get a stray body are last */
+    bool is_gone;       /* from its upstream */
+    struct list idle;   /* the last used is first, but those that may get a stray body are last */
+    struct list shared; /* the HTTP/2 connections that are in use, and have room for more */
+    uint32_t stream_limit; /* the last that it stated; 0 if it has never spoken HTTP/2 */
     struct ssl_session_st *tls_session; /* to resume */
     nanos answered_at;
 };

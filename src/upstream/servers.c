@@ -96,13 +96,15 @@ static bool set_checks(struct upstream *upstream, const struct health_check_sett
     const struct health_check_settings checks = given ? *given : (struct health_check_settings){0};
     struct health_check_settings *own = &upstream->checks;
     if (text_equal(own->path, checks.path) && text_equal(own->host, checks.host) &&
-        own->interval == checks.interval && own->timeout == checks.timeout)
+        text_equal(own->service, checks.service) && own->interval == checks.interval &&
+        own->timeout == checks.timeout)
         return false;
     /* A check that is under way has sent its request, or is restarted before it can. */
     arena_free(&upstream->check_arena);
     *own = checks;
     own->path = arena_strdup(&upstream->check_arena, checks.path);
     own->host = arena_strdup(&upstream->check_arena, checks.host);
+    own->service = arena_strdup(&upstream->check_arena, checks.service);
     return true;
 }
 
@@ -117,6 +119,7 @@ static void set_policy(struct upstream *upstream, const struct upstream_settings
         .tcp_keepalive = settings->tcp_keepalive,
         .max_idle_connections = settings->max_idle_connections,
         .retries = settings->retries,
+        .protocol = settings->protocol,
     };
     pthread_mutex_unlock(&upstream->lock);
 }

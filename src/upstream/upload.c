@@ -2,6 +2,9 @@
 
 #define MAX_COPY ((int64_t)MIB)
 
+/* What gRPC's servers let a stream send before they have looked at it. */
+#define MAX_UNANSWERED_COPY (4 * MIB)
+
 void upload_init(struct upload *upload, const struct fetch_order *order, struct block_store *store)
 {
     const int64_t length = order->request.body_length;
@@ -15,6 +18,11 @@ void upload_init(struct upload *upload, const struct fetch_order *order, struct 
     upload->keeps_copy = length > 0 && length <= MAX_COPY &&
                          method_is_idempotent(order->request.method) &&
                          !block_store_is_spent(store);
+}
+
+void upload_keep_copy(struct upload *upload)
+{
+    upload->keeps_copy_for_now = true;
 }
 
 void upload_rewind(struct upload *upload)
@@ -38,7 +46,10 @@ static void take_from_source(struct upload *upload, struct chain *out)
     const enum flow flow = upload->source->take(upload->source, out);
     upload->taken += out->len;
     upload->has_ended = flow == FLOW_ENDED || (int64_t)upload->taken == upload->length;
-    if (upload->keeps_copy)
+    if (upload->keeps_copy_for_now && !upload->keeps_copy && out->len > 0 &&
+        upload->held.len > (block_store_is_tight(upload->held.store) ? 0 : MAX_UNANSWERED_COPY))
+        upload_forget(upload);
+    if (upload->keeps_copy || upload->keeps_copy_for_now)
         chain_share(&upload->held, out);
 }
 
@@ -54,7 +65,7 @@ enum flow upload_take(struct upload *upload, struct chain *out)
 
 void upload_forget(struct upload *upload)
 {
-    upload->keeps_copy = false;
+    upload->keeps_copy = upload->keeps_copy_for_now = false;
     if (!upload->owes_held)
         chain_clear(&upload->held);
 }

@@ -6,14 +6,18 @@
 struct upload {
     struct body_source *source; /* NULL if it is all in `held` */
     int64_t length;
-    struct chain held; /* its start, to send again */
-    uint64_t taken;    /* from the source */
-    bool keeps_copy;   /* of what it takes */
-    bool has_ended;    /* it needs no more from the source */
-    bool owes_held;    /* to the current attempt */
+    struct chain held;       /* its start, to send again */
+    uint64_t taken;          /* from the source */
+    bool keeps_copy;         /* of what it takes */
+    bool keeps_copy_for_now; /* until that grows too large */
+    bool has_ended;          /* it needs no more from the source */
+    bool owes_held;          /* to the current attempt */
 };
 
 void upload_init(struct upload *upload, const struct fetch_order *order, struct block_store *store);
+
+/* For a server that may decline any request, whatever its method and length. */
+void upload_keep_copy(struct upload *upload);
 
 /* Before each attempt. */
 void upload_rewind(struct upload *upload);

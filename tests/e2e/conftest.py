@@ -32,10 +32,13 @@ def pytest_generate_tests(metafunc):
     own = {name.strip() for mark in metafunc.definition.iter_markers("parametrize")
            for name in mark.args[0].split(",")}
     wanted = set(metafunc.fixturenames) - own
+    backends = [name for name, backend in BACKENDS.items() if "protocol" not in backend.keys or
+                not metafunc.definition.get_closest_marker("http1_upstream")]
     if {"protocol", "backend", "gateway"} <= wanted:
-        metafunc.parametrize("protocol, backend", PAIRS, indirect=["backend"])
+        metafunc.parametrize("protocol, backend", [pair for pair in PAIRS if pair[1] in backends],
+                             indirect=["backend"])
     elif {"backend", "gateway"} <= wanted:
-        metafunc.parametrize("backend", BACKENDS, indirect=True)
+        metafunc.parametrize("backend", backends, indirect=True)
     elif "protocol" in wanted:
         metafunc.parametrize("protocol", ["http1", "tls", "http2"])
 

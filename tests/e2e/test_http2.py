@@ -170,7 +170,7 @@ def test_a_body_must_have_its_declared_length(gateway, upstream, declared):
     assert all(request.body == b"" for request in app.requests)
 
 
-def test_padding_and_trailers_are_dropped(gateway, upstream):
+def test_padding_is_dropped_and_trailers_stay_apart(gateway, upstream):
     app = upstream()
     client = Frames(gateway(app))
     client.send(client.head(1, method="POST", flags=["END_HEADERS"]),

@@ -24,11 +24,13 @@ ODD_NAME = 'a "b" \\ é'
 def gw(gateway, upstream, free_port):
     """A linkd that has something to show for every metric."""
     source = upstream(lambda request: request.respond(200, "pools: {}"))
-    started = gateway(upstream(), protocol="tls", route={"name": ODD_NAME, "rate_limit": "1000/s"},
+    started = gateway(upstream(max_streams=None), protocol="tls",
+                      route={"name": ODD_NAME, "rate_limit": "1000/s"},
                       rate_limit_store=f"redis://127.0.0.1:{free_port()}",
                       pools_from={"url": source.url})
     started.get("/")
-    started.access_log(1)
+    started.request("POST", "/", {"Content-Type": "application/grpc"}, bytes(5))
+    started.access_log(2)
     return started
 
 
@@ -110,7 +112,8 @@ def query(gw, tmp_path, free_port):
 
 @pytest.mark.extended
 def test_prometheus_scrapes_linkd_and_raises_an_alert(gw, query):
-    [series] = wait_until(lambda: query("linkd_requests_total"), timeout=3 * PATIENCE)
+    [series] = wait_until(lambda: query('linkd_requests_total{class="2xx"}'),
+                              timeout=3 * PATIENCE)
     assert (series["metric"]["route"], series["value"][1]) == (ODD_NAME, "1")
     examples = re.findall(r"\| `(.+)` \|", METRICS_MANUAL.partition("## Queries")[2])
     assert examples and all(query(example) is not None for example in examples)

@@ -35,6 +35,7 @@ CUT_BEFORE_IT_IS_PASSED_ON = [
 ]
 
 
+@pytest.mark.http1_upstream
 def test_a_garbled_or_cut_answer_is_502(gateway, upstream, protocol):
     app = upstream()
     client = gateway(app).connect()
@@ -51,6 +52,7 @@ def test_a_garbled_or_cut_answer_is_502(gateway, upstream, protocol):
     assert client.get().reason == "upstream_refused"
 
 
+@pytest.mark.http1_upstream
 def test_a_cut_download_never_looks_whole(gateway, upstream, protocol):
     app = upstream(hold)
     gw = gateway(app)
@@ -186,6 +188,7 @@ def drip(beginning, piece):
     return handler
 
 
+@pytest.mark.http1_upstream
 def test_a_late_answer_is_504_and_its_transfer_is_ended(gateway, upstream, protocol):
     app = upstream()
     gw = gateway(app, route={"deadline": "100ms"})

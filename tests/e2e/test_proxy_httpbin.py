@@ -9,7 +9,7 @@ import pytest
 from harness import Http1Client, Wire
 from harness.programs import gunicorn
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.http1_upstream]
 
 # What describes one connection, or one moment, and what linkd documents adding.
 RESPONSE_NOISE = {"connection", "transfer-encoding", "date", "x-request-id"}

@@ -58,7 +58,7 @@ def test_a_reused_connection_keeps_nothing_of_the_last_request(gateway, upstream
             seen, body = app.requests[-1], second[1] or b""
             length = [] if second[1] is None else [("content-length", str(len(body)))]
             assert (seen.method, seen.body, response.body) == (second[0], body, body)
-            assert own_headers(seen) == [("host", "plain"), *length] and b"s3cret" not in seen.head
+            assert own_headers(seen) == [("host", "plain"), *length] and "s3cret" not in str(seen)
     assert app.connections < 10
 
 
@@ -103,6 +103,7 @@ def test_head_204_and_304_have_no_body(gateway, upstream, protocol):
     assert client.get("/ok").body == b"ok"
 
 
+@pytest.mark.http1_upstream
 def test_every_framing_of_a_response_gives_its_body(gateway, upstream, protocol):
     app = upstream()
     client = gateway(app).connect()
@@ -120,6 +121,7 @@ def test_every_framing_of_a_response_gives_its_body(gateway, upstream, protocol)
         assert "X-Sum" not in response.headers
 
 
+@pytest.mark.http1_upstream
 def test_bytes_after_a_response_never_answer_the_next_request(gateway, upstream):
     forged = b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nforged"
     app = upstream()
@@ -162,6 +164,7 @@ def test_expect_is_answered_here_and_the_upstream_sees_it_too(gateway, upstream,
         assert app.requests[-1].headers["Expect"] == "100-continue"
 
 
+@pytest.mark.http1_upstream
 def test_hop_by_hop_headers_stop_in_both_directions(gateway, upstream):
     app = upstream(lambda request: request.respond(200, "ok", {
         "Connection": "X-Back", "X-Back": "1", "Keep-Alive": "timeout=5", "Upgrade": "h2"}))
@@ -176,9 +179,10 @@ def test_an_old_client_needs_no_host_and_gets_no_chunks(gateway, upstream):
     app = upstream(lambda request: (request.start(), request.write("ok"), request.end()))
     response = gateway(app).raw(b"GET /old HTTP/1.0\r\n\r\n").response()
     assert (response.body, response.whole, response.headers.chunked) == (b"ok", True, False)
-    assert (app.requests[0].version, app.requests[0].headers["Host"]) == ("HTTP/1.1", app.address)
+    assert app.requests[0].version != "HTTP/1.0" and app.requests[0].headers["Host"] == app.address
 
 
+@pytest.mark.http1_upstream
 def test_an_absolute_target_and_raw_bytes_in_one(gateway, upstream):
     app = upstream()
     wire = gateway(app).raw(b"GET http://library/caf\xc3\xa9?a HTTP/1.1\r\nHost: other\r\n\r\n")

@@ -45,7 +45,7 @@ def test_a_body_within_buffer_request_is_sent_with_a_length(gateway, upstream, p
 
     call = client.start("POST", "/", body=DATA[:102401], stream=True)
     request = app.next_request()
-    assert request.headers.chunked
+    assert "Content-Length" not in request.headers
     call.send(DATA[:102400])
     assert call.response().reason == "body_too_large"
     assert len(request.read_body()) <= 204800 and request.whole is False
@@ -174,6 +174,7 @@ def echo_length(request):
     request.respond(200, str(len(request.read_body())))
 
 
+@pytest.mark.http1_upstream
 def test_an_early_answer_reaches_a_client_that_is_still_uploading(gateway, upstream, protocol):
     app = upstream(hold, read_body=False)
     gw = gateway(app, route={"buffer_request": 0})

@@ -26,6 +26,7 @@ def serve_in_turn(listener, count):
 
 
 @pytest.mark.parametrize("family", ["tcp", "unix"])
+@pytest.mark.http1_upstream
 def test_a_full_backlog_is_waited_out(gateway, tmp_path_factory, family):
     path = str(tmp_path_factory.mktemp("s") / "app")
     place = (path, socket.AF_UNIX) if family == "unix" else (("127.0.0.1", 0), socket.AF_INET)
@@ -91,6 +92,7 @@ def test_a_post_that_crosses_a_close_goes_again_only_if_unread(gateway, upstream
 
 
 @pytest.mark.parametrize("sign", ["closes an idle one", "says close"])
+@pytest.mark.http1_upstream
 def test_once_a_server_begins_to_close_its_other_connections_get_no_post(gateway, upstream, sign):
     app = upstream(gate := Gate())
     gw = gateway(app, pool=ONE_THREAD)
@@ -111,6 +113,7 @@ def test_once_a_server_begins_to_close_its_other_connections_get_no_post(gateway
 
 @pytest.mark.parametrize("setting, sees_end, answered",
                          [("auto", True, True), (False, False, True), (True, True, False)])
+@pytest.mark.http1_upstream
 def test_a_clients_close_is_passed_on_as_the_route_says(gateway, upstream, setting, sees_end,
                                                         answered):
     app = upstream(hold)
@@ -128,6 +131,7 @@ def test_a_clients_close_is_passed_on_as_the_route_says(gateway, upstream, setti
         assert figures(gw)["connections_open"] == 1
 
 
+@pytest.mark.http1_upstream
 def test_a_server_that_stops_at_a_half_close_is_not_blamed_or_asked_again(gateway, upstream):
     apps = [upstream(lambda request: (request.wait_closed(), request.close())) for _ in range(2)]
     gw = gateway(apps)

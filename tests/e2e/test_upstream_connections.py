@@ -9,7 +9,7 @@ import pytest
 
 from harness import Authority, Gate, echo, hold, ok, one_route, raw, wait_until
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.http1_upstream]
 
 ONE_THREAD = {"threads": 1}
 

@@ -4,7 +4,7 @@ import pytest
 
 from harness import wait_until
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.http1_upstream]
 
 
 class Windows:

@@ -7,7 +7,7 @@ import pytest
 from harness import ok, raw
 from harness.backends import only
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.http1_upstream]
 
 OK = b"HTTP/1.1 200 OK\r\n"
 SIZED = b"Content-Length: 2\r\n\r\nok"

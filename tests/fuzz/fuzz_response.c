@@ -25,7 +25,7 @@ static void write_body(struct chain *out, const struct response *head, struct ch
     }
     http1_write_chunk(out, body);
     if (last == RESPONSE_END)
-        http1_write_last_chunk(out);
+        http1_write_last_chunk(out, NULL);
 }
 
 static struct reading read_in_pieces(struct slice input, size_t step, struct head_limits limits,

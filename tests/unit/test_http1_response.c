@@ -186,7 +186,7 @@ START_TEST(an_empty_chunk_is_not_the_last)
     http1_write_chunk(&out, &body);
     chain_append(&body, SLICE("hello world"));
     http1_write_chunk(&out, &body);
-    http1_write_last_chunk(&out);
+    http1_write_last_chunk(&out, NULL);
     expect_text(&out, "b\r\nhello world\r\n0\r\n\r\n");
 }
 END_TEST

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "linkd/filters/context.h"
+#include "linkd/http/grpc.h"
 
 /* The duration of a step that never began. */
 #define NOT_REACHED ((nanos)-1)
 
 struct summary {
-    unsigned status; /* as sent; for a client that got no answer, that of the reason */
+    /* As sent. It is the reason's for a client that got no answer, and for a gRPC call that linkd
+     * refused, whose 200 would hide that. */
+    unsigned status;
+    enum grpc_status grpc_status; /* the upstream's, or linkd's own */
     nanos queue_time, auth_time, upstream_time, total_time;
 
     /* The same two as measures of speed. A stream lasts as long as it likes, so for one they stop

@@ -89,12 +89,16 @@ struct sticky_settings {
     const char *header;
 };
 
+#define GRPC_HEALTH_PATH "/grpc.health.v1.Health/Check"
+
 struct health_check_settings {
     const char *path, *host;
+    const char *service; /* that a gRPC check asks about */
     nanos interval, timeout;
 };
 
 enum client_kind { CLIENT_NATIVE, CLIENT_LIBCURL };
+enum upstream_protocol { UPSTREAM_HTTP1, UPSTREAM_HTTP2 };
 enum host_header { HOST_HEADER_CLIENT, HOST_HEADER_UPSTREAM };
 
 struct upstream_settings {
@@ -106,6 +110,7 @@ struct upstream_settings {
     const char *proxy_host; /* without brackets */
     uint16_t proxy_port;
     nanos connect_timeout; /* 0 for `auto` */
+    enum upstream_protocol protocol;
     enum host_header host_header;
     const char *ca_file, *tls_name;
     bool tls_verify;

@@ -27,6 +27,8 @@ bool exchange_wants_body(struct exchange *exchange);
 
 /* Takes the bytes, wanted or not; those that nobody needs any more are dropped. */
 void exchange_push_body(struct exchange *exchange, struct slice bytes);
+
+/* Any trailers are in `request` by now. */
 void exchange_end_body(struct exchange *exchange);
 
 /* Whether the exchange cannot go on if the body breaks off here. An upstream's refusal can. */

@@ -32,7 +32,8 @@ struct answer {
     struct response head;
     struct chain bytes; /* `encoded` bytes of the head as the protocol sends it, then any body */
     size_t encoded;
-    bool is_whole; /* if not, the body follows through the download pipe */
+    const struct headers *trailers; /* or NULL; to be read once the body has ended */
+    bool is_whole;                  /* if not, the body follows through the download pipe */
 };
 
 struct exchange_handler {
@@ -97,7 +98,8 @@ struct exchange {
     _Atomic nanos deadline; /* which the worker moves while it sends an upload */
     struct mail mail;
     struct interim *_Atomic interims;
-    struct answer *relayed; /* written before the mail that announces it */
+    struct answer *relayed;                 /* written before the mail that announces it */
+    const struct headers *relayed_trailers; /* written before the download pipe is closed */
 
     /* For the loop only. The handler may read the first group. */
     struct arena arena;
@@ -128,7 +130,10 @@ struct exchange {
     bool body_has_ended;
     bool stage_is_out, stage_expired, stage_knows_input_ended;
     bool has_deadline, owes_continue, is_cut;
-    enum cancel_on_close cancel_on_close; /* the handler may set this */
+
+    /* The handler may set these. */
+    enum cancel_on_close cancel_on_close;
+    void (*on_trailers)(struct exchange *exchange); /* may edit the request's, before they go on */
 };
 
 /* Reads the request's body, and calls `then` once it is whole or longer than `rules.buffer`, which

@@ -40,6 +40,7 @@ struct request_context {
     struct slice trace_id;    /* 32 hexadecimal digits, or empty */
     struct slice tenant;      /* whose share it is shed from */
     nanos budget;             /* the route's deadline, or the client's if that is shorter */
+    nanos grpc_deadline;      /* a gRPC caller's own, however long; 0 if it gave none */
 
     uint64_t new_sticky_key; /* made up for a client that had no sticky cookie, or 0 */
 

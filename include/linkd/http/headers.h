@@ -22,6 +22,8 @@
     X(ETAG, "ETag") \
     X(EXPECT, "Expect") \
     X(FORWARDED, "Forwarded") \
+    X(GRPC_STATUS, "grpc-status") \
+    X(GRPC_TIMEOUT, "grpc-timeout") \
     X(HOST, "Host") \
     X(HTTP2_SETTINGS, "HTTP2-Settings") \
     X(IF_MATCH, "If-Match") \
@@ -111,3 +113,8 @@ void headers_remove_named(struct headers *headers, struct slice name);
 
 /* Removes the hop-by-hop fields, those that `Connection` names, and Content-Length. */
 void headers_keep_end_to_end(struct headers *headers);
+
+/* Copies a field into a list of trailers, which it makes if `*trailers` is NULL. It leaves out one
+ * that is not valid, or that frames or routes a message. */
+void trailers_add(struct headers **trailers, struct arena *arena, struct slice name,
+                  struct slice value);

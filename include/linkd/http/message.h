@@ -23,6 +23,9 @@ struct request {
     int64_t body_length;
     bool keep_alive; /* the client would send another request on this connection */
     bool expects_continue;
+    bool takes_trailers; /* it said so, in TE */
+    bool is_grpc;
+    struct headers *trailers; /* NULL until the body's end, and then if it has none */
 };
 
 struct response {

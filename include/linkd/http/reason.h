@@ -41,6 +41,8 @@
       "The client left before it had its answer.") \
     X(UPGRADE_VIA_PROXY, upgrade_via_proxy, 501, "proxy_configuration_error", \
       "The upstream is behind a proxy, through which no upgrade can go.") \
+    X(GRPC_VIA_PROXY, grpc_via_proxy, 501, "proxy_configuration_error", \
+      "The upstream is behind a proxy, through which no gRPC call can go.") \
     X(UPSTREAM_REFUSED, upstream_refused, 502, "connection_refused", \
       "No connection to the upstream could be made.") \
     X(UPSTREAM_UNRESOLVED, upstream_unresolved, 502, "dns_error", \
@@ -51,6 +53,8 @@
       "No trusted TLS connection to the upstream could be made.") \
     X(UPSTREAM_CLOSED, upstream_closed, 502, "connection_terminated", \
       "The upstream closed the connection before its answer was complete.") \
+    X(UPSTREAM_CANCELLED, upstream_cancelled, 502, "http_response_incomplete", \
+      "The upstream cancelled the request.") \
     X(UPSTREAM_INVALID, upstream_invalid, 502, "http_protocol_error", \
       "The upstream's answer was not valid HTTP.") \
     X(QUEUE_FULL, queue_full, 503, "connection_limit_reached", \

@@ -21,15 +21,16 @@ struct response_parser {
     enum { UNTIL_LENGTH, UNTIL_LAST_CHUNK, UNTIL_CLOSE } body_end;
     uint64_t body_left; /* UNTIL_LENGTH: lower it for bytes that are read past the parser */
 
-    const char *fault; /* after RESPONSE_INVALID: what was wrong, quoting the line */
+    struct headers *trailers; /* after RESPONSE_END; NULL if there are none */
+    const char *fault;        /* after RESPONSE_INVALID: what was wrong, quoting the line */
 
     /* The rest is the parser's own. */
     struct arena *arena;
     struct head_limits limits;
     struct slice method;
-    size_t bytes_seen; /* in all heads so far */
+    size_t bytes_seen; /* in all heads so far, and then in the trailers */
     size_t interim_count;
-    enum { AT_STATUS, AT_FIELDS, AT_BODY } place;
+    enum { AT_STATUS, AT_FIELDS, AT_BODY, AT_TRAILERS, AT_END } place;
     bool is_http_1_1, has_doubtful_framing, dropped_last_field;
     struct growing_text partial_line, folded_value;
     struct chunk_decoder *chunks;

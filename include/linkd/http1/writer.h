@@ -22,4 +22,6 @@ void http1_write_request(struct chain *out, const struct request *request, nanos
 
 /* Moves all of `body` to `out` as one chunk, or does nothing if it is empty. */
 void http1_write_chunk(struct chain *out, struct chain *body);
-void http1_write_last_chunk(struct chain *out);
+
+/* `trailers` may be NULL. */
+void http1_write_last_chunk(struct chain *out, const struct headers *trailers);

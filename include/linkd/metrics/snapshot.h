@@ -38,11 +38,17 @@ struct outcomes {
     size_t count;
 };
 
+struct grpc_figures {
+    const char *status;
+    uint64_t count;
+};
+
 struct route_figures {
     const char *name;
     uint64_t requests, fallbacks;
     double total_time; /* the sum of their nanoseconds */
     struct outcomes outcomes;
+    ARRAY_OF(struct grpc_figures) grpc_calls; /* for each status that it has seen */
 };
 
 /* One event loop, or all the workers of one pool. */

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "linkd/base/chain.h"
-#include "linkd/http/message.h"
+#include "linkd/http/grpc.h"
 #include "linkd/pool/pool.h"
 #include "linkd/upstream/affinity.h"
 #include "linkd/upstream/stickiness.h"
@@ -19,6 +19,8 @@ struct body_source {
     /* On the fetch's loop: moves what there is to `out`. If that is nothing and the flow is open,
      * the source owes the fetch a FETCH_UPLOAD. */
     enum flow (*take)(struct body_source *source, struct chain *out);
+
+    const struct headers *trailers; /* set by the `take` that ends the body, if it has any */
 };
 
 /* A request's head as it goes to an upstream, whatever the protocol. */
@@ -28,6 +30,9 @@ struct upstream_request {
     struct slice upgrade;   /* the protocols to offer; usually empty */
     struct headers headers; /* end-to-end; the fetch adds X-Request-Timeout-Ms */
     int64_t body_length;
+    const struct headers *trailers; /* or NULL; a client reads this once the body has ended */
+    nanos grpc_deadline;            /* the caller's own, for grpc-timeout; 0 if it has none */
+    bool is_grpc, takes_trailers;
 };
 
 /* What to fetch. Only the upstream must last, and only until the fetch has started or ended. */
@@ -87,7 +92,9 @@ struct fetch {
 
     /* These are to be read after `end`. */
     unsigned retries;
-    nanos passed_on_at; /* when its head went on ahead of its body, or 0 */
+    nanos passed_on_at;             /* when its head went on ahead of its body, or 0 */
+    const struct headers *trailers; /* of a whole response, or NULL */
+    enum grpc_status grpc_status;   /* the server's */
     bool is_stream;
 };
 

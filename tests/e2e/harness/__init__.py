@@ -59,7 +59,8 @@ from .certificates import Authority, Certificate
 from .client import Call, Client, Http1Client
 from .gateway import LIBRARYD, LINKD, ROOT, SANITIZED, Gateway, one_route, run_linkd
 from .http2 import Http2Client
-from .upstream import Gate, Request, Upstream, echo, hold, ok, raw
+from .request import Request
+from .upstream import Gate, Upstream, echo, hold, ok, raw
 from .waiting import PATIENCE, wait_until
 from .wire import Closed, Headers, Response, Wire
 

@@ -43,6 +43,8 @@ BACKENDS = {
     "native+workers": Backend({"client": "native"}, has_workers=True),
     "libcurl": Backend({"client": "libcurl"}, has_workers=False),
     "libcurl+workers": Backend({"client": "libcurl"}, has_workers=True),
+    "http2": Backend({"client": "native", "protocol": "http2"}, has_workers=False),
+    "http2+workers": Backend({"client": "native", "protocol": "http2"}, has_workers=True),
 }
 
 
@@ -54,4 +56,4 @@ def only(*names):
 # A client's protocol and a backend meet only in the exchange's pipes, so each of the one need not
 # meet each of the other.
 PAIRS = [("http1", "native"), ("http2", "native"), ("tls", "native+workers"), ("http1", "libcurl"),
-         ("http2", "libcurl+workers")]
+         ("http2", "libcurl+workers"), ("http2", "http2"), ("http1", "http2+workers")]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from .wire import Closed, Headers, chunk, to_bytes
+from .wire import Closed, Headers, chunk, last_chunk, to_bytes
 
 
 class Call(ABC):
@@ -16,7 +16,7 @@ class Call(ABC):
         """Sends a piece of a streamed body, waiting for room. False if linkd takes no more."""
 
     @abstractmethod
-    def finish(self):
+    def finish(self, trailers=()):
         """Ends a streamed body."""
 
     @abstractmethod
@@ -108,9 +108,9 @@ class Http1Call(Call):
     def send(self, data):
         return self.wire.send(chunk(data) if self.chunked and data else data)
 
-    def finish(self):
+    def finish(self, trailers=()):
         if self.chunked:
-            self.wire.send(chunk(b""))
+            self.wire.send(last_chunk(trailers))
 
     def next_interim(self):
         response = self.wire.next_head()

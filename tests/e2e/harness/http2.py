@@ -15,8 +15,16 @@ CANCEL = 8
 CONNECTION_WINDOW = 1 << 30
 
 
+def text_of(fields):
+    return Headers((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
+
+
+def bytes_of(fields):
+    return [(name.lower().encode(), value.encode("latin-1")) for name, value in Headers(fields)]
+
+
 def response_from(fields):
-    headers = Headers((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
+    headers = text_of(fields)
     return Response(int(headers[":status"]), Headers(headers[1:]))
 
 
@@ -28,6 +36,7 @@ class Http2Call(Call):
         self.interim = deque()
         self.final = None
         self.data = deque()
+        self.head_was_all = False
         self.ended = False  # END_STREAM has arrived
         self.reset_code = None
 
@@ -47,10 +56,14 @@ class Http2Call(Call):
             rest = rest[size:]
         return True
 
-    def finish(self):
-        if not self.gone:
+    def finish(self, trailers=()):
+        if self.gone:
+            return
+        if trailers:
+            self.client.h2.send_headers(self.stream_id, bytes_of(trailers), end_stream=True)
+        else:
             self.client.h2.end_stream(self.stream_id)
-            self.client.flush()
+        self.client.flush()
 
     def next_interim(self):
         self.client.pump(lambda: self.interim or self.final or self.gone)
@@ -87,6 +100,9 @@ class Http2Call(Call):
         elif isinstance(event, h2.events.ResponseReceived):
             self.final = response_from(event.headers)
             self.final.interim = list(self.interim)
+            self.head_was_all = event.stream_ended is not None
+        elif isinstance(event, h2.events.TrailersReceived):
+            self.final.trailers = text_of(event.headers)
         elif isinstance(event, h2.events.DataReceived) and event.data:
             self.data.append(event)
         elif isinstance(event, h2.events.StreamEnded):
@@ -117,12 +133,10 @@ class Http2Client(Client):
     def open_call(self, method, path, headers, has_body):
         fields = [(":method", method), (":scheme", self.scheme), (":authority", headers["Host"]),
                   (":path", path)]
-        fields += [(name.lower(), value) for name, value in headers if name.lower() != "host"]
+        fields += [(name, value) for name, value in headers if name.lower() != "host"]
         call = Http2Call(self, self.h2.get_next_available_stream_id())
         self.calls[call.stream_id] = call
-        self.h2.send_headers(
-            call.stream_id, [(name.encode(), value.encode("latin-1")) for name, value in fields],
-            end_stream=not has_body)
+        self.h2.send_headers(call.stream_id, bytes_of(fields), end_stream=not has_body)
         self.flush()
         return call
 

@@ -1,91 +1,13 @@
 """A scripted upstream: a thread for each connection calls a handler for each request."""
 
 import contextlib
-import http.client
 import socket
 import threading
 
+from .http2_upstream import Http2Session
+from .request import Request
 from .waiting import PATIENCE, wait_until
-from .wire import Closed, Headers, Wire, chunk, to_bytes
-
-
-class Request:
-    """A request as it arrived, and the means to answer it, from any thread."""
-
-    def __init__(self, wire, connection):
-        line, self.headers, self.head = wire.read_head()
-        self.method, self.target, self.version = line.split(" ")
-        self.path = self.target.partition("?")[0]
-        self.wire = wire
-        self.connection = connection  # which of the upstream's connections, from 1
-        self.body = b""
-        self.whole = None  # None until the body has been read; False if it was cut short
-        self.answered = threading.Event()
-        self._pieces = wire.body_pieces(self.headers, until_close=False)
-        self._chunked = False
-
-    def __repr__(self):
-        return f"<{self.method} {self.target} {self.headers}>"
-
-    def read(self):
-        """With read_body=False: the next piece of the body, or b"" once it has ended."""
-        if self.whole is None:
-            try:
-                return next(self._pieces)
-            except StopIteration:
-                self.whole = True
-            except Closed:
-                self.whole = False
-        return b""
-
-    def read_body(self):
-        """Reads what is left of the body into `body`."""
-        self.body += b"".join(iter(self.read, b""))
-        return self.body
-
-    def respond(self, status=200, body=b"", headers=()):
-        """Sends a whole response in one write."""
-        headers, body = Headers(headers), to_bytes(body)
-        if status not in (204, 304) and not headers.framed:
-            headers.append(("Content-Length", str(len(body))))
-        self.send(self._head(status, headers) + (b"" if self.method == "HEAD" else body))
-        self.answered.set()
-
-    def start(self, status=200, headers=()):
-        """Sends a head, for write() and end() to follow: chunked, unless it has a length."""
-        headers = Headers(headers)
-        if status >= 200 and not headers.framed:
-            headers.append(("Transfer-Encoding", "chunked"))
-        self._chunked = headers.chunked
-        return self.send(self._head(status, headers))
-
-    def write(self, data):
-        return self.send(chunk(data) if self._chunked else data)
-
-    def end(self):
-        if self._chunked:
-            self.send(chunk(b""))
-        self.answered.set()
-
-    def send(self, data):
-        """Sends bytes as they are. Returns False if linkd has gone."""
-        return self.wire.send(data)
-
-    def wait_closed(self):
-        """Waits for linkd to give up on this request."""
-        self.wire.read_to_end()
-
-    def close(self):
-        self.wire.interrupt()
-        self.answered.set()
-
-    def reset(self):
-        self.wire.reset()
-        self.answered.set()
-
-    @staticmethod
-    def _head(status, headers):
-        return headers.encode(f"HTTP/1.1 {status} {http.client.responses.get(status, 'Unknown')}")
+from .wire import Closed, Wire
 
 
 def ok(request):
@@ -129,10 +51,12 @@ class Gate:
 
 
 class Upstream:
-    """`handler` may be replaced at any time. An exception in it fails the test."""
+    """`handler` may be replaced at any time. An exception in it fails the test. It speaks HTTP/2
+    to a client that does, with `max_streams` on a connection; with None, it answers 400."""
 
     def __init__(self, handler=ok, *, host="127.0.0.1", port=0, unix=None, tls=None,
-                 read_body=True):
+                 read_body=True, max_streams=100):
+        self.max_streams = max_streams
         self.handler = handler
         self.read_body = read_body
         self.requests = []
@@ -199,28 +123,51 @@ class Upstream:
                 threading.Thread(
                     target=self._serve, args=(wire, self.connections), daemon=True).start()
 
-    def _serve(self, wire, connection):
+    @contextlib.contextmanager
+    def _noting_errors(self):
         try:
-            while True:
-                request = self._receive(wire, connection)
-                if request.whole is False:
-                    break
-                self.handler(request)
-                while request.read():
-                    pass
+            yield
         except (Closed, OSError):
             pass
         except Exception as error:
             self.errors.append(error)
-        finally:
-            self._wires.discard(wire)
-            wire.close()
 
-    def _receive(self, wire, connection):
+    def _serve(self, wire, connection):
+        with self._noting_errors():
+            while (request := self._receive(wire, connection)).method != "PRI":
+                if not self._handle(request):
+                    break
+                while request.read():
+                    pass
+            else:
+                self._serve_http2(request)
+        self._wires.discard(wire)
+        wire.close()
+
+    def _serve_http2(self, preface):
+        def handle(request):
+            with self._noting_errors():
+                self._handle(request)
+
+        if self.max_streams is None:
+            preface.respond(400)
+        else:
+            Http2Session(preface.wire, preface.connection, self.max_streams).serve(
+                preface.head, handle)
+
+    @staticmethod
+    def _receive(wire, connection):
         wire.sock.settimeout(None)  # an idle connection is no failure
         request = Request(wire, connection)
         wire.sock.settimeout(PATIENCE)
+        return request
+
+    def _handle(self, request):
+        """Returns False if its body was cut short, which no handler sees."""
         if self.read_body:
             request.read_body()
         self.requests.append(request)
-        return request
+        if request.whole is False:
+            return False
+        self.handler(request)
+        return True

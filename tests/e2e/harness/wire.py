@@ -24,6 +24,10 @@ def chunk(data):
     return b"%x\r\n%s\r\n" % (len(to_bytes(data)), to_bytes(data))
 
 
+def last_chunk(trailers=()):
+    return Headers(trailers).encode("0")
+
+
 class Headers(list):
     """(name, value) pairs of Latin-1 text in wire order, looked up in any case."""
 
@@ -71,6 +75,7 @@ class Response:
     headers: Headers
     status_line: str = ""
     interim: list = field(default_factory=list)  # the 1xx Responses before this one
+    trailers: Headers = field(default_factory=Headers)
     body: bytes = field(default=b"", repr=False)
     whole: bool = None  # None until the body has ended; False if it was cut short
 
@@ -156,14 +161,14 @@ class Wire:
         fields = (line.split(":", 1) for line in lines)
         return start_line, Headers((name, value.strip(" \t")) for name, value in fields), head
 
-    def body_pieces(self, headers, until_close):
-        """Yields a body as it arrives, and raises Closed if it is cut short."""
+    def body_pieces(self, headers, trailers, until_close):
+        """Yields a body as it arrives, and adds to `trailers`. Raises Closed if it is cut short."""
         if headers.chunked:
             while size := int(self.read_until(b"\r\n").split(b";")[0], 16):
                 yield from self._sized_pieces(size)
                 assert self.read_exactly(2) == b"\r\n"
-            while self.read_until(b"\r\n") != b"\r\n":
-                pass
+            while line := self.read_until(b"\r\n").decode("latin-1").strip():
+                trailers.append(tuple(line.split(": ", 1)))
         elif "Content-Length" in headers:
             yield from self._sized_pieces(int(headers["Content-Length"]))
         elif until_close:
@@ -188,7 +193,7 @@ class Wire:
         """Yields the response's body, and then sets its `whole`."""
         try:
             if method != "HEAD" and response.status not in (101, 204, 304):
-                yield from self.body_pieces(response.headers, until_close=True)
+                yield from self.body_pieces(response.headers, response.trailers, until_close=True)
             response.whole = True
         except Closed:
             response.whole = False
