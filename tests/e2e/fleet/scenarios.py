@@ -125,7 +125,7 @@ def test_thousands_of_pods_that_keep_changing_stall_no_loop(start_source, gatewa
 
     for number in range(50):
         put_slice(number, 1)
-    with libraryd(":8080"):
+    with libraryd("0.0.0.0:8080"):
         gw = start_linkd(gateway, source)
         wait_until(lambda: figures(gw)["healthy_servers"] == 5000)
         with load(gw, ["GET"] * 4, "/books/1") as statuses:
