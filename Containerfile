@@ -1,22 +1,20 @@
-# An image of linkd. docs/fleet.md says how to build and deploy it.
+# An image that has linkd, the libraries that it links and the certificate authorities, and no more.
+# docs/fleet.md says how to build and deploy it.
 
 FROM debian:12-slim AS build
 WORKDIR /src
 COPY scripts/lib/packages.sh scripts/lib/
-RUN bash -c '. scripts/lib/packages.sh && need_packages "${BUILD_PACKAGES[@]}"'
+RUN bash -c '. scripts/lib/packages.sh && need_packages "${BUILD_PACKAGES[@]}" ca-certificates'
 COPY . .
-RUN make -j"$(nproc)" SYSTEMD=no build/linkd && strip build/linkd
-# The packages that hold the libraries which it was linked with.
-RUN objdump -p build/linkd | awk '$1 == "NEEDED" { print "*/" $2 }' | xargs dpkg-query --search \
-    | cut -d: -f1 | sort -u > build/packages
+RUN make -j"$(nproc)" SYSTEMD=no build/linkd
+RUN install -D --strip build/linkd /image/usr/bin/linkd \
+    && install -d -m 1777 /image/tmp /image/var/tmp \
+    && cp --parents --dereference --target-directory /image \
+        $(ldd build/linkd | grep -o '/[^ ]*') /etc/ssl/certs/ca-certificates.crt
 
-FROM debian:12-slim
-COPY --from=build /src/build/packages /tmp/
-RUN apt-get update \
-    && xargs apt-get install --yes --no-install-recommends ca-certificates < /tmp/packages \
-    && apt-get clean && rm -r /var/lib/apt/lists/* /tmp/packages
-COPY --from=build /src/build/linkd /usr/bin/
+FROM scratch
+COPY --from=build /image/. /
 USER 65532:65532
 EXPOSE 8000 9000
-ENTRYPOINT ["linkd"]
+ENTRYPOINT ["/usr/bin/linkd"]
 CMD ["-c", "/etc/linkd/linkd.conf"]

@@ -46,7 +46,7 @@ groups:
           summary: The upstream fails {{ $value | humanizePercentage }} of pool {{ $labels.pool }}'s requests.
 
       - alert: LinkdNoHealthyServer
-        expr: linkd_upstream_healthy_servers == 0
+        expr: linkd_upstream_healthy_servers == 0 unless linkd_upstream_removed == 1
         for: 1m
         labels: {severity: critical}
         annotations:

@@ -1,6 +1,7 @@
 #include "linkd/admin/admin.h"
 
 #include "status_page.h"
+#include "upstreams.h"
 
 #include "linkd/accesslog/access_log.h"
 #include "linkd/admin/counters.h"
@@ -47,19 +48,6 @@ static void describe_dependencies(struct snapshot *snapshot, const struct genera
             figures.failures += list->first->failures;
         }
         snapshot->dependencies.items[snapshot->dependencies.count++] = figures;
-    }
-}
-
-static void describe_upstreams(struct snapshot *snapshot, const struct generation *generation)
-{
-    snapshot->upstreams.count = generation->upstreams.count;
-    snapshot->upstreams.items =
-        ARENA_ARRAY(&snapshot->arena, struct upstream_figures, snapshot->upstreams.count);
-    for (size_t i = 0; i < generation->upstreams.count; i++) {
-        const struct live_upstream *upstream = &generation->upstreams.items[i];
-        struct upstream_figures *figures = &snapshot->upstreams.items[i];
-        figures->name = upstream->settings->name;
-        upstream_stats(upstream->upstream, &figures->stats, &snapshot->arena);
     }
 }
 

@@ -159,6 +159,8 @@ static const struct field upstream_fields[] = {
           "Retries that the budget did not allow."),
     FIELD(GAUGE, stats.healthy_endpoints, "healthy_servers", "linkd_upstream_healthy_servers",
           "Server addresses that are healthy."),
+    FIELD(FLAG, is_removed, "removed", "linkd_upstream_removed",
+          "Whether it has left the file, and is shown only until its last request ends."),
     FIELD(COUNTER, stats.discovery_changes, "discovery_changes",
           "linkd_upstream_discovery_changes_total",
           "Changes to its servers that came from DNS, Kubernetes or Consul."),

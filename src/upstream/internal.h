@@ -60,6 +60,7 @@ struct upstream {
     atomic_uint references;
     atomic_uint version; /* raised, under the lock, whenever the loops' copies are out of date */
     char *name;
+    struct link in_all;
     _Atomic uint64_t opened, open, failed; /* connections */
     _Atomic uint64_t discovery_failures;
 

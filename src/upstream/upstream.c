@@ -4,6 +4,10 @@
 #include <curl/curl.h>
 #include <stdlib.h>
 
+/* Every upstream that is still held. This lock comes before an upstream's own. */
+static pthread_mutex_t all_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list all = {{&all.ends, &all.ends}};
+
 void upstream_library_start(void)
 {
     const CURLcode failed = curl_global_init(CURL_GLOBAL_DEFAULT);
@@ -68,6 +72,9 @@ struct upstream *upstream_create(struct loop *control, const struct upstream_pla
     list_init(&upstream->departed);
     servers_init(upstream);
     servers_configure(upstream, plan);
+    pthread_mutex_lock(&all_lock);
+    list_append(&all, &upstream->in_all);
+    pthread_mutex_unlock(&all_lock);
     return upstream;
 }
 
@@ -86,11 +93,25 @@ void upstream_release(struct upstream *upstream)
 {
     if (--upstream->references > 0)
         return;
+    pthread_mutex_lock(&all_lock);
+    link_remove(&upstream->in_all);
+    pthread_mutex_unlock(&all_lock);
     pthread_mutex_destroy(&upstream->lock);
     free(upstream->roster.seats);
     arena_free(&upstream->check_arena);
     free(upstream->name);
     free(upstream);
+}
+
+void upstreams_visit(void (*visit)(struct upstream *, const char *name, void *context),
+                     void *context)
+{
+    pthread_mutex_lock(&all_lock);
+    LIST_FOR_EACH (link, &all) {
+        struct upstream *upstream = CONTAINER_OF(link, struct upstream, in_all);
+        visit(upstream, upstream->name, context);
+    }
+    pthread_mutex_unlock(&all_lock);
 }
 
 bool upstream_take_retry(struct upstream *upstream, nanos now)

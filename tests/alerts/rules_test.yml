@@ -104,6 +104,8 @@ tests:
     input_series:
       - {series: 'linkd_upstream_healthy_servers{upstream="app"}', values: 2 0x10}
       - {series: 'linkd_upstream_healthy_servers{upstream="last"}', values: 2 1x10}
+      - {series: 'linkd_upstream_healthy_servers{upstream="old"}', values: 0x11}
+      - {series: 'linkd_upstream_removed{upstream="old"}', values: 1x11}
     alert_rule_test:
       - {alertname: LinkdNoHealthyServer, eval_time: 1m, exp_alerts: []}
       - alertname: LinkdNoHealthyServer

@@ -1,4 +1,4 @@
-"""Follows the Containerfile without a container engine: each stage is a Debian root folder."""
+"""Follows the Containerfile without a container engine: each stage is a root folder."""
 
 import json
 import os
@@ -26,18 +26,16 @@ def make_base(root):
     if not mirror:
         pytest.skip("this is not Debian 12")
     run("debootstrap", "--variant=minbase", "bookworm", root, mirror[1])
-    run("chroot", root, "apt-get", "clean")
 
 
 def build(folder, context):
     """Gives the image's root folder, and its other instructions."""
-    make_base(folder / "base")
     stages, settings = {"": context}, {}
     for word, rest in instructions():
         if word == "FROM":
-            assert rest.split()[0] == "debian:12-slim"
+            base, *_ = rest.split()
             root = stages[rest.split()[-1]] = folder / f"stage-{len(stages)}"
-            run("cp", "--archive", folder / "base", root)
+            {"debian:12-slim": make_base, "scratch": Path.mkdir}[base](root)
             settings = {"WORKDIR": "/"}
         elif word == "COPY":
             stage, source, target = re.fullmatch(r"(?:--from=(\w+) )?(\S+) (\S+)", rest).groups("")
@@ -59,20 +57,22 @@ def test_the_image_serves_as_an_ordinary_user(tmp_path, gateway, upstream):
     shutil.copytree(ROOT, tmp_path / "context", ignore=shutil.ignore_patterns(*ignored))
     root, settings = build(tmp_path, tmp_path / "context")
     print(run("du", "--summarize", "--human-readable", root).stdout)
-    assert not (root / "usr/bin/gcc").exists()
+    shutil.rmtree(tmp_path / "stage-1")
 
-    app = upstream()
-    program, *args = json.loads(settings["ENTRYPOINT"]) + json.loads(settings["CMD"])
-    (root / "etc/linkd").mkdir()
+    # What an engine would provide.
+    for folder in ("proc", "dev", "etc/linkd"):
+        (root / folder).mkdir()
+    (root / "etc/hosts").write_text("127.0.0.1 app.test\n")
+    (root / "etc/nsswitch.conf").write_text("hosts: files\n")
+    engine = 'cp linkd.conf "$0/etc/linkd/" && mount --rbind /dev "$0/dev" && exec "$@"'
     user, group = settings["USER"].split(":")
-    mount_settings = 'cp linkd.conf "$0/etc/linkd/" && exec "$@"'
-    gw = gateway(config=one_route(f"http://localhost:{app.port}"), program=program, args=args,
-                 env={"PATH": PATH}, wait=False,
-                 wrapper=["sh", "-c", mount_settings, root, "unshare", "--mount-proc", "--root", root,
-                          "--setuid", user, "--setgid", group])
-    gw.wait_for_stderr("listening")
-    assert gw.get().status == 200
+    program, *args = json.loads(settings["ENTRYPOINT"]) + json.loads(settings["CMD"])
+
+    config = one_route(f"http://app.test:{upstream().port}")
+    config["upstreams"]["needs_authorities"] = "https://127.0.0.1:1"
+    gw = gateway(config=config, program=program, args=args, wait=False, wrapper=[
+        "unshare", "--mount", "sh", "-c", engine, root, "env", "--ignore-environment", "unshare",
+        "--mount-proc", "--root", root, "--setuid", user, "--setgid", group])
+    gw.wait_for_stderr("is ready")
+    assert gw.get().status == 200 and gw.wait_for_stats(completed=1)
     assert os.stat(f"/proc/{gw.pid}").st_uid == int(user) != 0
-    gw.stop()
-    for stage in [tmp_path / "base", *tmp_path.glob("stage-*")]:
-        shutil.rmtree(stage)

@@ -38,7 +38,8 @@ def figures(gw):
 
 def wait_for_servers(gw, expected):
     def now():
-        return {each["address"].rpartition(":")[0]: each["state"] for each in figures(gw)["servers"]}
+        servers = figures(gw)["servers"]
+        return {each["address"].rpartition(":")[0]: each["state"] for each in servers}
     wait_until(lambda: now() == expected, lambda: f"{expected} in {figures(gw)}")
 
 

@@ -137,6 +137,7 @@ def test_every_query_of_the_dashboard_has_a_number_and_the_labels_of_its_legend(
     assert targets
     for target in targets:
         for chosen in (choices["allValue"], replica["metric"][label]):
-            expression = target["expr"].replace("$instance", chosen).replace("$__rate_interval", "1m")
+            expression = target["expr"].replace("$instance", chosen)
+            expression = expression.replace("$__rate_interval", "1m")
             series = wait_until(lambda: numbers(expression), expression)
             assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= set(series[0]["metric"])

@@ -15,7 +15,8 @@ def apps(upstream):
 
 
 def servers(gw):
-    return [(each["state"], each["in_flight"]) for each in gw.stats()["upstreams"]["app"]["servers"]]
+    listed = gw.stats()["upstreams"]["app"]["servers"]
+    return [(each["state"], each["in_flight"]) for each in listed]
 
 
 def begin_sessions(client, count):
@@ -43,7 +44,8 @@ def test_a_cookie_finds_its_server_on_any_replica(gateway, apps, protocol):
 
 @pytest.mark.parametrize("value", ["", "1", "127.0.0.1:80", "g" * 20, "0" * 4000, '"é"'])
 def test_a_cookie_that_is_not_linkds_begins_a_new_session(gateway, apps, value):
-    response = gateway(apps, upstream={"sticky": "cookie"}).get("/", {"Cookie": f"linkd_app={value}"})
+    gw = gateway(apps, upstream={"sticky": "cookie"})
+    response = gw.get("/", {"Cookie": f"linkd_app={value}"})
     assert response.status == 200 and response.headers["Set-Cookie"].startswith("linkd_app=")
 
 
@@ -114,6 +116,21 @@ def test_a_server_is_shown_until_its_last_request_ends(gateway, upstream):
     held.respond(200, "done")
     assert call.response().text == "done"
     wait_until(lambda: servers(gw) == [("healthy", 0)])
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_so_is_one_whose_whole_upstream_is_removed(gateway, upstream, has_begun):
+    old = upstream(hold)
+    gw = gateway(old)
+    call = gw.start("GET", "/")
+    held = old.next_request()
+    if has_begun:
+        held.start(200, {"Content-Type": "text/event-stream"})
+        call.head()
+    gw.reload({"routes": [{"path": "/*", "respond": {"status": 204}}]})
+    assert servers(gw) == [("removed", 1)] and gw.stats()["upstreams"]["app"]["removed"]
+    held.close()
+    wait_until(lambda: not gw.stats()["upstreams"])
 
 
 def test_a_backup_stands_in_until_the_server_is_back(gateway, upstream, free_port):

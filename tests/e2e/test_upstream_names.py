@@ -146,7 +146,8 @@ def srv(port, target="node.test", priority=0, weight=0, ttl=0):
 
 def dns_message(*answers, glue=None):
     extra = [record(name, 1, socket.inet_aton(ip), 0) for name, ip in (glue or {}).items()]
-    return struct.pack("!6H", 1, 0x8180, 0, len(answers), 0, len(extra)) + b"".join([*answers, *extra])
+    head = struct.pack("!6H", 1, 0x8180, 0, len(answers), 0, len(extra))
+    return b"".join([head, *answers, *extra])
 
 
 def test_srv_records_give_priorities_and_weights(gateway, upstream, hosts):

@@ -24,6 +24,7 @@ struct pool_figures {
 struct upstream_figures {
     const char *name;
     struct upstream_stats stats;
+    uint64_t is_removed; /* 0 or 1 */
 };
 
 /* How many of a route's requests ended in one way. */

@@ -32,3 +32,7 @@ void upstream_destroy(struct upstream *upstream);
 
 /* Any thread. The endpoints go in `arena`. */
 void upstream_stats(struct upstream *upstream, struct upstream_stats *stats, struct arena *arena);
+
+/* Any thread. Visits every upstream, even those that only their last requests still hold. */
+void upstreams_visit(void (*visit)(struct upstream *, const char *name, void *context),
+                     void *context);

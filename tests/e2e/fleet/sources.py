@@ -24,7 +24,8 @@ class Source:
 
     def spawn(self, *command):
         with open(self.folder / f"{command[0]}.log", "a") as log:
-            self.processes.append(subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log))
+            process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+        self.processes.append(process)
 
     def stop(self):
         process = self.processes.pop()
@@ -57,10 +58,11 @@ class Kubernetes(Source):
                         document, {"Authorization": f"Bearer {token}", "Content-Type": kind})
 
     def apply(self, document):
-        """As `kubectl apply --server-side` does. A warning, as of a pod's security, is a failure."""
+        """As `kubectl apply --server-side` does. A warning, as of pod security, fails."""
         version, name = document["apiVersion"], document["metadata"]["name"]
         scope = "" if document["kind"] == "Namespace" else "/namespaces/shop"
-        path = f"/{'apis' if '/' in version else 'api'}/{version}{scope}/{document['kind'].lower()}s"
+        group = "apis" if "/" in version else "api"
+        path = f"/{group}/{version}{scope}/{document['kind'].lower()}s"
         response = self.ask("PATCH", f"{path}/{name}?fieldManager=test&fieldValidation=Strict",
                             document, kind="application/apply-patch+yaml")
         assert response.status in (200, 201), response.body
