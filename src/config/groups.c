@@ -4,6 +4,14 @@
 
 #include "linkd/config/checks.h"
 
+/* Aliases could nest them deeper than a printed file may be. */
+enum { MAX_GROUP_DEPTH = 8 };
+
+static unsigned depth_of(const struct route_settings *group)
+{
+    return group ? 1 + depth_of(group->group) : 0;
+}
+
 static const struct entry *members_of(const struct node *item)
 {
     return item->kind == NODE_MAPPING ? node_find(item, "routes") : NULL;
@@ -44,6 +52,9 @@ static bool read_members(struct reader *reader, const struct key *key, struct li
 {
     if (list_length(walk.list) == 0)
         return refuse_at(reader, walk.origin, "is empty; give at least one");
+    if (depth_of(group) > MAX_GROUP_DEPTH)
+        return refuse_at(reader, walk.origin, "groups are nested too deep; the limit is %d",
+                         MAX_GROUP_DEPTH);
     for (; walk.index < list_length(walk.list); walk.index++) {
         const struct entry *members = members_of(list_item(walk.list, walk.index));
         struct route_settings *route = next_place(reader->config, members != NULL);

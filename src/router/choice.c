@@ -120,7 +120,7 @@ struct standing pattern_standing(const struct pattern *pattern, const struct loo
     struct standing standing = {.lookup = lookup};
     for (size_t i = 0; i < pattern->count; i++) {
         const struct route *route = pattern->routes[i];
-        const bool is_own = route == lookup->own;
+        const bool is_own = lookup->own && route == lookup->own;
         standing.has_own |= is_own;
         if (route->settings->when) {
             standing.own_is_exception |= is_own && route_holds(route, lookup);

@@ -26,10 +26,10 @@ struct guard {
     struct view front;
     ARRAY_OF(struct service_view) services;
 
-    /* The routes that pass a path on as it is, which tell whose paths a refusing route covers. It
-     * is empty unless some route refuses and some route rewrites. */
+    /* The routes that pass a path on as it is, which tell whose paths a guard covers. It is empty
+     * unless some route rewrites, and some guard is held_as_written(). */
     struct view verbatim;
-    bool any_refuses, any_rewrites;
+    bool any_held_as_written, any_rewrites;
 };
 
 static bool is_subset(unsigned some, unsigned all)
@@ -62,12 +62,20 @@ static bool rewrites(const struct route *route)
     return route->settings->strip_prefix || route->settings->rewrite;
 }
 
+/* Whether a rewritten target is held against this guard as a client's would be. One that refuses is
+ * in no service's view, and there a more specific pattern would hide one that has `when`. */
+static bool held_as_written(const struct route *route)
+{
+    return route_refuses(route) ||
+           (route->settings->when && route_is_guard(route) && !rewrites(route));
+}
+
 static void survey(struct guard *guard, const struct route *route, struct arena *scratch)
 {
     const struct route_settings *settings = route->settings;
     const unsigned relevant = path_normalisations(slice_of(settings->path), scratch);
     guard->front.relevant |= relevant;
-    guard->any_refuses |= route_refuses(route);
+    guard->any_held_as_written |= held_as_written(route);
     if (route->service == NO_SERVICE)
         return;
     guard->verbatim.relevant |= relevant;
@@ -104,7 +112,7 @@ static void add_route(struct guard *guard, const struct route *route, struct are
     struct view *behind = view_behind(guard, route);
     if (behind)
         add_as_rewritten(behind, route, scratch);
-    if (guard->any_refuses && guard->any_rewrites && route->service != NO_SERVICE &&
+    if (guard->any_held_as_written && guard->any_rewrites && route->service != NO_SERVICE &&
         !rewrites(route))
         view_add(&guard->verbatim, route, path);
 }
@@ -145,7 +153,7 @@ void guard_destroy(struct guard *guard)
 enum strictness {
     ANY_GUARDED,
     OTHERWISE_GUARDED, /* but not those with the same check or the same pattern as its own */
-    REFUSING,          /* only those that refuse what would else have gone to its own service */
+    AS_WRITTEN,        /* only those held_as_written(), on the paths of its own service */
 };
 
 /* A guard with `when` stands beside open routes by design, so it bars only what would get round it.
@@ -154,7 +162,7 @@ static bool stands_in_the_way(const struct route *other, const struct standing *
                               enum strictness strictness)
 {
     const struct route *own = standing->lookup->own;
-    if (other == own || (strictness == REFUSING && !route_refuses(other)) ||
+    if (other == own || (strictness == AS_WRITTEN && !held_as_written(other)) ||
         !guard_is_in_force(other, standing))
         return false;
     if (other->settings->when)
@@ -211,7 +219,7 @@ static bool is_own_services(const struct check *check)
     return false;
 }
 
-/* A route whose own pattern is rewritten into a refused one was written to lead there. */
+/* A route whose own pattern is rewritten into a guarded one was written to lead there. */
 static bool is_meant(struct check check, const struct pattern *refused)
 {
     struct arena *scratch = check.reading.scratch;
@@ -219,17 +227,20 @@ static bool is_meant(struct check check, const struct pattern *refused)
     const struct slice own = route->rewrite
                                  ? (struct slice){route->rewrite, strcspn(route->rewrite, "?")}
                                  : route_pattern_behind(route, scratch);
+    struct request written = *check.reading.request;
+    written.target = slice_of(route->rewrite);
+    check.reading.request = &written;
     check.reading.path = path_normalise(own, check.flags, arena_text(scratch, own.len));
     return view_match(check.view, &check) == refused &&
-           is_barred(refused, &check.reading, REFUSING);
+           is_barred(refused, &check.reading, AS_WRITTEN);
 }
 
 static bool bars(const struct check *check, const struct pattern *pattern,
                  enum strictness strictness)
 {
-    if (check->strictness != REFUSING)
+    if (check->strictness != AS_WRITTEN)
         return is_barred(pattern, &check->reading, strictness);
-    return is_barred(pattern, &check->reading, REFUSING) && !is_meant(*check, pattern);
+    return is_barred(pattern, &check->reading, AS_WRITTEN) && !is_meant(*check, pattern);
 }
 
 /* Many frameworks serve /admin/ as /admin, which a wildcard must not be left to catch. Nor must a
@@ -251,7 +262,7 @@ static bool reading_is_barred(struct check *check, char *room)
 {
     if (check->flags & NORMALISE_TWICE && path_climbs(check->reading.path))
         return true;
-    if (check->strictness == REFUSING && !is_own_services(check))
+    if (check->strictness == AS_WRITTEN && !is_own_services(check))
         return false;
     const struct pattern *pattern = view_match(check->view, check);
     return bars(check, pattern, check->strictness) ||
@@ -278,15 +289,16 @@ static enum reason check_readings(struct check *check, const struct view *view,
     }
 }
 
-/* The path that the upstream goes by. */
-static struct slice path_behind(const struct approach *approach)
+/* With the target that the upstream goes by, whose query a `rewrite` may have added to. */
+static struct request request_behind(const struct approach *approach)
 {
     const struct lookup *sent = &approach->lookup;
-    if (approach->is_path_from_header || !rewrites(sent->own))
-        return sent->path;
-    const struct slice target =
-        route_target(sent->own->settings, sent->request, sent->arrival, sent->scratch);
-    return slice_upto(target, slice_find(target, '?'));
+    struct request seen = *sent->request;
+    seen.target = route_target(sent->own->settings, sent->request, sent->arrival, sent->scratch);
+    seen.path = approach->is_path_from_header
+                    ? sent->path
+                    : slice_upto(seen.target, slice_find(seen.target, '?'));
+    return seen;
 }
 
 enum reason guard_check(const struct guard *guard, const struct approach *approach)
@@ -301,10 +313,11 @@ enum reason guard_check(const struct guard *guard, const struct approach *approa
         return reason;
 
     const struct view *behind = view_behind(guard, route);
-    const struct slice seen = path_behind(approach);
+    const struct request seen = request_behind(approach);
+    check.reading.request = &seen;
     if (behind)
-        reason = check_readings(&check, behind, OTHERWISE_GUARDED, seen);
+        reason = check_readings(&check, behind, OTHERWISE_GUARDED, seen.path);
     if (!reason && rewrites(route) && guard->verbatim.tries)
-        reason = check_readings(&check, &guard->front, REFUSING, seen);
+        reason = check_readings(&check, &guard->front, AS_WRITTEN, seen.path);
     return reason;
 }

@@ -28,6 +28,16 @@ static bool refuse_ties(const struct trie *trie, struct error *error)
     return error_locate(error, second->position);
 }
 
+static bool refuse_excess(const struct trie *trie, struct error *error)
+{
+    const struct route *excess = trie_find_excess(trie);
+    if (!excess)
+        return true;
+    error_set(error, "when: too many routes of the path %s have conditions; the limit is %d",
+              excess->settings->path, MAX_CONDITIONAL_ROUTES);
+    return error_locate(error, excess->settings->position);
+}
+
 struct router *router_create(const struct config *config, const struct route *routes,
                              struct error *error)
 {
@@ -35,7 +45,7 @@ struct router *router_create(const struct config *config, const struct route *ro
     router->trie = trie_create(0);
     for (size_t i = 0; i < config->routes.count; i++)
         trie_add(router->trie, &routes[i], slice_of(routes[i].settings->path));
-    if (!refuse_ties(router->trie, error)) {
+    if (!refuse_excess(router->trie, error) || !refuse_ties(router->trie, error)) {
         router_destroy(router);
         return NULL;
     }

@@ -11,7 +11,8 @@ static struct slice path_of(struct slice target)
 /* A pattern or a rewrite's path, without any final `*` and its slash. */
 static struct slice stem_of(struct slice path)
 {
-    return path.at[path.len - 1] == '*' ? slice_upto(path, path.len - strlen("/*")) : path;
+    return path.len && path.at[path.len - 1] == '*' ? slice_upto(path, path.len - strlen("/*"))
+                                                    : path;
 }
 
 /* What follows as many segments of `path` as `stem` has. */

@@ -191,6 +191,24 @@ bool trie_find_tie(const struct trie *trie, const struct route *tied[2])
     return false;
 }
 
+static const struct route *one_too_many(const struct pattern *pattern)
+{
+    for (size_t i = 0, count = 0; pattern && i < pattern->count; i++)
+        if (pattern->routes[i]->settings->when && ++count > MAX_CONDITIONAL_ROUTES)
+            return pattern->routes[i];
+    return NULL;
+}
+
+const struct route *trie_find_excess(const struct trie *trie)
+{
+    const struct route *found = NULL;
+    for (const struct node *node = trie->last_made; node && !found; node = node->made_before) {
+        found = one_too_many(node->ends_here);
+        found = found ? found : one_too_many(node->takes_rest);
+    }
+    return found;
+}
+
 static const struct pattern *if_it_applies(const struct pattern *pattern,
                                            const struct lookup *lookup)
 {

@@ -81,8 +81,8 @@ def proxies(gateway, upstream, certificates, free_port, tmp_path):
     """Gives a function that starts both, in front of servers that are up or down."""
     def telling(name):
         def handler(request):
-            seen = [request.method, request.target, *(request.headers.get(header, "-") for header in (
-                "Host", "X-Forwarded-For", "X-Forwarded-Proto", "Authorization"))]
+            headers = "Host", "X-Forwarded-For", "X-Forwarded-Proto", "Authorization"
+            seen = [request.method, request.target, *(request.headers.get(h, "-") for h in headers)]
             request.respond(200, " ".join(seen), {"X-Server": name})
         return handler
 

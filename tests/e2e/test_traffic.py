@@ -12,7 +12,8 @@ def says(text):
 
 
 def two_arms(stable, canary, weights=(95, 5), sticky="off", **settings):
-    return {"upstreams": {"stable": {"servers": stable.url, "sticky": sticky}, "canary": canary.url},
+    return {"upstreams": {"stable": {"servers": stable.url, "sticky": sticky},
+                          "canary": canary.url},
             "routes": [{"path": "/*", "split": dict(zip(("stable", "canary"), weights))}],
             **settings}
 

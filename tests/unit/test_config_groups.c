@@ -108,6 +108,7 @@ START_TEST(a_large_group_is_held_and_printed_once)
 END_TEST
 
 #define ONE(keys) APP "routes:\n- path: /{id}\n  " keys "\n"
+#define NEST(inner) "{routes: {routes: " inner "}}"
 #define PROXIED(keys) ONE(keys "\n  upstream: app")
 
 START_TEST(bad_input_is_named_at_its_line)
@@ -138,6 +139,7 @@ START_TEST(bad_input_is_named_at_its_line)
         {ONE("rewrite: /a\n  redirect: {to: /b, keep_path: false}"), "keeps the path"},
         {ONE("routes: []"), "routes[0].routes: is empty"},
         {ONE("routes: [{}]"), "routes[0].routes[0]: has none of"},
+        {ONE("routes: " NEST(NEST(NEST(NEST("{}"))))), "nested too deep"},
         {ONE("routes: [a]"), "is a single value"},
         {ONE("upstream: ap\n  routes: [{respond: {}}]"), "names no upstream"},
         {ONE("routes: {rate_limit: off}\n  rate_limit: 1/s"), "access rules add up"},

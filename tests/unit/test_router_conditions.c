@@ -81,6 +81,20 @@ START_TEST(the_order_of_the_file_breaks_no_tie)
 }
 END_TEST
 
+START_TEST(a_path_has_only_so_many_conditional_routes)
+{
+    struct arena arena = {0};
+    struct slice text = SLICE("- path: /\n  upstream: app\n  routes:\n");
+    for (int i = 0; i < MAX_CONDITIONAL_ROUTES; i++)
+        text = arena_printf(&arena, "%s  - when: {path: %d}\n", text.at, i);
+    generation_release(make_routes(text.at));
+    struct error error;
+    ck_assert(!try_routes(ARENA_JOIN(&arena, text, SLICE("  - when: {path: x}\n")).at, &error));
+    ck_assert_ptr_nonnull(strstr(error.text, ":509: when: too many routes"));
+    arena_free(&arena);
+}
+END_TEST
+
 START_TEST(a_blocked_ending_is_blocked_in_every_spelling)
 {
 #define SPELLINGS                                                                                  \
@@ -180,6 +194,14 @@ START_TEST(a_rewrite_or_a_split_does_not_lead_round_a_guard)
            {"/p/ADMIN%2Fx", "bad_request"}, {"/icon/x", "icon"}, {"/p/admin/x.png", "any"},
            {"/icon/users;", "bad_request"}, {"/paid/1", "paid"}, {"/full-1.pdf", "bad_request"},
            {"/Full-1.%70df", "bad_request"}, {"/free-1.pdf", "open"});
+    ROUTES(OPEN "- {path: /*, when: {path: '\\.php$'}, " STAFF "}\n"
+                "- {name: new, path: '/new/{id}', rewrite: '/{id}', upstream: app}\n",
+           {"/new/x", "new"}, {"/new/x.php", "bad_request"});
+#define SHOW "- {name: show, path: '/show/{a}', rewrite: '/?page={a}', upstream: app}\n"
+    ROUTES(OPEN SHOW "- {path: /*, when: {query: {page: admin}}, " STAFF "}\n",
+           {"/show/home", "show"}, {"/show/admin", "bad_request"});
+    ROUTES(OPEN SHOW "- {path: /*, when: {query: {page: admin}}, respond: {status: 403}}\n",
+           {"/show/home", "show"}, {"/show/admin", "bad_request"});
     ROUTES(ADMIN "- {path: /*, host: shop, split: {gate: 99, app: 1}}\n", {"/admin/x", "admin"});
     ROUTES(ADMIN "- {path: /p/*, strip_prefix: /p, split: {gate: 99, app: 1}}\n",
            {"/p/admin/x", "bad_request"});
@@ -229,9 +251,10 @@ START_TEST(a_rewrite_is_undone_only_where_that_leads_back)
 }
 END_TEST
 
-UNIT_MAIN(the_most_conditions_win_and_none_backs_out, the_order_of_the_file_breaks_no_tie,
-          a_blocked_ending_is_blocked_in_every_spelling, a_doubtful_condition_does_not_pass_a_guard,
-          failing_a_condition_does_not_pass_a_guard, an_exception_opens_a_guard_to_no_other_route,
+UNIT_MAIN(a_path_has_only_so_many_conditional_routes, the_most_conditions_win_and_none_backs_out,
+          the_order_of_the_file_breaks_no_tie, a_blocked_ending_is_blocked_in_every_spelling,
+          a_doubtful_condition_does_not_pass_a_guard, failing_a_condition_does_not_pass_a_guard,
+          an_exception_opens_a_guard_to_no_other_route,
           a_guard_for_every_host_lets_nobody_past_a_hosts_own,
           a_pattern_that_takes_too_long_fails_closed,
           a_rewrite_or_a_split_does_not_lead_round_a_guard, what_is_expanded_stays_in_its_place,

@@ -15,6 +15,11 @@ void trie_add(struct trie *trie, const struct route *route, struct slice path);
 /* Finds two routes that would take the same request, if there are any. */
 bool trie_find_tie(const struct trie *trie, const struct route *tied[2]);
 
+/* A request is held against a pattern's routes one by one, so only so many may have `when`. This
+ * finds one that is past that number, or gives NULL. */
+enum { MAX_CONDITIONAL_ROUTES = 500 };
+const struct route *trie_find_excess(const struct trie *trie);
+
 struct match {
     const struct pattern *pattern; /* NULL if there is none */
 
