@@ -82,7 +82,8 @@ void chain_add_block(struct chain *chain, struct block *block)
 void chain_share(struct chain *to, const struct chain *from)
 {
     for (struct block *block = from->first; block; block = block->next) {
-        if (bytes_of(block).len <= MIN(room_at_end(to), BLOCK_SMALL))
+        /* Or a trickle would pin a block for each of its bytes. */
+        if (bytes_of(block).len < BLOCK_SMALL)
             chain_append(to, bytes_of(block));
         else
             chain_add_block(to, block_view(block));

@@ -124,7 +124,16 @@ START_TEST(a_trickle_does_not_pin_a_block_for_each_byte)
 {
     struct block_store *store = block_store_create();
     block_store_adopt(store);
-    struct chain drop = {.store = store}, pond = {.store = store};
+    struct chain drop = {.store = store}, pond = {.store = store}, copy = {.store = store};
+    for (int i = 0; i < 10000; i++) {
+        chain_append(&drop, SLICE("x"));
+        chain_share(&copy, &drop);
+        chain_clear(&drop);
+    }
+    ck_assert_uint_le(stats_of(store).used_bytes,
+                      16 * KIB + BLOCK_LARGE); /* the last may be nearly empty */
+    chain_clear(&copy);
+
     for (int i = 0; i < 10000; i++) {
         chain_append(&drop, SLICE("x"));
         chain_move(&pond, &drop);
