@@ -1,6 +1,4 @@
-/* OpenSSL reads and writes through a BIO that is only a view of the connection's own buffers.
- *
- * Its queue of errors is emptied after each failure, which spares doing so before each call. */
+/* OpenSSL reads and writes through a BIO that is only a view of the connection's own buffers. */
 #include "linkd/net/tls_session.h"
 
 #include <openssl/err.h>
@@ -121,6 +119,9 @@ enum tls_status tls_session_open(struct tls_session *session, struct slice *reco
     if (records->len == 0 && SSL_pending(session->ssl) == 0)
         return TLS_OPEN;
 
+    /* What another user of OpenSSL has left on this thread would be taken for this session's. */
+    if (ERR_peek_error())
+        ERR_clear_error();
     session->unread = *records;
     const bool has_text = SSL_read_ex(session->ssl, to, most, len);
     const enum tls_status status = has_text ? TLS_OPEN : status_after_no_text(session);
