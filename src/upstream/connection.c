@@ -107,6 +107,9 @@ struct slice upstream_read(struct upstream_connection *connection, size_t most)
     struct read_buffers *buffers = loop_local(connection->watch.loop, &read_buffers);
     const ssize_t got = recv(connection->watch.fd, buffers->raw, MIN(most, UPSTREAM_READ_SIZE), 0);
     const struct slice bytes = {buffers->raw, note_read(connection, got)};
+    /* Many servers leave out close_notify, but none that has finished stops within a record. */
+    if (got == 0 && connection->tls && SSL_has_pending(tls_session_ssl(connection->tls)))
+        connection->input = INPUT_BROKEN;
     return connection->tls && bytes.len > 0 ? open_records(connection, bytes, buffers) : bytes;
 }
 

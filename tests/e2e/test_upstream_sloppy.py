@@ -1,6 +1,7 @@
 """Servers that bend HTTP: what is unambiguous is served, and always written out clean."""
 
 import re
+import socket
 
 import pytest
 
@@ -67,6 +68,21 @@ def test_the_log_quotes_the_line_at_fault(gateway, upstream, response, quoted):
     got = gw.get()
     assert got.reason == "upstream_invalid" or not got.whole
     gw.wait_for_stderr(f"upstream app: a request to .* failed: .*{quoted}")
+
+
+@only("native")
+@pytest.mark.parametrize("tail, is_whole", [(b"", True), (b"\x17\x03\x03\x00\x40half", False)])
+def test_tls_may_end_without_its_notice_but_not_within_a_record(gateway, upstream, certificates,
+                                                                tail, is_whole):
+    def abrupt(request):
+        request.send(OK + b"\r\nok")
+        socket.socket.send(request.wire.sock, tail)
+        request.wire.half_close()
+        request.wait_closed()
+
+    app = upstream(abrupt, tls=certificates.issue())
+    got = gateway(app, upstream={"ca_file": certificates.ca}).get()
+    assert (got.body, got.whole) == (b"ok", is_whole)
 
 
 def test_a_server_that_cuts_its_streams_is_ejected(gateway, upstream):
