@@ -8,6 +8,9 @@ enum { MAX_INTERIM_HEADS = 256 };
 
 enum { MAX_QUOTED = 120 };
 
+/* Trailers past the limit on a head are left out. Past this, they may never end. */
+#define MAX_TRAILERS MIB
+
 void response_parser_init(struct response_parser *parser, struct arena *arena,
                           struct head_limits limits, struct slice method)
 {
@@ -54,15 +57,15 @@ static enum response_event refuse_field(struct response_parser *parser, const ch
 
 /* The head's lines */
 
-/* `HTTP/1.1 200 OK`, where the phrase and the space before it are optional. */
+/* `HTTP/1.1 200 OK`, where the phrase and the space before it are optional. IIS may say `403.1`. */
 static enum response_event read_status_line(struct response_parser *parser, struct slice line)
 {
     parser->is_http_1_1 = slice_starts_with(line, SLICE("HTTP/1.1 "));
     struct slice rest = slice_trim(slice_from(line, strlen("HTTP/1.1 "))), code;
     uint64_t status;
     if (!(parser->is_http_1_1 || slice_starts_with(line, SLICE("HTTP/1.0 "))) ||
-        !slice_next(&rest, ' ', &code) || code.len != 3 || !slice_to_u64(code, &status) ||
-        status < 100)
+        !slice_next(&rest, ' ', &code) || slice_find(code, '.') != 3 ||
+        !slice_to_u64(slice_upto(code, 3), &status) || status < 100)
         return refuse(parser, "its response starts with no status line", line);
 
     bool was_clean;
@@ -116,11 +119,12 @@ static enum response_event read_field(struct response_parser *parser, struct sli
     line = copy_clean(line, parser->arena, &was_clean);
     const size_t colon = slice_find(line, ':');
     const struct slice name = slice_trim(slice_upto(line, colon));
-    const bool is_valid = is_token(name);
-    if (colon == line.len || name.at != line.at || !(is_valid || is_one_word(name)))
+    const bool is_valid = is_token(name) && colon < line.len;
+    if (name.at != line.at || !(is_valid || is_one_word(name)))
         return refuse(parser, "its response has a line that is no field", line);
 
-    /* A name such as `X-Id[0]` is plain enough, but no client need accept it. */
+    /* A name such as `X-Id[0]`, or one alone, is plain enough, but no client need accept it. */
+    parser->has_doubtful_framing |= colon == line.len;
     parser->dropped_last_field = !is_valid;
     parser->folded_value = (struct growing_text){0};
     if (!is_valid)
@@ -245,7 +249,7 @@ static enum response_event read_trailer(struct response_parser *parser, struct s
         return RESPONSE_END;
     }
     const size_t colon = slice_find(line, ':');
-    if (colon < line.len)
+    if (colon < line.len && parser->bytes_seen <= parser->limits.bytes)
         trailers_add(&parser->trailers, parser->arena, slice_upto(line, colon),
                      slice_from(line, colon + 1));
     return RESPONSE_MORE;
@@ -273,14 +277,15 @@ static enum response_event feed_lines(struct response_parser *parser, struct sli
         const bool is_whole = line.len < bytes->len;
         *bytes = slice_from(*bytes, line.len + 1);
         parser->bytes_seen += line.len + is_whole;
+        const bool is_over = parser->bytes_seen > parser->limits.bytes;
+        if (is_over && parser->place == AT_TRAILERS) /* enough to tell it from an empty line */
+            line = slice_upto(line, parser->partial_line.len < 2 ? 2 : 0);
         if (!is_whole || parser->partial_line.len > 0)
             line = grow(&parser->partial_line, line, parser->arena);
-        if (parser->bytes_seen > parser->limits.bytes)
-            return refuse(parser,
-                          parser->place == AT_TRAILERS
-                              ? "its response's trailers are over limits.response_head"
-                              : "its response's head is over limits.response_head",
-                          line);
+        if (is_over && parser->place != AT_TRAILERS)
+            return refuse(parser, "its response's head is over limits.response_head", line);
+        if (parser->bytes_seen > MAX_TRAILERS)
+            return refuse(parser, "its response's trailers are over 1 MiB", line);
         if (is_whole) {
             parser->partial_line.len = 0;
             event = read_line(parser, line);

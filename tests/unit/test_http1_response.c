@@ -6,6 +6,7 @@
 #define OK "HTTP/1.1 200 OK\r\n"
 #define CHUNKED "Transfer-Encoding: chunked\r\n"
 #define INVALID "invalid"
+#define TIMES_4(text) text text text text
 
 static const struct head_limits LIMITS = {.bytes = 200, .fields = 4};
 static const struct request GET = {.method = SLICE_INIT("GET")};
@@ -102,6 +103,8 @@ START_TEST(sloppy_fields_come_out_clean)
               "2\r3\x7f\r\nB:\r\n 4\r\n\r\n",
            OK "A: 1 2 3\r\nB: 4\r\n" CHUNKED "\r\n");
     expect(&GET, OK "A: 1\r\nB[0]: 2\r\n 3\r\n\r\n", OK "A: 1\r\n" CHUNKED "\r\n");
+    ck_assert(!expect(&GET, OK "A\r\nContent-Length: 0\r\n\r\n", OK "Content-Length: 0\r\n\r\n$"));
+    expect(&GET, "HTTP/1.1 403.1 No\r\n\r\n", "HTTP/1.1 403 No\r\n" CHUNKED "\r\n");
     expect(&GET, "HTTP/1.1  200 a\rb\r\n\r\n", "HTTP/1.1 200 a b\r\n" CHUNKED "\r\n");
     expect(&GET, "HTTP/1.1 426 x\r\nUpgrade: a\r\nConnection: upgrade\r\nContent-Length: 0\r\n\r\n",
            "HTTP/1.1 426 x\r\nUpgrade: a\r\nContent-Length: 0\r\nConnection: Upgrade\r\n\r\n$");
@@ -131,6 +134,10 @@ START_TEST(chunks_may_be_sloppy_but_not_broken)
     expect(&GET, OK CHUNKED "\r\n1;a=b;c=\"d\"\r\no\r\n001 \nk\n0\nA: 1\r\n b\n\n",
            OK CHUNKED "\r\nok$");
     expect(&GET, OK CHUNKED "\r\n2\r\nok\r\n0\r\nA: 1\r\n", OK CHUNKED "\r\nok");
+#define LONG_TRAILERS OK CHUNKED "\r\n0\r\nA: " TIMES_4(TIMES_4(TIMES_4("abcd"))) "\r\nB\n\rC\r\n"
+    expect(&GET, LONG_TRAILERS, OK CHUNKED "\r\n");
+    expect(&GET, LONG_TRAILERS "\r\n", OK CHUNKED "\r\n$");
+    expect(&GET, OK CHUNKED "\r\n" TIMES_4("         ") "00001\r\n\r\n", INVALID);
     static const char *const BROKEN[] = {
         OK CHUNKED "\r\n\r\n",        OK CHUNKED "\r\nz\r\n",
         OK CHUNKED "\r\n-1\r\n",      OK CHUNKED "\r\n1 1\r\n",
@@ -142,8 +149,6 @@ START_TEST(chunks_may_be_sloppy_but_not_broken)
 }
 END_TEST
 
-#define TIMES_4(text) text text text text
-
 START_TEST(malformed_ambiguous_and_oversized_heads_are_invalid)
 {
     static const char *const HEADS[] = {
@@ -153,7 +158,8 @@ START_TEST(malformed_ambiguous_and_oversized_heads_are_invalid)
         "HTTP/1.1 20\r\n",
         "HTTP/1.1 099 x\r\n",
         "HTTP/1.1 2000\r\n",
-        OK "X\r\n",
+        OK "X Y\r\n",
+        "HTTP/1.1 20.1\r\n",
         OK ": a\r\n",
         OK "X Y: a\r\n",
         OK " X: a\r\n",
