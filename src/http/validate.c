@@ -150,7 +150,9 @@ static bool validate_expectation(struct request *request)
             continue;
         if (!slice_equal_nocase(header->value, SLICE("100-continue")))
             return false;
-        request->expects_continue = request->version != HTTP_1_0 && request_has_body(request);
+        /* Some clients send it with an empty upload too, and sign it. */
+        const bool is_upload = request_has_body(request) || method_expects_body(request->method);
+        request->expects_continue = request->version != HTTP_1_0 && is_upload;
     }
     return true;
 }

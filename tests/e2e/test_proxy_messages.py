@@ -165,6 +165,15 @@ def test_expect_is_answered_here_and_the_upstream_sees_it_too(gateway, upstream,
 
 
 @pytest.mark.http1_upstream
+def test_an_empty_upload_keeps_its_expect(gateway, upstream, protocol):
+    app = upstream()
+    client = gateway(app).connect()
+    for method in ("PUT", "POST"):
+        headers = {"Expect": "100-continue", "Content-Length": 0}
+        assert client.request(method, "/", headers).status == 200
+        assert app.requests[-1].headers["Expect"] == "100-continue"
+
+
 def test_hop_by_hop_headers_stop_in_both_directions(gateway, upstream):
     app = upstream(lambda request: request.respond(200, "ok", {
         "Connection": "X-Back", "X-Back": "1", "Keep-Alive": "timeout=5", "Upgrade": "h2"}))
