@@ -165,6 +165,16 @@ static void pass_on_half_close(struct stream *stream)
 
 /* The response */
 
+/* tinyproxy up to 1.11.2 says 401 to a wrong password. What it only relays has Via, or the server's
+ * own name. */
+static bool is_proxys_challenge(const struct response *response)
+{
+    const struct header *server = headers_find_named(&response->headers, SLICE("Server"));
+    return response->status == 407 ||
+           (response->status == 401 && !headers_find_named(&response->headers, SLICE("Via")) &&
+            server && slice_starts_with(server->value, SLICE("tinyproxy")));
+}
+
 static void take_head(struct stream *stream)
 {
     struct attempt *attempt = stream->attempt;
@@ -174,7 +184,7 @@ static void take_head(struct stream *stream)
     if (parser->response.status == 101)
         attempt_fail(attempt, REASON_UPSTREAM_INVALID,
                      "it switched to a protocol that nobody asked for");
-    else if (parser->response.status == 407 && has_forwarding_proxy(attempt->endpoint))
+    else if (has_forwarding_proxy(attempt->endpoint) && is_proxys_challenge(&parser->response))
         attempt_fail(attempt, REASON_UPSTREAM_REFUSED, "its proxy wants other credentials");
     else
         attempt->ops->head(attempt, &parser->response);

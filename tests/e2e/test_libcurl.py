@@ -127,13 +127,19 @@ def test_a_proxys_credentials_are_never_shown(gateway, linkd, app):
     keys = app.keys | {"proxy": app.keys["proxy"].replace("s3%2Dcret", "wr0ng")}
     gw = gateway(app, upstream=keys, log_level="debug")
     response = gw.get()
-    assert response.status in (401, 502) and app.connections == 0  # tinyproxy says 401
+    assert (response.status, response.reason, app.connections) == (502, "upstream_refused", 0)
 
     gw.reload(one_route(app, upstream=app.keys))
     assert gw.get().status == 200
     shown = [gw.stderr(), gw.admin("/stats").text, gw.admin("/metrics").text, response.text,
              str(gw.access_log(2)), linkd("-T", config=one_route(app, upstream=keys)).stdout]
     assert "@localhost" in shown[-1] and not re.search("wr0ng|s3(-|%2D)cret", "".join(shown))
+
+
+def test_a_servers_own_challenge_comes_through_a_proxy(gateway, upstream, proxy):
+    app = upstream(lambda request: request.respond(401, "who", {"WWW-Authenticate": "Basic"}))
+    response = gateway(app, upstream=LIBCURL | {"proxy": proxy}).get()
+    assert (response.status, response.headers["WWW-Authenticate"]) == (401, "Basic")
 
 
 def test_the_proxy_is_given_the_servers_name_for_requests_and_checks(gateway, upstream):
