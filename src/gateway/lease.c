@@ -32,7 +32,8 @@ static void lease_free(struct lease *lease)
 /* No filter runs again, and no stage is out but the one that carries the response. */
 static bool is_only_sending(const struct exchange *exchange)
 {
-    return exchange->answer && (!exchange->stage_is_out || exchange->answer == exchange->relayed);
+    return exchange->answer &&
+           (!exchange->stage_is_out || exchange->answer != &exchange->own_answer);
 }
 
 static void detach(struct member *member)
