@@ -1,12 +1,16 @@
 """Threads that get stuck: the warning, the lag, the watchdog, and getting out."""
 
 import contextlib
+import errno
+import select
 import signal
+import socket
 
 import pytest
 
 from harness import one_route, wait_until
 from harness.programs import preload
+from harness.wire import PATIENCE, Wire
 
 
 @pytest.fixture(scope="session")
@@ -83,6 +87,35 @@ def test_a_pool_is_not_mistaken_for_a_client_loop(gateway, upstream):
     wait_until(lambda: groups() == always | {("pool", "loop")})
     gw.reload(one_route(app, pool={"threads": 1}))
     wait_until(lambda: groups() == always | {("pool", "app")})
+
+
+def test_a_client_that_comes_as_the_listener_closes_is_served_or_refused_never_reset(
+        gateway, upstream, snaggable):
+    gw = gateway(upstream(), loops=1, shutdown_timeout="10m", env=snaggable)
+    host, _, port = gw.address.rpartition(":")
+    with contextlib.ExitStack() as stack:
+        admitted, unanswered = [], []
+
+        def is_shut_out():
+            sock = stack.enter_context(socket.socket())
+            sock.setblocking(False)
+            sock.connect_ex((host, int(port)))
+            if select.select([], [sock], [], 0.5)[1]:
+                admitted.append(Wire(sock))
+                admitted[-1].send(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+            else:
+                unanswered.append(sock)
+            return unanswered
+
+        with snagged(gw, "accept4") as caught:  # which keeps the listener open
+            assert not is_shut_out()
+            caught()
+            gw.signal(signal.SIGTERM)
+            wait_until(is_shut_out, "a SYN to be dropped")
+        assert [wire.response().status for wire in admitted] == [200] * len(admitted)
+        select.select([], unanswered, [], PATIENCE)
+        assert unanswered[0].getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == errno.ECONNREFUSED
+    gw.wait_exit(0)
 
 
 def test_a_second_signal_ends_a_drain_that_a_loop_holds_up(gateway, upstream, snaggable):
