@@ -110,6 +110,8 @@ static const struct clients *load_file(struct generation *generation, const char
     struct arena text = {0};
     const bool is_valid = lines_read(key, file, &text, gather_line, &gathering, error);
     arena_free(&text);
+    if (is_valid && gathering.networks.count == 0 && !gathering.has_unix)
+        log_warning("%s: %s lists no network", key, file);
     clients = keep_clients(generation, "network file", slice_of(file), &gathering);
     return is_valid ? clients : NULL;
 }

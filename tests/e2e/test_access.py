@@ -55,7 +55,9 @@ def test_a_file_of_networks_is_watched(gateway, tmp_path):
 
 def test_an_empty_file_allows_nobody(gateway, tmp_path):
     (tmp_path / "staff").touch()
-    assert gateway(config=site({"allow": tmp_path / "staff"})).get("/").status == 403
+    gw = gateway(config=site({"allow": tmp_path / "staff"}))
+    assert gw.get("/").status == 403
+    gw.wait_for_stderr("staff lists no network")
 
 
 @pytest.mark.parametrize("rule", [{"allow": "10.0.0.1"}, {"deny": "127.0.0.1"},
