@@ -73,6 +73,8 @@ ifdef SANITIZE
 SAFETY := $(or $(SANITIZER_$(SANITIZE)),$(error SANITIZE must be address or thread)) \
     -fno-omit-frame-pointer
 LATE_CFLAGS := -O1
+# A sanitizer wraps crypt_r(), so the linker would think that libcrypt is not needed.
+PACKAGE_LIBS := -Wl,--no-as-needed $(PACKAGE_LIBS)
 else
 # Fortified calls would bypass a sanitizer's own checks.
 FORTIFY := $(if $(findstring _FORTIFY_SOURCE,$(CPPFLAGS) $(CFLAGS)),,\

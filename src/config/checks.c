@@ -56,8 +56,10 @@ static bool chain_covers(const struct access_rules *own, const struct access_rul
 
 bool checks_cover(const struct route_settings *own, const struct route_settings *other)
 {
+    if (other->auth && !(own->auth && same_auth(own->auth, other->auth)))
+        return false;
     for (const struct access_rules *wanted = &other->access; wanted; wanted = wanted->outer)
         if (!chain_covers(&own->access, wanted))
             return false;
-    return !other->auth || (own->auth && same_auth(own->auth, other->auth));
+    return true;
 }

@@ -193,11 +193,11 @@ static void pass_body_on(struct exchange *exchange, struct slice bytes)
 void exchange_push_body(struct exchange *exchange, struct slice bytes)
 {
     exchange->bytes_in += bytes.len;
-    if (exchange->body_state == BODY_WAITING)
-        buffer_body(exchange, bytes); /* what was already on its way */
-    else if (exchange->body_state != BODY_UNWANTED && exchange->bytes_in > exchange->body_rules.max)
+    const bool is_early = exchange->body_state == BODY_WAITING; /* it was already on its way */
+    if (!is_early && exchange->body_state != BODY_UNWANTED &&
+        exchange->bytes_in > exchange->body_rules.max)
         exchange_fail(exchange, REASON_BODY_TOO_LARGE);
-    else if (exchange->body_state == BODY_BUFFERING)
+    else if (is_early || exchange->body_state == BODY_BUFFERING)
         buffer_body(exchange, bytes);
     else if (exchange->body_state == BODY_GATHERING || goes_through_pipe(exchange))
         pass_body_on(exchange, bytes);

@@ -139,5 +139,6 @@ def test_a_limit_counts_guesses_by_client_and_users_by_name(gateway, users):
 ])
 def test_a_hash_that_cannot_be_checked_is_named(linkd, users, line, message):
     users.write_text(users.read_text() + line)
-    result = linkd("-t", config={"routes": [{"path": "/", "respond": {}, "auth": {"basic": users}}]})
+    route = {"path": "/", "respond": {}, "auth": {"basic": users}}
+    result = linkd("-t", config={"routes": [route]})
     assert f"htpasswd:3: {message}" in result.stderr and "hunter2" not in result.stderr

@@ -116,8 +116,9 @@ def test_forged_tokens_are_refused(gateway, upstream, jwks, rsa_key):
 
 def test_claims_are_checked(gateway, upstream, jwks):
     key, now = new_key(), time.time()
-    config = one_route(upstream(), route=guarded(jwks(public(key))))
-    config["routes"].append({"path": "/bare", "upstream": "app", "auth": {"jwt": jwks(public(key))}})
+    file = jwks(public(key))
+    config = one_route(upstream(), route=guarded(file))
+    config["routes"].append({"path": "/bare", "upstream": "app", "auth": {"jwt": file}})
     gw = gateway(config=config)
 
     for changes in [{"aud": ["other", "legacy"]}, {"nbf": now}, {"sub": None}]:
@@ -155,7 +156,8 @@ def test_claims_reach_the_upstream_and_cannot_be_forged(gateway, upstream, jwks)
     headers = app.next_request().headers
     assert [headers.all(name) for name in wanted] == [
         ["a@b.test"], ["a,b"], ["3"], ['["a,b"]'], [], []]
-    assert (headers["X-Authenticated-User"], headers["Authorization"]) == ("alice", f"bearer {text}")
+    assert headers["X-Authenticated-User"] == "alice"
+    assert headers["Authorization"] == f"bearer {text}"
     assert gw.access_log(1)[0]["tenant"] == "alice"
     gw.get("/open", forgeries)
     assert "root" not in f"{headers}{app.next_request().headers}"
@@ -220,7 +222,7 @@ def test_a_source_that_is_down_fails_closed_and_recovers(gateway, upstream):
     ('{"keys": [', "is not valid JSON in UTF-8, at line 1"),
     ("-----BEGIN PUBLIC KEY-----", "is PEM"),
     ('{"jwks_uri": "x"}', "give the URL that is in its jwks_uri"),
-    (json.dumps(public(b"short")), "has no usable key: key 1 has an unknown alg, or the wrong size"),
+    (json.dumps(public(b"short")), "no usable key: key 1 has an unknown alg, or the wrong size"),
     ('{"keys": [7, {"kty": "RSA"}, {"kty": "EC", "crv": "P-256"}]}', "has no usable key"),
 ])
 def test_a_bad_key_file_is_named(linkd, jwks, text, message):

@@ -161,7 +161,7 @@ def test_four_replicas_keep_to_the_stated_bound(gateway, redis):
     with load(replicas, "greedy") as statuses:
         wait_until(lambda: time.monotonic() > began + 5)
     earned = rate * (time.monotonic() - began)
-    print(f"admitted {statuses.count(200)} of {len(statuses)}; one would admit {earned + burst:.0f}")
+    print(f"admitted {statuses.count(200)} of {len(statuses)}; one admits {earned + burst:.0f}")
     lag = 0.25  # a report's interval and two round trips, on a loaded machine
     assert 429 in statuses and statuses.count(200) <= earned + count * (burst + rate * lag)
 
