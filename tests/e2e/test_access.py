@@ -151,3 +151,12 @@ def test_whose_requests_count_together(gateway):
     keys = ["a", "10.0.0.1", "a"]
     assert [status(gw, "::1", "/header", Key=key) for key in keys] == [200, 200, 429]
     assert [status(gw, client, "/header") for client in clients[:3]] == [200, 200, 429]
+
+
+def test_a_request_that_one_limit_refuses_costs_the_others_nothing(gateway):
+    routes = [{"path": "/a", "respond": OK, "rate_limit": "2/h"}, {"path": "/b", "respond": OK}]
+    group = {"rate_limit": {"rate": "1/h", "by": {"header": "Key"}}, "routes": routes}
+    gw = gateway(config={"routes": [group]})
+    asked = [("/b", "x"), ("/a", "x"), ("/a", "y"), ("/a", "z"), ("/a", "w"), ("/b", "w")]
+    assert [gw.get(path, {"Key": key}).status for path, key in asked] == [
+        200, 429, 200, 200, 429, 200]
