@@ -6,6 +6,7 @@
 
 #include "linkd/base/random.h"
 #include "linkd/filters/client.h"
+#include "linkd/http/parameters.h"
 
 #include <inttypes.h>
 
@@ -24,10 +25,10 @@ static bool parse_hex(struct slice text, uint64_t *value)
 }
 
 /* Whether it is one of linkd's. */
-static bool parse_cookie(struct slice cookie, struct slice *upstream, struct stickiness *session)
+static bool parse_cookie(struct parameter cookie, struct slice *upstream,
+                         struct stickiness *session)
 {
-    const struct slice name = slice_upto(cookie, slice_find(cookie, '='));
-    const struct slice value = slice_from(cookie, name.len + 1);
+    const struct slice name = cookie.name, value = cookie.value;
     uint64_t key, salt;
     if (!slice_starts_with(name, SLICE(COOKIE_PREFIX)) || value.len != KEY_DIGITS + SALT_DIGITS ||
         !parse_hex(slice_upto(value, KEY_DIGITS), &key) ||
@@ -43,9 +44,10 @@ static bool find_cookie(const struct request *request, const char *upstream,
                         struct stickiness *session)
 {
     HEADERS_FOR_EACH (header, &request->headers) {
-        struct slice rest = header->value, cookie, name;
-        while (header->id == HEADER_COOKIE && slice_next(&rest, ';', &cookie))
-            if (parse_cookie(slice_trim(cookie), &name, session) &&
+        struct slice rest = header->value, name;
+        struct parameter cookie;
+        while (header->id == HEADER_COOKIE && parameter_next(&rest, ";", &cookie))
+            if (parse_cookie(cookie, &name, session) &&
                 (!upstream || slice_equal(name, slice_of(upstream))))
                 return true;
     }

@@ -1,17 +1,15 @@
 """HUP and `watch`: what changes, what survives, and that a failure changes nothing."""
 
-import contextlib
 import re
 import socket
 import ssl
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from harness import SANITIZED, hold, one_route, wait_until
 from harness.gateway import config_text
+from harness.load import load
 
 
 def says(text):
@@ -28,26 +26,6 @@ def is_refused(gw, address):
     except (ConnectionRefusedError, FileNotFoundError):
         return True
     return False
-
-
-@contextlib.contextmanager
-def load(*askers):
-    """Calls each function over and over on a thread of its own. Every status must be 200."""
-    stop, statuses = threading.Event(), []
-
-    def keep_asking(ask):
-        while not stop.is_set():
-            statuses.append(ask().status)
-
-    with ThreadPoolExecutor(len(askers)) as pool:
-        runs = [pool.submit(keep_asking, ask) for ask in askers]
-        try:
-            yield statuses
-        finally:
-            stop.set()
-        for run in runs:
-            run.result()
-    assert set(statuses) == {200}
 
 
 def test_connections_and_counters_survive(gateway, upstream, protocol):

@@ -1,0 +1,25 @@
+"""Steady traffic, while a test does something else."""
+
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+
+@contextlib.contextmanager
+def load(*askers, pause=0):
+    """Calls each function over and over on a thread of its own. Every status must be 200."""
+    stop, statuses = threading.Event(), []
+
+    def keep_asking(ask):
+        while not stop.wait(pause):
+            statuses.append(ask().status)
+
+    with ThreadPoolExecutor(len(askers)) as pool:
+        runs = [pool.submit(keep_asking, ask) for ask in askers]
+        try:
+            yield statuses
+        finally:
+            stop.set()
+        for run in runs:
+            run.result()
+    assert set(statuses) == {200}
