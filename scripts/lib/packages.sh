@@ -10,7 +10,7 @@ TEST_PACKAGES=(
     check python3-pytest python3-pytest-xdist python3-yaml python3-h2 python3-websockets
     python3-httpbin gunicorn curl openssl ca-certificates nghttp2-client systemd strace logrotate
     procps tinyproxy-bin microsocks python3-django python3-grpcio nginx
-    apache2-utils python3-jwt python3-cryptography
+    apache2-utils python3-jwt python3-cryptography haproxy
 )
 EXTENDED_TEST_PACKAGES=(
     chromium chromium-driver python3-selenium prometheus autoconf git build-essential debhelper

@@ -171,8 +171,9 @@ static bool names_loopback(struct slice host)
  * browser that a stranger's page has pointed here under a name of its own. */
 static bool is_local_operator(const struct exchange *exchange)
 {
-    return !exchange->peer.is_unix && ip_is_loopback(&exchange->peer.ip) &&
-           !request_is_forwarded(&exchange->request) && names_loopback(exchange->request.host);
+    return !exchange->peer.is_unix && !exchange->peer.is_proxied &&
+           ip_is_loopback(&exchange->peer.ip) && !request_is_forwarded(&exchange->request) &&
+           names_loopback(exchange->request.host);
 }
 
 /* A route with exactly its path comes first, and a site's own health is that site's to tell. */

@@ -231,3 +231,11 @@ uint16_t address_port(const struct address *address)
         return 0;
     }
 }
+
+bool networks_contain(const struct network *networks, size_t count, const struct ip *ip)
+{
+    for (size_t i = 0; i < count; i++)
+        if (network_contains(&networks[i], ip))
+            return true;
+    return false;
+}

@@ -49,6 +49,8 @@ static const struct type certificate =
     SECTION_TYPE(certificate_keys, "a mapping", .finish = finish_certificate);
 #undef SECTION
 
+static const struct condition with_tls = {listener_has_tls, "with `tls`"};
+
 #define SECTION struct listener_settings
 static const struct key listener_keys[] = {
     KEY(address, address, NULL,
@@ -58,6 +60,11 @@ static const struct key listener_keys[] = {
     KEY(tls, certificate, NULL,
         "Serve TLS. SNI chooses among the certificates, and the first is the default.",
         SHAPE_LIST, .flags = NOT_EMPTY),
+    KEY(client_ca, file_type, NULL,
+        "Let in only clients with a certificate from these authorities, in PEM. Its name is their "
+        "identity.", .only = &with_tls),
+    KEY(proxy_protocol, boolean, "false",
+        "Each connection is from one of `trusted_proxies`, and starts with a PROXY header."),
 };
 static const struct type listener =
     SECTION_TYPE(listener_keys, "an address or a mapping", .first_key_stands_alone = true);
@@ -173,6 +180,9 @@ static const struct key upstream_keys[] = {
     KEY(tls_name, tls_name_type, NULL,
         "The name to ask for by SNI and to verify, in place of the one in the server's URL.",
         .only = &with_https),
+    KEY(tls_cert, file_type, NULL, "A certificate and its chain, in PEM, to show a server that asks.",
+        .only = &with_https),
+    KEY(tls_key, file_type, NULL, "Its private key, in PEM.", .only = &with_https),
     KEY(max_idle_connections, count, "256", "The most connections that each thread keeps idle.",
         RANGE(0, 100000)),
     KEY(max_idle_time, duration, "4s",

@@ -11,6 +11,11 @@ bool finish_certificate(struct reader *reader, const struct origin *origin, void
     return true;
 }
 
+bool listener_has_tls(const void *section)
+{
+    return ((const struct listener_settings *)section)->tls.count > 0;
+}
+
 bool finish_spool(struct reader *reader, const struct origin *origin, void *section)
 {
     (void)origin;
@@ -186,10 +191,43 @@ static bool check_servers_are_elsewhere(const struct bound *bound)
     return true;
 }
 
+/* A route for a name is reached through every listener of that name. */
+static bool check_namesakes(struct reader *reader, const struct listener_settings *listener)
+{
+    const struct config *config = reader->config;
+    for (size_t i = 0; listener->name && i < config->listen.count; i++) {
+        const struct listener_settings *other = &config->listen.items[i];
+        const struct origin *origin = ORIGIN(reader, listener->client_ca);
+        if (!other->client_ca && text_equal(other->name, listener->name))
+            return refuse_at(reader, origin,
+                             "%s is named %s too, and would let clients reach its routes with no "
+                             "certificate; give it a `client_ca` or another name",
+                             describe_listener(reader, &other->address, origin), listener->name);
+    }
+    return true;
+}
+
+static bool check_entry(struct reader *reader)
+{
+    const struct config *config = reader->config;
+    for (size_t i = 0; i < config->listen.count; i++) {
+        struct listener_settings *listener = &config->listen.items[i];
+        if (listener->proxy_protocol && config->trusted_proxy_texts.count == 0)
+            return refuse_at(reader, ORIGIN(reader, listener->proxy_protocol),
+                             "no peer could use it; list the load balancer in `trusted_proxies`");
+        if (!listener->client_ca)
+            continue;
+        listener->client_ca_position = origin_position(ORIGIN(reader, listener->client_ca));
+        if (!check_namesakes(reader, listener))
+            return false;
+    }
+    return true;
+}
+
 bool check_listeners(struct reader *reader)
 {
     struct bound bound = {.reader = reader};
     const bool valid = bind_listeners(&bound) && check_servers_are_elsewhere(&bound);
     table_free(&bound.addresses);
-    return valid;
+    return valid && check_entry(reader);
 }

@@ -92,6 +92,7 @@ bool finish_route(struct reader *reader, const struct origin *origin, void *sect
 
 /* The conditions under which keys apply. */
 bool sticky_is_by_header(const void *section);
+bool listener_has_tls(const void *section);
 bool check_is_grpc(const void *section);
 bool upstream_has_https(const void *section);
 bool upstream_verifies(const void *section);

@@ -58,6 +58,11 @@ bool finish_upstream(struct reader *reader, const struct origin *origin, void *s
     struct upstream_settings *upstream = section;
     upstream->position = origin_position(origin);
 
+    if (upstream->tls_cert && !upstream->tls_key)
+        return refuse_at(reader, ORIGIN(reader, upstream->tls_cert),
+                         "needs `tls_key`, which may name the same file");
+    if (upstream->tls_key && !upstream->tls_cert)
+        return refuse_at(reader, ORIGIN(reader, upstream->tls_key), "needs `tls_cert`");
     if (upstream->protocol == UPSTREAM_HTTP2 && upstream->client == CLIENT_LIBCURL)
         return refuse_at(reader, ORIGIN(reader, upstream->protocol),
                          "only the native client speaks HTTP/2; remove `client: libcurl`");

@@ -79,6 +79,9 @@ void front_configure(struct front *front, const struct config *config,
         .listeners = plans,
         .limits = config->limits,
         .max_connections = config->max_connections,
+        .trusted_proxies = config->trusted_proxies.items,
+        .trusted_proxy_count = config->trusted_proxies.count,
+        .trusts_unix_peers = config->trust_unix_peers,
     };
     for (size_t i = 0; i < listeners->count; i++)
         if (!is_planned(&plan, listeners->items[i].plan.fd))

@@ -49,8 +49,12 @@ bool listeners_build(struct listeners *listeners, const struct config *config,
             if (!tls)
                 return false;
         }
-        listeners->items[listeners->count++] = (struct listener){
-            .address = &settings->address, .plan = {.fd = -1, .name = settings->name, .tls = tls}};
+        listeners->items[listeners->count++] =
+            (struct listener){.address = &settings->address,
+                              .plan = {.fd = -1,
+                                       .name = settings->name,
+                                       .tls = tls,
+                                       .has_proxy_protocol = settings->proxy_protocol}};
     }
     if (config->admin_listen)
         listeners->items[listeners->count++] = (struct listener){

@@ -245,6 +245,7 @@ struct exchange *exchange_create(struct exchange_home *home, const struct peer *
     exchange->client = client;
     exchange->peer = *peer;
     exchange->peer.listener = arena_copy(&exchange->arena, peer->listener);
+    exchange->peer.identity = arena_strdup(&exchange->arena, peer->identity);
     exchange->began_at = loop_now();
     atomic_init(&exchange->deadline, NEVER);
     exchange->next_interim = &exchange->interims;

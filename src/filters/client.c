@@ -16,10 +16,7 @@ bool request_is_forwarded(const struct request *request)
 
 static bool is_trusted(const struct config *config, const struct ip *ip)
 {
-    for (size_t i = 0; i < config->trusted_proxies.count; i++)
-        if (network_contains(&config->trusted_proxies.items[i], ip))
-            return true;
-    return false;
+    return networks_contain(config->trusted_proxies.items, config->trusted_proxies.count, ip);
 }
 
 /* An address, which some proxies give with brackets or a port. */
@@ -85,12 +82,14 @@ void client_identify(struct exchange *exchange)
     struct request_context *context = context_of(exchange);
     const struct config *config = context->generation->config;
     const struct peer *peer = &exchange->peer;
-    context->is_trusted = peer->is_unix ? config->trust_unix_peers : is_trusted(config, &peer->ip);
+    const bool lacks_ip = peer->is_unix && !peer->is_proxied;
+    context->is_trusted = lacks_ip ? config->trust_unix_peers : is_trusted(config, &peer->ip);
     context->is_https = used_https(exchange, context->is_trusted);
-    context->peer = peer->is_unix ? SLICE("") : spell(&peer->ip, &exchange->arena);
-    context->client = peer->is_unix ? SLICE("unix") : context->peer;
+    context->peer = lacks_ip ? SLICE("") : spell(&peer->ip, &exchange->arena);
+    context->client = lacks_ip ? SLICE("unix") : context->peer;
     context->client_ip = peer->ip;
-    context->has_client_ip = !peer->is_unix;
+    context->has_client_ip = !lacks_ip;
+    context->identity = slice_of(peer->identity);
 
     struct ip client;
     if (context->is_trusted && find_forwarded_client(config, &exchange->request.headers, &client)) {

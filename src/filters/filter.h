@@ -65,7 +65,7 @@ extern const struct filter api_keys_filter, compression_filter, entity_tags_filt
     response_edits_filter, split_filter, stamp_filter, sticky_filter;
 extern const struct filter allow_deny_filter, basic_auth_filter, cors_filter, jwt_filter,
     rate_limit_filter, tenant_rate_limit_filter;
-extern const struct filter grpc_filter;
+extern const struct filter client_certificate_filter, grpc_filter;
 
 /* The `applies` of a filter that every route with an upstream has. */
 bool route_has_upstream(const struct generation *generation, const struct route_settings *route);

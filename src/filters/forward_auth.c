@@ -120,7 +120,8 @@ static void take_verdict(struct exchange *exchange, const struct headers *verdic
     const struct forward_auth_settings *settings = settings_of(context);
     const struct slice identity_from = slice_of(settings->identity_from);
     const struct header *identity = headers_find_named(verdict, identity_from);
-    context->identity = identity ? identity->value : SLICE("");
+    if (identity && identity->value.len)
+        context->identity = identity->value;
 
     headers_remove_resembling(&context->upstream_headers, identity_from);
     for (size_t i = 0; i < settings->copy_headers.count; i++) {

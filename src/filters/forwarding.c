@@ -162,7 +162,7 @@ static bool is_edited(const struct header_edits *edits, struct slice name)
     for (size_t i = 0; i < edits->set.count; i++)
         if (name_resembles(name, slice_of(edits->set.items[i].name)))
             return true;
-    return false;
+    return edits->outer && is_edited(edits->outer, name);
 }
 
 static struct survey begin_survey(struct exchange *exchange)

@@ -68,8 +68,11 @@ struct slice request_credentials(const struct request *request, struct slice sch
 
 static bool authenticates(const struct generation *generation, const struct route_settings *route)
 {
-    (void)generation;
-    return route->upstream && route->auth;
+    const struct config *config = generation->config;
+    bool has_certified_clients = false;
+    for (size_t i = 0; i < config->listen.count; i++)
+        has_certified_clients |= config->listen.items[i].client_ca != NULL;
+    return route->upstream && (route->auth || has_certified_clients);
 }
 
 static enum filter_result add_identity(struct exchange *exchange, struct filter_state state)

@@ -6,6 +6,7 @@
 
 /* A request goes down this table, and its response comes back up. */
 static const struct filter *const filters[] = {
+    &client_certificate_filter,
     &allow_deny_filter,
     &cors_filter,       /* a preflight has no credentials, and spends no budget */
     &rate_limit_filter, /* before authentication, so that it slows guessing */

@@ -30,6 +30,9 @@ static const struct field client_fields[] = {
           "TLS handshakes completed with clients."),
     FIELD(COUNTER, clients.tls_failures, "tls_failures", "linkd_client_tls_failures_total",
           "TLS handshakes with clients that failed."),
+    FIELD(COUNTER, clients.proxy_failures, "proxy_protocol_failures",
+          "linkd_client_proxy_protocol_failures_total",
+          "Connections closed for lack of a valid PROXY header from a trusted proxy."),
 };
 
 static const struct field memory_fields[] = {

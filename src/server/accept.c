@@ -115,7 +115,13 @@ static void add_acceptor(struct server *server, const struct listener_plan *plan
     peer.listener.at = memcpy(acceptor + 1, peer.listener.at, peer.listener.len);
     *acceptor = (struct acceptor){
         .server = server,
-        .entrance = {.peer = peer, .tls = plan->tls ? tls_context_retain(plan->tls) : NULL},
+        .entrance =
+            {
+                .peer = peer,
+                .tls = plan->tls ? tls_context_retain(plan->tls) : NULL,
+                .listener_fd = plan->fd,
+                .has_proxy_protocol = plan->has_proxy_protocol,
+            },
         .is_inherited = plan->is_inherited,
     };
     watch_init(&acceptor->watch, server->home.loop, plan->fd, "accepting", on_acceptable);
@@ -156,6 +162,24 @@ static void empty_backlog(struct acceptor *acceptor)
         continue;
 }
 
+/* A client that showed a certificate to other authorities finishes its requests, and comes again.
+ */
+static void dismiss_unverified(struct server *server, const struct listener_plan *plan)
+{
+    const uint32_t authorities = tls_context_authorities(plan->tls);
+    if (!authorities)
+        return;
+    LIST_FOR_EACH (link, &server->all) {
+        struct connection *connection = CONTAINER_OF(link, struct connection, in_all);
+        if (connection->listener_fd != plan->fd || connection->authorities == authorities)
+            continue;
+        if (connection->authorities)
+            connection_drain(connection);
+        else
+            connection_abandon(connection, REASON_CERTIFICATE_REQUIRED);
+    }
+}
+
 void server_listen(struct server *server, const struct server_plan *plan)
 {
     LIST_FOR_EACH (link, &server->acceptors) {
@@ -168,6 +192,8 @@ void server_listen(struct server *server, const struct server_plan *plan)
     for (size_t i = 0; i < plan->listener_count; i++)
         if (plan->listeners[i].is_admin || server->index % LOOPS_PER_ACCEPTOR == 0)
             add_acceptor(server, &plan->listeners[i]);
+    for (size_t i = 0; i < plan->listener_count; i++)
+        dismiss_unverified(server, &plan->listeners[i]);
     set_accepting(server, true);
 }
 

@@ -1,6 +1,7 @@
 /* A connection's life: what it waits for, when it has waited too long, and how it ends. */
 #include "internal.h"
 
+#include "linkd/net/proxy_header.h"
 #include "linkd/net/tls_session.h"
 
 #include <netinet/in.h>
@@ -116,6 +117,8 @@ static void destroy(struct connection *connection)
         tls_session_destroy(connection->tls);
     if (connection->tls_context)
         tls_context_release(connection->tls_context);
+    free(connection->proxy_header);
+    free((char *)connection->peer.identity);
     affinity_end(connection->affinity);
     chain_clear(&connection->output);
     chain_clear(&connection->records);
@@ -359,6 +362,10 @@ void connection_open(struct server *server, int fd, const struct entrance *entra
         .stalled_since = NEVER,
         .blocked_since = NEVER,
         .tls_context = entrance->tls,
+        .proxy_header =
+            entrance->has_proxy_protocol ? xcalloc(1, sizeof(struct proxy_header)) : NULL,
+        .listener_fd = entrance->listener_fd,
+        .authorities = tls_context_authorities(entrance->tls),
         .rerun = {.name = "writing to a client", .deliver = on_rerun},
     };
     connection->peer.listener.at = memcpy(connection + 1, peer->listener.at, peer->listener.len);

@@ -70,6 +70,9 @@ struct connection {
     void *session;
     struct tls_context *tls_context; /* until the handshake is done */
     struct tls_session *tls;
+    struct proxy_header *proxy_header; /* until it is whole */
+    int listener_fd;
+    uint32_t authorities; /* that its certificate had to come from */
     struct affinity *affinity;
     struct chain records;
     struct watch watch;

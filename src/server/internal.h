@@ -25,6 +25,8 @@ struct server_group {
 struct entrance {
     struct peer peer;
     struct tls_context *tls;
+    int listener_fd;
+    bool has_proxy_protocol;
 };
 
 /* One loop's watch on a listener. */
@@ -48,6 +50,8 @@ struct server {
     struct list acceptors;
     struct timer pause;
     unsigned max_connections;
+    ARRAY_OF(struct network) trusted_proxies;
+    bool trusts_unix_peers;
     atomic_uint arriving;     /* connections that are in the mail to it */
     _Atomic nanos idle_since; /* of the first in `expendable`, or NEVER */
     struct mail make_room;
@@ -58,7 +62,7 @@ struct server {
     struct list handshakes; /* those that have bytes to read, and wait for their turn */
     struct mail handshake_turn;
     struct {
-        atomic_uint_least64_t accepted, idle, evicted, tls_handshakes, tls_failures;
+        atomic_uint_least64_t accepted, idle, evicted, tls_handshakes, tls_failures, proxy_failures;
     } counters;
 
     /* Draining. */
@@ -102,6 +106,9 @@ void connection_abandon(struct connection *connection, enum reason reason);
 void connection_close_now(struct connection *connection, enum ending ending, enum reason reason);
 bool connection_has_stalled(struct connection *connection, nanos patience, nanos now);
 void connections_shake_hands(struct mail *turn, unsigned bits);
+
+/* proxy_protocol.c: takes what there is of the header off `bytes`, or all of them if it is bad. */
+void proxy_protocol_receive(struct connection *connection, struct slice *bytes);
 
 /* wire.c: a connection's bytes, to and from its socket and through TLS. */
 void wire_receive(struct connection *connection);

@@ -93,7 +93,18 @@ void server_destroy(struct server *server)
     const size_t leaked = block_store_destroy(server->home.store);
     if (leaked > 0)
         log_error("%s leaked %zu bytes of buffers", loop_name(server->home.loop), leaked);
+    free(server->trusted_proxies.items);
     free(server);
+}
+
+static void copy_trusted_proxies(struct server *server, const struct server_plan *plan)
+{
+    free(server->trusted_proxies.items);
+    server->trusted_proxies.items = xcalloc(plan->trusted_proxy_count + 1, sizeof(struct network));
+    server->trusted_proxies.count = plan->trusted_proxy_count;
+    for (size_t i = 0; i < plan->trusted_proxy_count; i++)
+        server->trusted_proxies.items[i] = plan->trusted_proxies[i];
+    server->trusts_unix_peers = plan->trusts_unix_peers;
 }
 
 void server_set_limits(struct server *server, const struct server_plan *plan)
@@ -101,6 +112,7 @@ void server_set_limits(struct server *server, const struct server_plan *plan)
     block_store_adopt(server->home.store);
     server->limits = plan->limits;
     server->max_connections = plan->max_connections;
+    copy_trusted_proxies(server, plan);
     block_budget_set(&server->group->budget, plan->limits.buffer_memory);
     timer_set(&server->upkeep, MIN(server->upkeep.due, loop_now() + UPKEEP_INTERVAL));
 }
@@ -144,5 +156,6 @@ void server_stats(struct server *server, struct client_stats *clients, struct bl
     clients->evicted += server->counters.evicted;
     clients->tls_handshakes += server->counters.tls_handshakes;
     clients->tls_failures += server->counters.tls_failures;
+    clients->proxy_failures += server->counters.proxy_failures;
     block_store_stats(server->home.store, memory);
 }

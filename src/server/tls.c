@@ -103,13 +103,16 @@ static bool load_certificates(struct tls_context *context, const struct listener
     context->certificate_count = listener->tls.count;
     for (size_t i = 0; i < listener->tls.count; i++) {
         const struct certificate_settings *files = &listener->tls.items[i];
-        if (!certificate_load(&context->certificates[i], files, context->ssl, error))
+        if (!certificate_load(&context->certificates[i], files->cert, files->key, context->ssl,
+                              error))
             return error_locate(error, files->position);
         if (context->certificates[i].expiry < clock_wall() / SECOND)
             log_warning("%s:%u: cert: %s has expired", POSITION_ARG(files->position), files->cert);
     }
     make_offers(context);
-    return true;
+    return !listener->client_ca ||
+           clients_require_certificate(context, listener->client_ca, error) ||
+           error_locate(error, listener->client_ca_position);
 }
 
 struct tls_context *tls_context_create(const struct listener_settings *listener,

@@ -2,18 +2,12 @@
 #pragma once
 
 #include "linkd/base/table.h"
+#include "linkd/net/certificate.h"
 #include "linkd/server/tls.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <stdatomic.h>
-
-struct certificate {
-    X509 *leaf;
-    STACK_OF(X509) *chain;
-    EVP_PKEY *key;
-    int64_t expiry;
-};
 
 /* The certificates for one name, at most one for each type of key. */
 struct offer {
@@ -29,17 +23,12 @@ struct tls_context {
     size_t certificate_count;
     struct table offers; /* by name, in lower case, such as `example.com` or `*.example.com` */
     struct offer *default_offer;
+    uint32_t authorities;
 };
 
-/* tls_certificate.c. One that failed to load must still be freed. */
-bool certificate_load(struct certificate *certificate, const struct certificate_settings *files,
-                      SSL_CTX *ssl, struct error *error);
-void certificate_free(struct certificate *certificate);
-bool certificate_use(const struct certificate *certificate, SSL *ssl);
-
-/* The host names that it is for, in lower case. Returns how many. */
-size_t certificate_names(const struct certificate *certificate, struct arena *arena,
-                         struct slice **names);
+/* tls_clients.c */
+bool clients_require_certificate(struct tls_context *context, const char *client_ca,
+                                 struct error *error);
 
 /* tls_tickets.c */
 

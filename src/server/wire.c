@@ -3,6 +3,7 @@
 #include "internal.h"
 
 #include "linkd/base/log.h"
+#include "linkd/net/certificate.h"
 #include "linkd/net/socket.h"
 #include "linkd/net/tls_session.h"
 
@@ -61,6 +62,9 @@ static bool choose_session(struct connection *connection, struct slice text)
         connection->preface_len += (uint8_t)text.len;
         return false;
     }
+    if (connection->authorities && connection->tls)
+        connection->peer.identity =
+            certificate_holder(SSL_get0_peer_certificate(tls_session_ssl(connection->tls)));
     connection->session = connection->ops->create(connection);
     if (connection->preface_len > 0)
         connection->ops->receive(connection->session,
@@ -151,12 +155,10 @@ void wire_release_kept_byte(struct connection *connection)
     connection->keeps_a_byte = false;
 }
 
-void wire_receive(struct connection *connection)
+static void take_bytes(struct connection *connection, struct slice bytes)
 {
-    const bool peeks = connection->peer.is_unix && connection->may_need_reset;
-    /* Whatever is read must be kept, so this is how far each client can overdraw the budget. */
-    const size_t most = block_store_share(connection->home->store);
-    const struct slice bytes = read_socket(connection, MIN(most, READ_SIZE), peeks ? MSG_PEEK : 0);
+    if (connection->proxy_header)
+        proxy_protocol_receive(connection, &bytes);
     if (bytes.len == 0)
         return;
     if (connection->tls_context && !connection->tls)
@@ -165,6 +167,17 @@ void wire_receive(struct connection *connection)
         open_records(connection, bytes);
     else
         deliver(connection, bytes);
+}
+
+void wire_receive(struct connection *connection)
+{
+    const bool peeks = connection->peer.is_unix && connection->may_need_reset;
+    /* Whatever is read must be kept, so this is how far each client can overdraw the budget. */
+    const size_t most = block_store_share(connection->home->store);
+    const struct slice bytes = read_socket(connection, MIN(most, READ_SIZE), peeks ? MSG_PEEK : 0);
+    if (bytes.len == 0)
+        return;
+    take_bytes(connection, bytes);
     if (peeks)
         take_peeked(connection, bytes.len);
 }

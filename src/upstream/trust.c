@@ -3,6 +3,7 @@
 
 #include "linkd/base/list.h"
 #include "linkd/config/config.h"
+#include "linkd/net/certificate.h"
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -15,8 +16,9 @@
 struct trust {
     struct link link;
     unsigned references;
-    uint8_t digest[SHA256_DIGEST_LENGTH]; /* of its file */
+    uint8_t digest[SHA256_DIGEST_LENGTH]; /* of its files */
     X509_STORE *store;                    /* NULL to accept any certificate */
+    struct certificate own;               /* whose `leaf` is NULL if linkd shows none */
     SSL_CTX *context;
 };
 
@@ -62,7 +64,14 @@ static struct trust *find_same(const struct trust *wanted)
     return found;
 }
 
-static SSL_CTX *make_context(X509_STORE *store)
+static bool set_certificates(SSL_CTX *context, const struct trust *trust)
+{
+    const struct certificate *own = &trust->own;
+    return SSL_CTX_set1_verify_cert_store(context, trust->store) &&
+           (!own->leaf || SSL_CTX_use_cert_and_key(context, own->leaf, own->key, own->chain, 1));
+}
+
+static SSL_CTX *make_context(const struct trust *trust)
 {
     static const unsigned char spoken[] = "\10http/1.1";
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
@@ -70,8 +79,8 @@ static SSL_CTX *make_context(X509_STORE *store)
     SSL_CTX_set_options(context, SSL_OP_NO_COMPRESSION);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_alpn_protos(context, spoken, sizeof spoken - 1);
-    SSL_CTX_set_verify(context, store ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
-    SSL_CTX_set1_verify_cert_store(context, store);
+    SSL_CTX_set_verify(context, trust->store ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
+    ASSERT(set_certificates(context, trust));
     return context;
 }
 
@@ -80,7 +89,7 @@ static struct trust *add_trust(const struct trust *wanted)
     struct trust *trust = xmalloc(sizeof *trust);
     *trust = *wanted;
     trust->references = 1;
-    trust->context = make_context(trust->store);
+    trust->context = make_context(trust);
     pthread_mutex_lock(&lock);
     list_append(&trusts, &trust->link);
     pthread_mutex_unlock(&lock);
@@ -103,6 +112,38 @@ struct trust *trust_anyone(void)
     const struct trust wanted = {0};
     struct trust *trust = find_same(&wanted);
     return trust ? trust : add_trust(&wanted);
+}
+
+static void digest_with_own(struct trust *wanted, const struct trust *base)
+{
+    STACK_OF(X509) *shown = sk_X509_dup(wanted->own.chain);
+    EVP_MD_CTX *digest = EVP_MD_CTX_new();
+    ASSERT(shown && sk_X509_unshift(shown, wanted->own.leaf) && digest &&
+           EVP_DigestInit(digest, EVP_sha256()) &&
+           EVP_DigestUpdate(digest, base->digest, sizeof base->digest));
+    certificates_digest(shown, digest);
+    ASSERT(EVP_DigestFinal(digest, wanted->digest, NULL));
+    EVP_MD_CTX_free(digest);
+    sk_X509_free(shown);
+}
+
+struct trust *trust_with_certificate(const struct trust *base, const char *cert, const char *key,
+                                     struct error *error)
+{
+    struct trust wanted = {.store = base->store};
+    struct trust *same = NULL;
+    const bool is_loaded = certificate_load(&wanted.own, cert, key, base->context, error);
+    ERR_clear_error();
+    if (is_loaded) {
+        digest_with_own(&wanted, base);
+        same = find_same(&wanted);
+    }
+    if (same || !is_loaded) {
+        certificate_free(&wanted.own);
+        return same;
+    }
+    ASSERT(!wanted.store || X509_STORE_up_ref(wanted.store));
+    return add_trust(&wanted);
 }
 
 bool trust_verifies(const struct trust *trust)
@@ -196,6 +237,7 @@ void trust_release(struct trust *trust)
         link_remove(&trust->link);
         SSL_CTX_free(trust->context);
         X509_STORE_free(trust->store);
+        certificate_free(&trust->own);
         free(trust);
     }
     pthread_mutex_unlock(&lock);
@@ -207,10 +249,10 @@ void trust_forget_system(void)
 }
 
 /* libcurl edits and caches a context's main store, but leaves its verification store alone. */
-static CURLcode on_tls_context(CURL *easy, void *context, void *store)
+static CURLcode on_tls_context(CURL *easy, void *context, void *trust)
 {
     (void)easy;
-    return SSL_CTX_set1_verify_cert_store(context, store) ? CURLE_OK : CURLE_SSL_CACERT_BADFILE;
+    return set_certificates(context, trust) ? CURLE_OK : CURLE_SSL_CACERT_BADFILE;
 }
 
 void trust_apply(const struct trust *trust, CURL *easy)
@@ -219,10 +261,9 @@ void trust_apply(const struct trust *trust, CURL *easy)
     curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
     /* A resumed session skips verification, and libcurl would share it between trusts. */
     curl_easy_setopt(easy, CURLOPT_SSL_SESSIONID_CACHE, 0L);
-    if (trust->store) {
-        curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, on_tls_context);
-        curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, trust->store);
-    } else {
+    curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, on_tls_context);
+    curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, trust);
+    if (!trust->store) {
         curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
         curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
     }

@@ -1,4 +1,5 @@
-/* The certificate authorities that an https server's certificate must come from.
+/* The certificate authorities that an https server's certificate must come from, and any
+ * certificate that linkd shows it in turn.
  *
  * They are parsed once, ahead of any connection, so a handshake reads no file. A trust never
  * changes, and any thread may retain, use or release one. */
@@ -19,6 +20,11 @@ struct trust *trust_load(const char *file, struct error *error);
 struct trust *trust_anyone(void);
 bool trust_verifies(const struct trust *trust);
 
+/* Another like `base`, which also shows this certificate. An error starts with `cert:` or `key:`.
+ */
+struct trust *trust_with_certificate(const struct trust *base, const char *cert, const char *key,
+                                     struct error *error);
+
 /* The client's side of a connection to the server of this name or address. `resumed` may be NULL.
  */
 SSL *trust_connect(const struct trust *trust, const char *name, const SSL_SESSION *resumed);
@@ -30,5 +36,5 @@ void trust_release(struct trust *trust);
 /* Lets go of the system's authorities, which are otherwise kept for their next user. */
 void trust_forget_system(void);
 
-/* Makes `easy` verify servers against `trust`, which must outlive it. */
+/* Makes `easy` go by `trust`, which must outlive it. */
 void trust_apply(const struct trust *trust, CURL *easy);

@@ -33,21 +33,32 @@ static bool needs_trust(const struct upstream_settings *settings)
     return uses_tls;
 }
 
+static struct trust *load_trust(const struct upstream_settings *settings, struct error *error)
+{
+    struct error cause;
+    struct trust *base =
+        settings->tls_verify ? trust_load(settings->ca_file, &cause) : trust_anyone();
+    if (!base)
+        error_set(error, "%s: %s",
+                  settings->ca_file ? "ca_file" : "no ca_file, and the system's is unusable",
+                  cause.text);
+    if (!base || !settings->tls_cert)
+        return base;
+    struct trust *trust =
+        trust_with_certificate(base, settings->tls_cert, settings->tls_key, &cause);
+    if (!trust)
+        error_set(error, "tls_%s", cause.text);
+    trust_release(base);
+    return trust;
+}
+
 struct upstream_plan *upstream_plan_create(const struct config *config,
                                            const struct upstream_settings *settings,
                                            struct error *error)
 {
-    struct trust *trust = NULL;
-    if (needs_trust(settings)) {
-        struct error cause;
-        trust = settings->tls_verify ? trust_load(settings->ca_file, &cause) : trust_anyone();
-        if (!trust) {
-            error_set(error, "%s: %s",
-                      settings->ca_file ? "ca_file" : "no ca_file, and the system's is unusable",
-                      cause.text);
-            return NULL;
-        }
-    }
+    struct trust *trust = needs_trust(settings) ? load_trust(settings, error) : NULL;
+    if (needs_trust(settings) && !trust)
+        return NULL;
     struct upstream_plan *plan = xmalloc(sizeof *plan);
     *plan = (struct upstream_plan){.config = config, .settings = settings, .trust = trust};
     return plan;

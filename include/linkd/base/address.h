@@ -48,6 +48,7 @@ bool ip_is_loopback(const struct ip *ip);
 bool network_parse(struct slice text, struct network *network);
 struct slice network_format(const struct network *network, struct address_text *out);
 bool network_contains(const struct network *network, const struct ip *ip);
+bool networks_contain(const struct network *networks, size_t count, const struct ip *ip);
 
 /* `127.0.0.1:8000`, `[::1]:8000`, `localhost:8000`, `:8000`, `*:8000` or `unix:/run/linkd.sock`. */
 bool address_parse(struct slice text, struct address *address);

@@ -37,6 +37,9 @@ struct listener_settings {
     struct address address;
     const char *name;
     ARRAY_OF(struct certificate_settings) tls; /* empty for cleartext; the first is the default */
+    const char *client_ca;
+    struct position client_ca_position;
+    bool proxy_protocol;
 };
 
 struct limit_settings {
@@ -112,7 +115,7 @@ struct upstream_settings {
     nanos connect_timeout; /* 0 for `auto` */
     enum upstream_protocol protocol;
     enum host_header host_header;
-    const char *ca_file, *tls_name;
+    const char *ca_file, *tls_name, *tls_cert, *tls_key;
     bool tls_verify;
     unsigned max_idle_connections; /* on each worker thread */
     nanos max_idle_time, max_lifetime, tcp_keepalive;

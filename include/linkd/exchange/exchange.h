@@ -20,10 +20,12 @@ struct spool;
 struct peer {
     struct ip ip;
     uint16_t local_port;
-    bool is_unix; /* so it has neither of those */
+    bool is_unix;    /* so it has neither of those */
+    bool is_proxied; /* `ip` is the client that a PROXY header named, even on a Unix socket */
     bool is_tls;
     bool is_admin;              /* it came to `admin_listen` */
     struct slice listener;      /* its name, if it has one */
+    const char *identity;       /* the name on its certificate, or NULL */
     struct affinity **affinity; /* in its connection, so only until the exchange is released */
 };
 

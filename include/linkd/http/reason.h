@@ -21,6 +21,8 @@
       "This route does not allow that origin, method or header.") \
     X(GUARDS_CONFLICT, guards_conflict, 403, "proxy_configuration_error", \
       "Two routes guard this path, and neither makes the checks of the other.") \
+    X(CERTIFICATE_REQUIRED, certificate_required, 403, "http_request_denied", \
+      "This route needs a client certificate.") \
     X(NO_ROUTE, no_route, 404, "destination_not_found", \
       "No route matches this host and path.") \
     X(METHOD_NOT_ALLOWED, method_not_allowed, 405, "http_request_error", \

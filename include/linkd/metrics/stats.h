@@ -69,5 +69,5 @@ struct upstream_stats {
 struct client_stats {
     uint64_t accepted, open, idle;
     uint64_t evicted; /* idle connections that were closed to make room */
-    uint64_t tls_handshakes, tls_failures;
+    uint64_t tls_handshakes, tls_failures, proxy_failures;
 };

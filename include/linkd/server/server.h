@@ -25,7 +25,7 @@ struct listener_plan {
     int fd;
     const char *name;        /* may be NULL */
     struct tls_context *tls; /* NULL for cleartext */
-    bool is_admin;
+    bool is_admin, has_proxy_protocol;
     bool is_inherited; /* so listener_open() has not set it up */
 };
 
@@ -34,6 +34,9 @@ struct server_plan {
     size_t listener_count;
     struct limit_settings limits;
     unsigned max_connections; /* for all loops together */
+    const struct network *trusted_proxies;
+    size_t trusted_proxy_count;
+    bool trusts_unix_peers;
 };
 
 /* Any thread, before the loop runs. `handler` serves every exchange, with `context` in its home. */
@@ -44,7 +47,8 @@ struct server *server_create(struct server_group *group, struct loop *loop,
 void server_destroy(struct server *server);
 
 /* These copy the plan's limits, and its listeners. A server that listens passes connections to the
- * others, so all need their limits first. Open connections stay, even if their listener is gone. */
+ * others, so all need their limits first. Open connections stay, even if their listener is gone,
+ * but not if its `client_ca` has changed. */
 void server_set_limits(struct server *server, const struct server_plan *plan);
 void server_listen(struct server *server, const struct server_plan *plan);
 

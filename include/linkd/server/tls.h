@@ -16,5 +16,8 @@ void tls_context_release(struct tls_context *context);
 /* The server's side of a new connection. The context must outlast its handshake. */
 struct ssl_st *tls_context_accept(struct tls_context *context);
 
+/* Tells one `client_ca` from another. It is 0 without one, and for a NULL context. */
+uint32_t tls_context_authorities(const struct tls_context *context);
+
 /* When the certificate at `index` of the listener's `tls` expires, in seconds since the epoch. */
 int64_t tls_context_expiry(const struct tls_context *context, size_t index);

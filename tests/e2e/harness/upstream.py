@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import ssl
 import threading
 
 from .http2_upstream import Http2Session
@@ -55,7 +56,7 @@ class Upstream:
     to a client that does, with `max_streams` on a connection; with None, it answers 400."""
 
     def __init__(self, handler=ok, *, host="127.0.0.1", port=0, unix=None, tls=None,
-                 read_body=True, max_streams=100):
+                 read_body=True, max_streams=100, client_ca=None):
         self.max_streams = max_streams
         self.handler = handler
         self.read_body = read_body
@@ -63,6 +64,9 @@ class Upstream:
         self.connections = 0
         self.errors = []
         self._tls = tls and tls.server_context()
+        if client_ca:
+            self._tls.verify_mode = ssl.CERT_REQUIRED
+            self._tls.load_verify_locations(client_ca)
         self._wires = set()
         self._taken = 0
         self._stopped = False

@@ -1,7 +1,8 @@
-/* A certificate, its chain and its key, read from PEM files. */
-#include "tls_internal.h"
+#include "linkd/net/certificate.h"
 
+#include <openssl/err.h>
 #include <openssl/x509v3.h>
+#include <stdlib.h>
 #include <time.h>
 
 static const char *last_openssl_error(void)
@@ -59,20 +60,25 @@ static bool add_blocks(STACK_OF(X509) *all, FILE *file)
     return is_valid && ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
 }
 
-static bool read_chain(struct certificate *certificate, const char *path, struct error *error)
+STACK_OF(X509) *certificates_read(const char *path, struct error *error)
 {
     FILE *file = fopen(path, "re");
-    if (!file)
-        return error_set(error, "cert: cannot read %s: %m", path);
-    certificate->chain = sk_X509_new_null();
-    const bool is_valid = add_blocks(certificate->chain, file);
+    if (!file) {
+        error_set(error, "cannot read %s: %m", path);
+        return NULL;
+    }
+    STACK_OF(X509) *all = sk_X509_new_null();
+    const bool is_valid = add_blocks(all, file);
     fclose(file);
+    if (is_valid && sk_X509_num(all) > 0)
+        return all;
 
-    if (!is_valid)
-        return error_set(error, "cert: %s is damaged or cut short (%s)", path,
-                         last_openssl_error());
-    return sk_X509_num(certificate->chain) > 0 ||
-           error_set(error, "cert: %s holds no certificate in PEM format", path);
+    if (is_valid)
+        error_set(error, "%s holds no certificate in PEM format", path);
+    else
+        error_set(error, "%s is damaged or cut short (%s)", path, last_openssl_error());
+    sk_X509_pop_free(all, X509_free);
+    return NULL;
 }
 
 /* The leaf is the one that the key belongs to, wherever the file has it. */
@@ -126,22 +132,25 @@ static bool is_usable(const struct certificate *certificate, SSL_CTX *context)
     return usable;
 }
 
-bool certificate_load(struct certificate *certificate, const struct certificate_settings *files,
+bool certificate_load(struct certificate *certificate, const char *cert, const char *key,
                       SSL_CTX *ssl, struct error *error)
 {
-    if (!read_chain(certificate, files->cert, error) || !read_key(certificate, files->key, error))
+    struct error cause;
+    certificate->chain = certificates_read(cert, &cause);
+    if (!certificate->chain)
+        return error_set(error, "cert: %s", cause.text);
+    if (!read_key(certificate, key, error))
         return false;
     if (!take_leaf(certificate))
-        return error_set(error, "key: %s does not match any certificate in %s", files->key,
-                         files->cert);
+        return error_set(error, "key: %s does not match any certificate in %s", key, cert);
     sort_chain(certificate);
 
     struct tm expiry;
     if (!ASN1_TIME_to_tm(X509_get0_notAfter(certificate->leaf), &expiry))
-        return error_set(error, "cert: %s has no valid date of expiry", files->cert);
+        return error_set(error, "cert: %s has no valid date of expiry", cert);
     certificate->expiry = timegm(&expiry);
     return is_usable(certificate, ssl) ||
-           error_set(error, "cert: %s cannot be used: %s", files->cert, last_openssl_error());
+           error_set(error, "cert: %s cannot be used: %s", cert, last_openssl_error());
 }
 
 void certificate_free(struct certificate *certificate)
@@ -178,4 +187,67 @@ size_t certificate_names(const struct certificate *certificate, struct arena *ar
         (*names)[count++] =
             lower_copy(arena, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, common_name)));
     return count;
+}
+
+void certificates_digest(const STACK_OF(X509) *certificates, EVP_MD_CTX *digest)
+{
+    for (int i = 0; i < sk_X509_num(certificates); i++) {
+        unsigned char fingerprint[EVP_MAX_MD_SIZE];
+        unsigned len;
+        ASSERT(X509_digest(sk_X509_value(certificates, i), EVP_sha256(), fingerprint, &len) &&
+               EVP_DigestUpdate(digest, fingerprint, len));
+    }
+}
+
+/* NULL for a name that a header would cut short or trim, and so turn into another's. */
+static char *copy_if_plain(const ASN1_STRING *name)
+{
+    unsigned char *utf8 = NULL;
+    const int len = ASN1_STRING_to_UTF8(&utf8, name);
+    bool is_plain = len > 0 && utf8[0] != ' ' && utf8[len - 1] != ' ';
+    for (int i = 0; i < len; i++)
+        is_plain &= utf8[i] >= ' ' && utf8[i] != 0x7f;
+    char *copy = is_plain ? memcpy(xcalloc((size_t)len + 1, 1), utf8, (size_t)len) : NULL;
+    OPENSSL_free(utf8);
+    return copy;
+}
+
+static char *first_alternative_name(const X509 *certificate)
+{
+    GENERAL_NAMES *others = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
+    char *name = NULL;
+    for (int i = 0; i < sk_GENERAL_NAME_num(others) && !name; i++) {
+        int type;
+        const void *value = GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(others, i), &type);
+        if (type == GEN_URI || type == GEN_DNS || type == GEN_EMAIL)
+            name = copy_if_plain(value);
+    }
+    GENERAL_NAMES_free(others);
+    return name;
+}
+
+static char *spell_fingerprint(const X509 *certificate)
+{
+    unsigned char fingerprint[EVP_MAX_MD_SIZE];
+    unsigned len;
+    ASSERT(X509_digest(certificate, EVP_sha256(), fingerprint, &len));
+    const size_t size = 3 * (size_t)len;
+    char *text = xmalloc(size);
+    ASSERT(OPENSSL_buf2hexstr_ex(text, size, NULL, fingerprint, len, ':'));
+    return text;
+}
+
+/* Of several common names, the last is the most specific. */
+char *certificate_holder(const X509 *certificate)
+{
+    const X509_NAME *subject = X509_get_subject_name(certificate);
+    int last = -1;
+    for (int next; (next = X509_NAME_get_index_by_NID(subject, NID_commonName, last)) >= 0;)
+        last = next;
+    char *name = last < 0
+                     ? NULL
+                     : copy_if_plain(X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, last)));
+    if (!name)
+        name = first_alternative_name(certificate);
+    return name ? name : spell_fingerprint(certificate);
 }
