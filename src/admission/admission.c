@@ -9,7 +9,7 @@
  *  2. A cut is an experiment, and is undone if it costs answers (line.c).
  *  3. Something is always admitted, so that any limit can be disproved (line.c).
  *  4. Holding back is not refusing, which needs delayed clients to be seen leaving (queue.c).
- *  5. Work that others overtake is not in the same line (this file).
+ *  5. Work that others overtake is not in the same line (tier.c).
  *
  * By the last rule, classes of request sort themselves into tiers. Each tier has a queue here and a
  * line at the upstream, with a limit of its own:
@@ -26,33 +26,9 @@
  * that they share. */
 #include "linkd/admission/admission.h"
 
-#include "class.h"
-#include "leaders.h"
-#include "line.h"
-#include "queue.h"
+#include "tier.h"
 
 #include <stdlib.h>
-
-/* Enough for quick requests, slow ones and long polls. */
-#define TIERS 3
-
-struct tier {
-    struct line line;
-    struct queue queue;
-    double delayed_at; /* when a request last waited for longer than BRIEF */
-    double began;      /* when it had its first request */
-    struct meter arrivals;
-    struct leaders *tenants, *classes; /* of the arrivals; NULL in calm */
-
-    /* Crowding. */
-    unsigned held;       /* all of its requests that the upstream has, in the line or not */
-    double usual_slower; /* what the slower tiers usually hold */
-    unsigned slower, prompt_slower; /* what they held at its last answer, and last prompt one */
-    unsigned prompt_run;            /* its prompt answers in a row */
-    double cap;                     /* on what they hold; 0 if there is none */
-    unsigned blamed;                /* what they held when that was set */
-    double capped_at, needed_at;
-};
 
 struct admission {
     const struct admission_ops *ops;
@@ -68,128 +44,14 @@ struct admission {
     for (__typeof__(&(admission)->tiers[0]) tier = (admission)->tiers; \
          tier < (admission)->tiers + TIERS; tier++)
 
-static double seconds(const struct admission *admission, nanos time)
-{
-    return (double)(time - admission->epoch) * 1e-9;
-}
-
-/* Classes */
-
 static struct tier *tier_of(struct admission *admission, const struct class *class)
 {
     return &admission->tiers[class->tier];
 }
 
-static void move_class(struct admission *admission, struct class *class, unsigned number)
+static double seconds(const struct admission *admission, nanos time)
 {
-    tier_of(admission, class)->held -= class->held;
-    class->tier = number;
-    class->overtaken = 0;
-    class->is_spared = false;
-
-    struct tier *tier = tier_of(admission, class);
-    tier->held += class->held;
-    if (!tier->line.known && class->known >= EVIDENCE) {
-        tier->line.baseline = class->baseline;
-        tier->line.known = class->known;
-    }
-}
-
-static void set_stragglers_aside(struct admission *admission, struct line *line,
-                                 const struct class *answered, double took, double now)
-{
-    for (struct place *place; (place = line_straggler(line, took, now));) {
-        struct class *class = CONTAINER_OF(place, struct permit, place)->class;
-        line_leave(place);
-        if (class == answered || &tier_of(admission, class)->line != line)
-            continue;
-        blend(&class->overtaken, 1, RECENT / 2);
-        if (class->overtaken > 0.5 && class->tier + 1 < TIERS)
-            move_class(admission, class, class->tier + 1);
-    }
-}
-
-/* It is spared if it is as quick as ever, while its line is late by much more than it takes. */
-static void judge_sparing(struct class *class, const struct line *line, double took)
-{
-    const double delay = line->latency - line->baseline;
-    const double prompt = line_aim(class->baseline);
-    if (class->is_spared)
-        class->is_spared = class->latency <= prompt && !line_is_usual(line);
-    else if (class->known >= EVIDENCE && delay > class->baseline + BRIEF / 2)
-        class->is_spared = MAX(took, class->latency) <= MIN(prompt, class->baseline + delay / 4);
-}
-
-static void learn_class(struct admission *admission, struct class *class, double took)
-{
-    const struct tier *tier = tier_of(admission, class);
-    blend(&class->latency, took, class->known ? RECENT : 1);
-    if (class->known < EVIDENCE || line_is_usual(&tier->line)) {
-        class->known = MIN(class->known + 1, USUAL);
-        blend(&class->baseline, took, class->known);
-    }
-    judge_sparing(class, &tier->line, took);
-    if (class->tier > 0 && tier->line.state == LINE_OPEN && !tier[-1].cap &&
-        MAX(took, class->latency) < 2 * tier[-1].line.baseline)
-        move_class(admission, class, class->tier - 1);
-}
-
-/* Crowding. A slow request that holds one of the upstream's workers looks like a long poll, which
- * holds none, until quicker requests get fewer answers than usual while they wait. */
-
-static unsigned held_by_slower(const struct admission *admission, const struct tier *tier)
-{
-    unsigned held = 0;
-    while (++tier < admission->tiers + TIERS)
-        held += tier->held;
-    return held;
-}
-
-static void note_promptness(struct tier *tier, const struct permit *permit, double now)
-{
-    tier->slower = permit->slower;
-    if (now - permit->arrived > 2 * line_aim(tier->line.baseline)) {
-        tier->prompt_run = 0;
-        return;
-    }
-    tier->prompt_slower = permit->slower;
-    if (++tier->prompt_run >= RECENT && permit->slower >= tier->blamed)
-        tier->cap = 0; /* it has recovered with as many of them there, so they were not the cause */
-}
-
-static void review_crowding(struct admission *admission, struct tier *tier, double now)
-{
-    const struct line *line = &tier->line;
-    const unsigned held = held_by_slower(admission, tier);
-    const bool is_delayed = line_is_overdue(line, now) || tier->delayed_at > now - BRIEF;
-    const double usual = tier->usual_slower;
-    if (!tier->cap) {
-        if (!is_delayed || line->answers.recent > line->answers.usual / HALF_DOUBLING ||
-            MIN(tier->slower, held) <= usual + 3 * sqrt(usual) + 1)
-            return;
-        tier->cap = MAX(MAX(0.75 * tier->prompt_slower, usual), 1);
-        tier->blamed = held;
-        tier->prompt_run = 0;
-        tier->capped_at = tier->needed_at = now;
-    } else if (now - tier->needed_at > HABIT / 2) {
-        tier->cap = 0;
-    } else if (is_delayed && now - tier->capped_at > REST) {
-        if (held < tier->cap + 1)
-            tier->cap = MAX(MAX(tier->cap * (1 - 1.0 / RECENT), usual), 1);
-        tier->capped_at = now;
-    } else if (now - tier->capped_at > MAX(REST, tier[1].line.latency) && held >= tier->cap) {
-        tier->cap *= 1 + 1.0 / RECENT;
-        tier->capped_at = now;
-    }
-}
-
-/* The quicker tier whose cap keeps this one's requests waiting, or NULL. */
-static const struct tier *capped_by(const struct admission *admission, const struct tier *tier)
-{
-    for (const struct tier *quicker = admission->tiers; quicker < tier; quicker++)
-        if (quicker->cap && tier->held > 0 && held_by_slower(admission, quicker) >= quicker->cap)
-            return quicker;
-    return NULL;
+    return (double)(time - admission->epoch) * 1e-9;
 }
 
 /* Granting */
@@ -198,7 +60,7 @@ static void join_line(struct admission *admission, struct permit *permit, double
 {
     struct tier *tier = tier_of(admission, permit->class);
     permit->place = (struct place){.sent = now};
-    permit->slower = held_by_slower(admission, tier);
+    permit->slower = tier_count_slower(tier);
     if (!permit->class->is_spared && admission->settings->is_adaptive)
         line_join(&tier->line, &permit->place, now);
 }
@@ -223,9 +85,9 @@ static void refuse(struct admission *admission, struct permit *permit, enum refu
     admission->ops->refuse(admission->owner, permit, why);
 }
 
-static bool may_send(const struct admission *admission, const struct tier *tier, double now)
+static bool may_send(const struct tier *tier, double now)
 {
-    return line_has_room(&tier->line, now) && !capped_by(admission, tier);
+    return line_has_room(&tier->line, now) && !tier_capped_by(tier);
 }
 
 /* Of the tiers that may send, the one with the highest priority and then the oldest request. */
@@ -234,7 +96,7 @@ static struct tier *next_tier(struct admission *admission, double now)
     struct tier *best = NULL;
     FOR_EACH_TIER (tier, admission) {
         const struct queue *queue = &tier->queue;
-        if (queue->length == 0 || !may_send(admission, tier, now))
+        if (queue->length == 0 || !may_send(tier, now))
             continue;
         const int lead = best ? (int)queue_highest(&best->queue) - (int)queue_highest(queue) : 1;
         if (lead > 0 ||
@@ -263,7 +125,8 @@ static void grant_next(struct admission *admission, struct tier *tier, double no
 
 static bool is_calm(const struct tier *tier)
 {
-    return tier->line.state == LINE_OPEN && !tier->cap && tier->queue.length == 0 && !tier->tenants;
+    return tier->line.state == LINE_OPEN && !tier->crowding.cap && tier->queue.length == 0 &&
+           !tier->tenants;
 }
 
 static void end_episode(struct tier *tier)
@@ -274,26 +137,16 @@ static void end_episode(struct tier *tier)
     tier->tenants = tier->classes = NULL;
 }
 
-static void steer(struct admission *admission, struct tier *tier, double now)
+/* The episode ends once nobody has waited for a while, and the line is under its limit. */
+static void relax(struct tier *tier, double now)
 {
     struct line *line = &tier->line;
-    struct queue *queue = &tier->queue;
-    const nanos offset = admission->epoch + admission->settings->wall_offset;
-    if (!admission->settings->is_adaptive) {
-        line_open(line, now);
-        tier->cap = 0;
-        queue->losses = 0;
-    }
-    line_steer(line, queue->is_shedding, now, now + in_seconds(offset));
-    queue->latency = MIN(line->latency, line_aim(line->baseline));
-    for (struct permit *permit; (permit = queue_shed(queue, now));) {
-        tier->delayed_at = now;
-        refuse(admission, permit, REFUSAL_OVERLOADED);
-    }
-
+    const struct queue *queue = &tier->queue;
     if (queue->length > 0 && now - queue_oldest(queue)->arrived > BRIEF)
         tier->delayed_at = now;
-    if (queue->length > 0 || now - tier->delayed_at < MAX(REST, 2 * queue->latency))
+    const bool has_lost_clients = queue->is_shedding || line->patience;
+    const double rest = has_lost_clients ? queue->rest : MAX(REST, 2 * queue->latency);
+    if (queue->length > 0 || now - tier->delayed_at < rest)
         return;
     if (line->state != LINE_OPEN && line->length - line->abandoned < line->limit)
         line_open(line, now);
@@ -301,34 +154,39 @@ static void steer(struct admission *admission, struct tier *tier, double now)
         end_episode(tier);
 }
 
-static void review(struct admission *admission, double now)
+static void steer(struct admission *admission, struct tier *tier, double now)
 {
-    const double elapsed = now - admission->reviewed_at;
-    admission->reviewed_at = now;
-    FOR_EACH_TIER (tier, admission) {
-        struct line *line = &tier->line;
-        if (tier->arrivals.usual == 0)
-            tier->began = now - elapsed;
-        const double age = now - tier->began, span = 1 + MIN(HABIT, age - elapsed) / elapsed;
-        meter_update(&tier->arrivals, elapsed, age);
-        meter_update(&line->answers, elapsed, age);
-        blend(&line->usual_length, line->length, span);
-        if (tier + 1 == admission->tiers + TIERS || !admission->settings->is_adaptive)
-            continue;
-        if (!tier->cap)
-            blend(&tier->usual_slower, held_by_slower(admission, tier), span);
-        for (const struct tier *slower = tier + 1; slower < admission->tiers + TIERS; slower++)
-            if (slower->delayed_at > now - BRIEF)
-                tier->needed_at = now;
-        review_crowding(admission, tier, now);
+    struct line *line = &tier->line;
+    struct queue *queue = &tier->queue;
+    if (!admission->settings->is_adaptive) {
+        line_open(line, now);
+        tier->crowding.cap = queue->losses = 0;
     }
+    if (line->state == LINE_TRIAL && line->stranded > 0) {
+        queue_note_stranded(queue, line->stranded, line->stranded_for);
+        line->stranded = 0;
+    }
+    const double wall = now + in_seconds(admission->epoch + admission->settings->wall_offset);
+    line_steer(line, queue->is_shedding ? queue->patience : 0, now, wall);
+
+    const double for_evidence = EVIDENCE / MAX(line->answers.usual, 1 / HABIT);
+    queue->latency = MIN(line->latency, line_aim(line->baseline));
+    queue->rest = clamp(MAX(2 * queue->latency, for_evidence), REST, HABIT);
+    for (struct permit *permit; (permit = queue_shed(queue, now));) {
+        tier->delayed_at = now;
+        refuse(admission, permit, REFUSAL_OVERLOADED);
+    }
+    relax(tier, now);
 }
 
 void admission_advance(struct admission *admission, nanos time)
 {
     const double now = admission->now = MAX(admission->now, seconds(admission, time));
-    if (now - admission->reviewed_at >= BRIEF / 2)
-        review(admission, now);
+    if (now - admission->reviewed_at >= BRIEF / 2) {
+        FOR_EACH_TIER (tier, admission)
+            tier_review(tier, now - admission->reviewed_at, now);
+        admission->reviewed_at = now;
+    }
     FOR_EACH_TIER (tier, admission)
         if (!is_calm(tier))
             steer(admission, tier, now);
@@ -384,7 +242,7 @@ void admission_request(struct admission *admission, struct permit *permit, struc
     const double now = MAX(admission->now, seconds(admission, time));
     const size_t waiting = admission_waiting(admission);
     struct tier *tier = arrive(admission, permit, now);
-    const bool is_free = permit->class->is_spared || (is_calm(tier) && !capped_by(admission, tier));
+    const bool is_free = permit->class->is_spared || (is_calm(tier) && !tier_capped_by(tier));
     if (is_free && admission->ops->has_room(admission->owner, waiting)) {
         hold(admission, permit, now);
         admission->ops->grant(admission->owner, permit);
@@ -446,9 +304,11 @@ void admission_depart(struct admission *admission, struct permit *permit, enum d
 
         /* A trial may be wrong, so a hasty client's leaving must not turn it into refusals. */
         const bool is_on_trial = tier->line.state == LINE_TRIAL;
-        const bool is_loss = is_on_trial
-                                 ? !is_hasty && (is_waiting || permit->place.line)
-                                 : waited > BRIEF && (!is_hasty || age > permit->class->baseline);
+        const bool is_loss =
+            is_on_trial
+                ? !is_hasty && (is_waiting || permit->place.line)
+                : waited > BRIEF &&
+                      (!is_hasty || (age > permit->class->baseline && !tier->line.was_prompt));
         if (is_loss && !is_calm(tier))
             queue_note_loss(is_waiting ? permit->queue : &tier->queue, permit, now);
     }
@@ -458,29 +318,13 @@ void admission_depart(struct admission *admission, struct permit *permit, enum d
     }
 }
 
-static void learn_from_answer(struct admission *admission, struct permit *permit, double now)
-{
-    struct class *class = permit->class;
-    struct line *line = permit->place.line;
-    const double took = now - permit->place.sent;
-    if (line) {
-        line_answer(&permit->place, now);
-        note_promptness(CONTAINER_OF(line, struct tier, line), permit, now);
-        class->overtaken *= 1 - 2.0 / RECENT;
-        set_stragglers_aside(admission, line, class, took, now);
-    }
-    if (permit->queue && !permit->has_left)
-        queue_note_answer(permit->queue, permit, now);
-    learn_class(admission, class, took);
-}
-
 void admission_conclude(struct admission *admission, struct permit *permit, enum outcome outcome,
                         nanos time)
 {
     const double now = seconds(admission, time);
     struct place *place = &permit->place;
     if (outcome == OUTCOME_ANSWERED && admission->settings->is_adaptive)
-        learn_from_answer(admission, permit, now);
+        tiers_learn(admission->tiers, permit, now);
     else if (place->line && outcome == OUTCOME_PUSHED_BACK)
         line_push_back(place, now);
     else if (place->line && outcome == OUTCOME_DROPPED)
@@ -489,6 +333,7 @@ void admission_conclude(struct admission *admission, struct permit *permit, enum
         line_leave(place);
     permit->class->held--;
     tier_of(admission, permit->class)->held--;
+    tier_of(admission, permit->class)->ended++;
     let_go(permit);
 }
 
@@ -513,7 +358,7 @@ size_t admission_waiting(const struct admission *admission)
 bool admission_is_holding(const struct admission *admission)
 {
     FOR_EACH_TIER (tier, admission)
-        if (tier->queue.length > 0 && !may_send(admission, tier, admission->now))
+        if (tier->queue.length > 0 && !may_send(tier, admission->now))
             return true;
     return false;
 }
@@ -526,10 +371,10 @@ bool admission_is_shedding(const struct admission *admission)
     return false;
 }
 
-static enum limit_cause cause_of(const struct admission *admission, const struct tier *tier)
+static enum limit_cause cause_of(const struct tier *tier)
 {
     const struct line *line = &tier->line;
-    if (capped_by(admission, tier))
+    if (tier_capped_by(tier))
         return LIMIT_CROWDING;
     if (line->state == LINE_OPEN)
         return LIMIT_NONE;
@@ -540,9 +385,9 @@ static enum limit_cause cause_of(const struct admission *admission, const struct
     return line->state == LINE_TRIAL ? LIMIT_TRIAL : LIMIT_FULL;
 }
 
-static unsigned trouble(const struct admission *admission, const struct tier *tier)
+static unsigned trouble(const struct tier *tier)
 {
-    return 4U * tier->queue.is_shedding + 2U * (cause_of(admission, tier) != LIMIT_NONE) +
+    return 4U * tier->queue.is_shedding + 2U * (cause_of(tier) != LIMIT_NONE) +
            (tier->queue.length > 0);
 }
 
@@ -550,14 +395,15 @@ void admission_describe(const struct admission *admission, struct admission_stat
 {
     const struct tier *worst = admission->tiers;
     FOR_EACH_TIER (tier, admission)
-        if (trouble(admission, tier) > trouble(admission, worst))
+        if (trouble(tier) > trouble(worst))
             worst = tier;
 
     const struct line *line = &worst->line;
-    const struct tier *capping = capped_by(admission, worst);
+    const struct tier *capping = tier_capped_by(worst);
     *stats = (struct admission_stats){
-        .cause = cause_of(admission, worst),
-        .limit = ceil(capping ? capping->cap : MIN(line->limit, pushback_limit(&line->pushback))),
+        .cause = cause_of(worst),
+        .limit = ceil(capping ? capping->crowding.cap
+                              : MIN(line->limit, pushback_limit(&line->pushback))),
         .arrival_rate = worst->arrivals.recent,
         .answer_rate = line->answers.recent,
         .baseline = line->baseline,
@@ -582,6 +428,7 @@ struct admission *admission_create(const struct admission_ops *ops, void *owner,
     struct admission *admission = xmalloc(sizeof *admission);
     *admission = (struct admission){.ops = ops, .owner = owner, .settings = settings, .epoch = now};
     FOR_EACH_TIER (tier, admission) {
+        tier->number = (unsigned)(tier - admission->tiers);
         line_init(&tier->line);
         queue_init(&tier->queue);
         tier->delayed_at = LONG_AGO;

@@ -27,9 +27,6 @@
 /* Added to the aim, for the scheduling delays of a busy machine. */
 #define JITTER 0.005
 
-/* Latencies this far apart don't come from one queue. */
-#define APART 4
-
 /* A round takes enough requests to know their mean latency to this share. */
 #define PRECISION 0.1
 
@@ -65,9 +62,11 @@ double line_aim(double baseline)
     return AIM * baseline + JITTER;
 }
 
+/* Near the clients' patience, it gives up as much as half of its margin. */
 static double aim(const struct line *line)
 {
-    return line_aim(line->baseline);
+    const double usual = line_aim(line->baseline);
+    return line->bearable ? clamp(line->bearable, (usual + line->baseline) / 2, usual) : usual;
 }
 
 static void set_limit(struct line *line, enum line_state state, double limit, double now)
@@ -96,8 +95,20 @@ static void begin_trial(struct line *line, double rate, double limit, double now
 {
     line->mark = rate > 0 ? (struct point){line->length, line->length / rate} : (struct point){0};
     line->was_prompt = false;
-    line->spread = 0;
+    line->doubts = 0;
+    line->last_latency = line->mark.latency;
     set_limit(line, LINE_TRIAL, MAX(MIN(limit, line->length / 2.0), 2), now);
+    line->stage = (struct stage){.began = now, .rate_before = rate};
+}
+
+/* While the line drains to its new limit, the answers show best what the old one was getting. */
+static void watch_drain(struct line *line, double now)
+{
+    struct stage *stage = &line->stage;
+    if (line->round.size > 0 || !line->mark.length || line->length * APART < line->mark.length)
+        return;
+    const double time = now - stage->began + EVIDENCE / stage->rate_before;
+    line->mark.latency = line->mark.length * time / (++stage->answers + EVIDENCE);
 }
 
 bool line_is_usual(const struct line *line)
@@ -106,9 +117,43 @@ bool line_is_usual(const struct line *line)
            line->length <= HALF_DOUBLING * line->usual_length + EVIDENCE;
 }
 
-/* A surge shows within one stage, if answers come in their turn. Load that creeps up, or a server
- * that shares its time among all, takes a whole doubling and many answers to show. */
-static void watch_growth(struct line *line, double took, double silence, double now)
+/* It learns from requests that joined a line of the usual length, while it still has that. */
+static void learn_baseline(struct line *line, unsigned beside, double took)
+{
+    const bool was_light = beside <= line->usual_length + sqrt(line->usual_length) + 2;
+    if (line->known && !(was_light && (line->known < EVIDENCE || line_is_usual(line))))
+        return;
+    line->known = MIN(line->known + 1, USUAL);
+    const double deviation = line->baseline ? took / line->baseline - 1 : 0;
+    blend(&line->spread, MIN(deviation * deviation, RECENT * line->spread + PRECISION),
+          line->known);
+    blend(&line->baseline, took, line->known);
+    if (line->known <= EVIDENCE || line->baseline < line->lowest)
+        line->lowest = line->baseline;
+}
+
+/* The line has grown by half a doubling within one latency, and answers come as from one queue: in
+ * their turn, and after as long as it takes to answer those before them. */
+static bool is_surging(const struct line *line, double rate)
+{
+    const struct stage *stage = &line->stage;
+    return line->length > HALF_DOUBLING * line->beside + EVIDENCE &&
+           stage->out_of_turn <= (1 - IN_TURN) * stage->answers &&
+           rate * stage->latencies < HALF_DOUBLING * stage->lengths;
+}
+
+/* Load that creeps up, or a server that answers in any order, takes a whole doubling and many
+ * answers to show. */
+static bool is_creeping(const struct line *line)
+{
+    const struct stage *stage = &line->stage;
+    return line->length >= 2 * stage->foot && MIN(stage->answers, stage->answers_before) >= USUAL &&
+           stage->latencies / stage->answers > HALF_DOUBLING * stage->latency_before &&
+           line->latency > aim(line) + HARMLESS;
+}
+
+static void watch_growth(struct line *line, unsigned beside, double took, double silence,
+                         double now)
 {
     struct stage *stage = &line->stage;
     const double late = aim(line) + BRIEF / 2;
@@ -117,41 +162,64 @@ static void watch_growth(struct line *line, double took, double silence, double 
         return;
     }
     stage->latencies += took;
-    if (++stage->answers < EVIDENCE || now <= stage->began)
+    stage->lengths += beside;
+
+    /* In a flood, each answer that is waited for adds ten requests to the backlog. */
+    const double explained =
+        line->answers.usual * took; /* the length, if only the work is slower */
+    const bool is_flood = line->length >= USUAL && !stage->out_of_turn &&
+                          line->length > APART * MAX(line->beside, explained);
+    if (++stage->answers < (is_flood ? EVIDENCE / 2 : EVIDENCE) || now <= stage->began)
         return;
 
     const double rate = stage->answers / (now - stage->began), before = stage->rate_before;
-    const double latency = stage->latencies / stage->answers;
-    const bool has_doubled = line->length >= 2 * stage->foot;
+    const double mean = (rate + before) / 2;
     const bool is_flat = before / 2 < rate && rate < before * HALF_DOUBLING;
-    const bool is_surging = line->length > HALF_DOUBLING * line->beside + EVIDENCE &&
-                            line->latency > late && line->ordered > IN_TURN;
-    const bool is_creeping = has_doubled && MIN(stage->answers, stage->answers_before) >= USUAL &&
-                             latency > HALF_DOUBLING * stage->latency_before &&
-                             line->latency > aim(line) + HARMLESS;
-    if (is_flat && is_surging)
-        begin_trial(line, (rate + before) / 2, (rate + before) / 2 * aim(line), now);
-    else if (is_flat && is_creeping)
+    const bool has_queued = beside > HALF_DOUBLING * line->baseline * mean &&
+                            (is_flood ? took > aim(line) : line->latency > late);
+    if (is_flat && has_queued && is_surging(line, rate))
+        begin_trial(line, mean,
+                    line->length > 2 * explained ? mean * aim(line) : line->length / 3.0, now);
+    else if (is_flat && is_creeping(line))
         begin_trial(line, rate, INFINITY, now);
-    else if (has_doubled)
+    else if (line->length >= 2 * stage->foot)
         *stage = (struct stage){.began = now,
                                 .foot = line->length,
                                 .rate_before = rate,
-                                .latency_before = latency,
+                                .latency_before = stage->latencies / stage->answers,
                                 .answers_before = stage->answers};
+}
+
+void line_review(struct line *line, double elapsed, double age)
+{
+    meter_update(&line->answers, elapsed, age);
+    if (line_is_usual(line))
+        line->lowest = MIN(line->baseline, line->lowest * (1 + elapsed / (2 * HABIT)));
+}
+
+void line_suspect(struct line *line, double now)
+{
+    const double rate = line->answers.recent;
+    if (line->state == LINE_OPEN && line->known && !line_is_usual(line) &&
+        line->latency > aim(line) + BRIEF / 2 && line->length > HALF_DOUBLING * line->beside)
+        begin_trial(line, rate, rate * aim(line), now);
 }
 
 /* An upstream that has collapsed gives no answers to go by, only clients that wait in vain. */
 static void watch_desertion(struct line *line, const struct place *place, bool is_hasty, double now)
 {
     const double age = now - place->sent;
-    const bool is_at_head = !is_hasty && !place->is_overtaken && age > aim(line) &&
+    const bool is_at_head = !is_hasty && !place->is_overtaken && age > line_aim(line->lowest) &&
                             age > HALF_DOUBLING * mean_age(line, now);
     line->stranded = MAX(line->stranded + (is_at_head ? 1 : -0.5), 0);
+    line->stranded_for = is_at_head ? age : line->stranded_for;
+    line->stage.out_of_turn += is_hasty;
     if (line->stranded < EVIDENCE)
         return;
     line->patience = age;
-    begin_trial(line, 0, AIM * MAX(line->answers.usual, line->answers.recent) * aim(line), now);
+    line->baseline = line->lowest;
+    begin_trial(line, line->answers.recent,
+                AIM * MAX(line->answers.usual, line->answers.recent) * aim(line), now);
 }
 
 /* TRIAL, FULL and PROBE */
@@ -199,38 +267,97 @@ static struct point round_so_far(const struct round *round, double now)
     return (struct point){(double)round->lengths / round->size, MAX(total / round->size, 1e-6)};
 }
 
-/* The cut cost answers, so nothing was waiting at the upstream: the work itself takes this long. */
+static bool cut_cost_answers(const struct line *line, struct point seen)
+{
+    return seen.length < line->mark.length / HALF_DOUBLING && seen.latency > aim(line) &&
+           rate_at(seen) < KEPT * rate_at(line->mark) &&
+           2 * line->round.deserted <= line->round.size;
+}
+
+static bool cut_saved_no_time(const struct line *line, struct point seen)
+{
+    return seen.latency > line->mark.latency / HALF_DOUBLING;
+}
+
+/* Whether a cut may have failed only because the queue is another line's, or another replica's.
+ * Slower work spreads its answers as widely as ever. A wait in a queue adds the same to each. */
+static bool is_in_others_queue(const struct line *line, struct point seen, double spread)
+{
+    const bool is_falling = seen.latency * (1 + 2 * PRECISION) < line->last_latency;
+    if (line->has_company && line->doubts < APART)
+        return true;
+    return spread * APART < line->spread &&
+           (line->bearable ? is_falling || line->doubts < APART : is_falling && line->doubts == 0);
+}
+
+/* The cut cost answers, so nothing of ours was waiting at the upstream: the work itself takes this
+ * long. While clients are being lost, a latency that is only a little late is put up with, but not
+ * taken as licence for more, or replicas would bid each other up. */
 static void undo_cut(struct line *line, struct point seen, double now)
 {
     const struct point mark = line->mark;
-    line->baseline = seen.latency;
-    line->mark = (struct point){0};
-    if (line->state == LINE_TRIAL && seen.latency > mark.latency / HALF_DOUBLING) {
+    if (line->state == LINE_TRIAL && cut_saved_no_time(line, seen) &&
+        (!line->bearable || line->patience)) {
+        line->baseline = seen.latency;
+        line->lowest = line->patience ? seen.latency : line->lowest;
         line->usual_length = mark.length;
         line_open(line, now);
-    } else {
-        set_limit(line, LINE_FULL, rate_at(mark) * aim(line), now);
+        return;
     }
+    line->was_prompt = !line->bearable || seen.latency > 2 * aim(line);
+    line->baseline = line->was_prompt ? seen.latency : seen.latency / sqrt(AIM);
+    line->mark = (struct point){0};
+    set_limit(line, LINE_FULL,
+              line->bearable ? MIN(rate_at(mark) * aim(line), APART * seen.length)
+                             : MAX(rate_at(mark) * aim(line), mark.length),
+              now);
 }
 
-static void begin_probe(struct line *line, double length, double now)
+/* It goes down to half, or to what the lowest baseline would need, and stays while latency falls.
+ */
+static void begin_probe(struct line *line, double now)
 {
     line->was_prompt = false;
-    set_limit(line, LINE_PROBE, length / 2, now);
+    line->mark = (struct point){line->limit, line->latency};
+    line->last_latency = line->latency;
+    const double share = line->lowest ? clamp(line->lowest / line->baseline, 1.0 / APART, 1) : 1;
+    set_limit(line, LINE_PROBE, line->limit / 2 * share, now);
 }
 
-/* By Little's law, this length would give the latency that is aimed at. */
+static void judge_probe(struct line *line, struct point seen, double error, double now)
+{
+    const bool is_lower = seen.latency * (1 + error) < line->baseline * (1 - PRECISION);
+    const bool is_falling = seen.latency * (1 + error) < line->last_latency * (1 - 2 * PRECISION);
+    if (is_lower)
+        line->baseline = seen.latency * (1 + error);
+    else if (!is_falling && seen.latency * (1 - error) > aim(line))
+        line->baseline = seen.latency;
+    else
+        blend(&line->baseline, MIN(seen.latency, line->baseline * (1 + 2 * PRECISION)), 2);
+    if (is_falling && seen.latency > line->lowest * HALF_DOUBLING && line->limit > 1) {
+        set_limit(line, LINE_PROBE, is_lower ? line->limit / 2 : line->limit, now);
+        return;
+    }
+    line->lowest =
+        line->lowest ? MIN(line->baseline, line->lowest * HALF_DOUBLING) : line->baseline;
+    set_limit(line, LINE_FULL, MAX(rate_at(line->mark), rate_at(seen)) * aim(line), now);
+}
+
+/* By Little's law, this length would give the latency that is aimed at. While no client
+ * is being lost, a limit that is too high costs nothing, so it aims higher. The mark stays at the
+ * best rate of answers, so that many small cuts are judged as one. */
 static void follow_aim(struct line *line, struct point seen, double now)
 {
     const bool is_prompt = seen.latency < sqrt(AIM) * line->baseline + JITTER;
     const double factor =
-        is_prompt && line->was_prompt ? 2 : clamp(aim(line) / seen.latency, 0.5, 2);
+        is_prompt && line->was_prompt
+            ? 2
+            : clamp(aim(line) * (line->bearable ? 1 : HALF_DOUBLING) / seen.latency, 0.5, 2);
     const double length = seen.length * factor;
     line->was_prompt = is_prompt;
-    if (factor >= 1)
-        line->mark = (struct point){0};
-    else if (!line->mark.length || seen.latency > line->mark.latency * (1 + 2 * PRECISION) ||
-             seen.length < line->mark.length / HALF_DOUBLING)
+    if (seen.length >= line->mark.length ||
+        rate_at(seen) >= (1 - PRECISION) * rate_at(line->mark) ||
+        seen.latency > line->mark.latency * HALF_DOUBLING)
         line->mark = seen;
     set_limit(line, LINE_FULL, factor >= 1 ? MAX(length, line->limit) : MIN(length, line->limit),
               now);
@@ -240,38 +367,50 @@ static void judge(struct line *line, struct point seen, double now)
 {
     const struct round *round = &line->round;
     const double squares = round->squares / (round->size - round->outstanding);
-    line->spread = MAX(squares / (seen.latency * seen.latency) - 1, 0);
-    const double error = sqrt(line->spread / round->size);
+    const double spread = MAX(squares / (seen.latency * seen.latency) - 1, 0);
+    const double error = sqrt(MAX(spread, line->spread) / round->size);
     const bool is_late = seen.latency > aim(line);
-    const bool cost_answers = seen.length < line->mark.length / HALF_DOUBLING &&
-                              rate_at(seen) < KEPT * rate_at(line->mark);
     pushback_relax(&line->pushback, round->size);
 
     if (2 * round->deserted > round->size) { /* a latency that nobody waits for is no baseline */
         const bool is_answering = line->heard_at > round->began;
         set_limit(line, LINE_FULL, is_answering ? line->limit / 2 : line->limit, now);
-    } else if (is_late && cost_answers) {
-        undo_cut(line, seen, now);
-    } else if (!line->known || seen.latency * (1 + error) < line->baseline * (1 - PRECISION)) {
+    } else if (is_late && is_in_others_queue(line, seen, spread) &&
+               (line->state == LINE_PROBE || cut_cost_answers(line, seen))) {
+        line->doubts++;
+        set_limit(line, line->state == LINE_PROBE ? LINE_PROBE : LINE_FULL,
+                  MIN(line->limit, seen.length), now);
+    } else if (line->state == LINE_PROBE) {
+        judge_probe(line, seen, error, now);
+    } else if (!line->known) {
         line->baseline = seen.latency;
         line->known = USUAL;
-        line->mark = seen;
-        begin_probe(line, seen.length, now);
-    } else if (line->state == LINE_PROBE) {
-        blend(&line->baseline, MIN(seen.latency, line->baseline * (1 + 2 * PRECISION)), 2);
         set_limit(line, LINE_FULL, 2 * line->limit, now);
+    } else if (cut_cost_answers(line, seen)) {
+        undo_cut(line, seen, now);
+    } else if (seen.latency * (1 + 2 * error) * HALF_DOUBLING < line->baseline) {
+        line->baseline = seen.latency * (1 + error);
+        if (line->bearable)
+            begin_probe(line, now);
+        else
+            set_limit(line, LINE_FULL, line->limit, now);
     } else {
-        if (is_late && line->limit <= 1)
-            line->baseline = seen.latency;
+        if (is_late && line->limit <= 1 && seen.latency * (1 + 2 * PRECISION) >= line->last_latency)
+            line->baseline = seen.latency / sqrt(AIM);
         follow_aim(line, seen, now);
     }
+    line->last_latency = seen.latency;
+    line->doubts *= is_late;
 }
 
 /* Probes begin at round times of the wall clock. Replicas therefore cut together without talking to
- * each other, and each sees the whole effect. They take a sixteenth of the time at most. */
+ * each other, and each sees the whole effect. The period is a power of two, so longer
+ * ones keep in step with shorter, and is at least eight rounds. */
 static bool is_time_to_probe(struct line *line, double wall)
 {
-    const double period = exp2(ceil(log2(MAX(USUAL * line->baseline, 2 * REST))));
+    const double round = MAX(line->baseline, EVIDENCE * line->latency / line->limit);
+    const double period =
+        exp2(ceil(log2(MAX(MAX(USUAL * line->lowest, RECENT * round), 2 * REST))));
     const double due = floor(wall / period) * period;
     if (due <= line->probed_at || wall - due > period / RECENT)
         return false;
@@ -279,21 +418,39 @@ static bool is_time_to_probe(struct line *line, double wall)
     return true;
 }
 
-void line_steer(struct line *line, bool is_shedding, double now, double wall)
+/* A trial that was wrong is holding back requests that would be served, so it must not wait for a
+ * whole round to find out. */
+static void hasten_trial(struct line *line, double now)
 {
     const struct round *round = &line->round;
-    if (line->state == LINE_FULL && is_shedding && !line->was_prompt &&
-        line->length >= line->limit && is_time_to_probe(line, wall))
-        begin_probe(line, line->limit, now);
-    if (line->state == LINE_OPEN || round->size == 0)
+    const double rate = rate_at(line->mark);
+    if (!line->patience && !line->abandoned &&
+        now - line->heard_at > MAX(line->latency + BRIEF, 2 * EVIDENCE / rate) &&
+        round->size == 0) {
+        line_open(line, now); /* a full upstream would have gone on answering */
         return;
-
-    /* Until the verdict, a trial sends at the rate that the upstream had kept up. */
+    }
+    if (round->size == 0)
+        return;
     const struct point seen = round_so_far(round, now);
-    if (line->state == LINE_TRIAL && line->mark.length)
-        line->limit = MAX(line->limit, rate_at(line->mark) * seen.latency);
+    line->limit = MAX(line->limit, MIN(rate * seen.latency, line->mark.length));
+    if (round->is_closed && 2 * round->outstanding <= round->size &&
+        round->outstanding > round->size / USUAL && seen.latency > line->mark.latency &&
+        cut_cost_answers(line, seen))
+        undo_cut(line, seen, now);
+}
+
+void line_steer(struct line *line, double patience, double now, double wall)
+{
+    const struct round *round = &line->round;
+    line->bearable = patience / 2;
+    if (line->state == LINE_TRIAL && line->mark.length && !patience && !line->has_company)
+        hasten_trial(line, now);
+    else if (line->state == LINE_FULL && patience && !line->was_prompt &&
+             line->length >= line->limit && is_time_to_probe(line, wall))
+        begin_probe(line, now);
     if (round->is_closed && round->outstanding <= round->size / USUAL)
-        judge(line, seen, now);
+        judge(line, round_so_far(round, now), now);
 }
 
 /* Places */
@@ -313,7 +470,7 @@ bool line_has_room(const struct line *line, double now)
 bool line_is_overdue(const struct line *line, double now)
 {
     const struct place *head = first(&line->ahead);
-    return head && line->known && now - head->sent > 2 * aim(line) + BRIEF;
+    return head && line->known && now - head->sent > 2 * line_aim(line->lowest) + BRIEF;
 }
 
 void line_join(struct line *line, struct place *place, double now)
@@ -341,14 +498,16 @@ void line_leave(struct place *place)
 void line_abandon(struct place *place, double now)
 {
     struct line *line = place->line;
-    if (!place->is_overtaken && line->abandoned < MOST_ABANDONED) {
+    const bool matters = place->is_deserted || line->state != LINE_OPEN;
+    if (matters && !place->is_overtaken && line->abandoned < MOST_ABANDONED) {
         struct place *stand_in = xmalloc(sizeof *stand_in);
         *stand_in = (struct place){.sent = place->sent, .is_abandoned = true};
         link_insert_after(&place->link, &stand_in->link);
         line->length++;
         line->abandoned++;
     }
-    measure(line, place, place->is_deserted ? now - place->sent : -1);
+    measure(line, place,
+            place->is_deserted || now - place->sent > aim(line) ? now - place->sent : -1);
     line_leave(place);
 }
 
@@ -374,7 +533,7 @@ void line_answer(struct place *place, double now)
     const double span = line->heard_at > LONG_AGO ? RECENT : 1;
     blend(&line->latency, took, span);
     blend(&line->beside, place->beside, span);
-    blend(&line->ordered, took >= mean_age(line, now), span);
+    line->stage.out_of_turn += took < mean_age(line, now);
     line->heard_at = MAX(line->heard_at, now);
     line->answers.count++;
     pushback_answered(&line->pushback, place->beside, place->sent);
@@ -384,29 +543,37 @@ void line_answer(struct place *place, double now)
 
     if (line->state != LINE_OPEN) {
         /* Some clients do wait for longer than those that left, so they must be let through. */
-        if (line->patience && !place->is_deserted && took > HALF_DOUBLING * line->patience)
+        if (line->patience && !place->is_deserted && place->beside <= line->limit + 1 &&
+            took > HALF_DOUBLING * line->patience)
             line_open(line, now);
         else if (took < line->patience / 2)
             line->patience = 0;
+        if (line->state == LINE_TRIAL)
+            watch_drain(line, now);
         return;
     }
     if (!place->is_deserted) {
-        line->stranded = MAX(line->stranded - 0.5, 0);
-        if (line->known < EVIDENCE || line_is_usual(line)) {
-            line->known = MIN(line->known + 1, USUAL);
-            blend(&line->baseline, took, line->known);
-        }
+        /* An answer that only just came in time says nothing against those that did not. */
+        if (took * HALF_DOUBLING < line->stranded_for || took > line->stranded_for * HALF_DOUBLING)
+            line->stranded = MAX(line->stranded - 0.5, 0);
+        learn_baseline(line, place->beside, took);
     }
-    watch_growth(line, took, silence, now);
+    watch_growth(line, place->beside, took, silence, now);
 }
 
 void line_push_back(struct place *place, double now)
 {
     struct line *line = place->line;
     line_leave(place);
-    if (pushback_refused(&line->pushback, place->beside, now) && line->state == LINE_OPEN) {
+    if (now - place->sent > line->baseline / 2 + JITTER) /* it took the request, and then failed */
+        return;
+    const bool had_limit = line->pushback.limit;
+    pushback_refused(&line->pushback, place->beside, now);
+    if (line->pushback.limit && line->state == LINE_OPEN) {
         line->mark = (struct point){0};
-        set_limit(line, LINE_FULL, pushback_limit(&line->pushback), now);
+        set_limit(line, LINE_FULL, line->pushback.limit, now);
+    } else if (had_limit && !line->pushback.limit) {
+        line_open(line, now);
     }
 }
 

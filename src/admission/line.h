@@ -15,8 +15,9 @@ struct point {
 
 /* In the open state, the time that the line takes to double. */
 struct stage {
-    double began, latencies;
-    unsigned foot, answers;
+    double began;
+    double latencies, lengths; /* the sums over its answers */
+    unsigned foot, answers, out_of_turn;
     double rate_before, latency_before; /* of the stage before; 0 if that did not double */
     unsigned answers_before;
 };
@@ -41,23 +42,31 @@ struct line {
     struct list ahead, overtaken;
     unsigned length, abandoned;
     double sents; /* the sum over those that are not abandoned */
-
-    double baseline, latency; /* with nothing to wait for, and of recent answers */
-    unsigned known;           /* the answers that the baseline rests on, up to USUAL */
-    double beside, ordered;   /* recent answers' `beside`, and the share that came in their turn */
-    double usual_length;
     double heard_at, joined_at;
+
+    double baseline;        /* the latency with nothing to wait for */
+    double lowest;          /* that the baseline has lately been */
+    double spread;          /* of such latencies: their variance over their mean squared */
+    unsigned known;         /* the answers that those rest on, up to USUAL */
+    double latency, beside; /* of recent answers */
     struct meter answers;
 
+    /* The owner keeps these up to date. */
+    double usual_length;
+    bool has_company; /* other lines have more at the upstream than they should */
+
     struct stage stage;
-    double stranded; /* clients that left from the head of the line, less those that did not */
-    double patience; /* how long those had waited, if that is what began the trial; else 0 */
+    double stranded;     /* clients that left from the head of the line, less those that did not */
+    double stranded_for; /* how long the last had waited */
+    double patience;     /* the same, if that is what began the trial; else 0 */
 
     struct round round;
-    struct point mark; /* where it was before the cuts that are being judged */
-    double spread;     /* of latency: its variance over its mean squared */
+    struct point mark;   /* where it was before the cuts that are being judged */
+    double last_latency; /* of the round before */
+    bool was_prompt;     /* that was near the baseline */
+    unsigned doubts;     /* rounds whose lateness was put down to others */
+    double bearable;     /* the latency that leaves clients time to spare; 0 unless shedding */
     double probed_at;
-    bool was_prompt;
     struct pushback pushback;
 };
 
@@ -89,6 +98,13 @@ void line_desert(struct place *place, bool is_hasty, double now);
  * line, or NULL. */
 struct place *line_straggler(const struct line *line, double took, double now);
 
-/* `wall` is `now` by the wall clock. It probes only while `is_shedding`. */
-void line_steer(struct line *line, bool is_shedding, double now, double wall);
+/* `wall` is `now` by the wall clock. `patience` is the clients', or 0 if it is not shedding. */
+void line_steer(struct line *line, double patience, double now, double wall);
+
+/* Another line to the same upstream has a limit, so less evidence will do for this one. */
+void line_suspect(struct line *line, double now);
+
+/* For its rates, as meter_update(). */
+void line_review(struct line *line, double elapsed, double age);
+
 void line_open(struct line *line, double now);

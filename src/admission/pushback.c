@@ -1,35 +1,45 @@
 #include "pushback.h"
 
-/* The line's length is a little more than the upstream holds, as some answers are on their way. */
-#define SLACK 0.9
+/* The line can be a little longer than what the upstream holds, as some answers are on their way.
+ */
+#define SLACK 0.95
 
-bool pushback_refused(struct pushback *pushback, unsigned beside, double now)
+/* A refusal below the edge outweighs this many at it. */
+#define CONTRADICTION 4
+
+#define SURE (2 * EVIDENCE)
+
+static void weigh(struct pushback *pushback, int *evidence, int weight)
 {
-    if (pushback->evidence <= 0)
-        *pushback = (struct pushback){.edge = beside, .since = now};
-    const bool is_at_edge = beside > 1 && beside + 0.5 >= SLACK * pushback->edge;
-    pushback->evidence = MIN(pushback->evidence + (is_at_edge ? 1 : -2), 2 * EVIDENCE);
-    blend(&pushback->edge, beside, RECENT);
-    pushback->step = pushback->clean = 0;
+    *evidence = MIN(*evidence + weight, SURE);
+    if (*evidence < -CONTRADICTION)
+        *pushback = (struct pushback){0};
+}
 
-    if (pushback->evidence <= 0)
-        pushback->limit = 0;
-    else if (pushback->limit && is_at_edge)
-        pushback->limit = MIN(pushback->limit, beside - 1);
-    else if (!pushback->limit && pushback->evidence >= 2 * EVIDENCE && pushback->answers)
-        pushback->limit = (unsigned)MAX(pushback->edge - 0.5, 1);
-    return pushback->limit > 0;
+void pushback_refused(struct pushback *pushback, unsigned beside, double now)
+{
+    if (!pushback->edge)
+        *pushback = (struct pushback){.edge = beside, .since = now};
+    pushback->step = pushback->clean = 0;
+    if (pushback->limit) {
+        const bool was_trying = beside > pushback->edge;
+        pushback->limit = MAX(MIN(pushback->limit, beside - 1), 1);
+        pushback->edge = pushback->limit;
+        weigh(pushback, &pushback->refusals, was_trying ? 1 : -CONTRADICTION);
+        return;
+    }
+
+    const bool is_at_edge = beside > 1 && beside + 0.5 >= SLACK * pushback->edge;
+    blend(&pushback->edge, beside, RECENT);
+    weigh(pushback, &pushback->refusals, is_at_edge ? 1 : -CONTRADICTION);
+    if (pushback->refusals == SURE && pushback->answers == SURE)
+        pushback->edge = pushback->limit = (unsigned)MAX(pushback->edge - 0.5, 1);
 }
 
 void pushback_answered(struct pushback *pushback, unsigned beside, double sent)
 {
-    if (pushback->evidence <= 0)
-        return;
-    pushback->answers |= sent > pushback->since;
-    if (pushback->limit)
-        pushback->edge = MAX(pushback->edge, beside);
-    else if (beside + 0.5 >= pushback->edge)
-        pushback->evidence -= 2;
+    if (pushback->edge && !pushback->limit && sent > pushback->since)
+        weigh(pushback, &pushback->answers, beside + 0.5 < pushback->edge ? 1 : -1);
 }
 
 void pushback_relax(struct pushback *pushback, unsigned answers)

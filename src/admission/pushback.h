@@ -7,12 +7,11 @@
 
 /* A zeroed one is ready. */
 struct pushback {
-    double edge;          /* the length at which it refuses */
-    double evidence;      /* that it refuses there and nowhere else */
-    double since;         /* when that evidence began */
-    bool answers;         /* it has answered something that was sent since then */
-    unsigned limit;       /* 0 if there is none */
-    unsigned step, clean; /* how far to raise it next, and the answers since the last refusal */
+    double edge;           /* the length at which it refuses; with a limit, the last that held */
+    double since;          /* when the evidence began */
+    int refusals, answers; /* the evidence that those come at the edge, and these below it */
+    unsigned limit;        /* 0 if there is none */
+    unsigned step, clean;  /* how far to raise it next, and the answers since the last refusal */
 };
 
 static inline double pushback_limit(const struct pushback *pushback)
@@ -20,8 +19,8 @@ static inline double pushback_limit(const struct pushback *pushback)
     return pushback->limit ? pushback->limit : INFINITY;
 }
 
-/* For a request that joined a line of `beside`. The first returns true if there is a limit. */
-bool pushback_refused(struct pushback *pushback, unsigned beside, double now);
+/* For a request that joined a line of `beside`. */
+void pushback_refused(struct pushback *pushback, unsigned beside, double now);
 void pushback_answered(struct pushback *pushback, unsigned beside, double sent);
 
 /* After a round of `answers`: more room can only be found by trying it. */

@@ -44,7 +44,7 @@ struct tenant {
 
     unsigned visit; /* its requests since it last paused */
     bool was_refused;
-    double active_at, left_at;
+    double visit_began, active_at, left_at;
 };
 
 static struct permit *oldest_in(const struct list *list)
@@ -87,8 +87,10 @@ static struct tenant *tenant_of(struct queue *queue, const struct permit *permit
     struct tenant **place = find(queue, permit->tenant_key, permit->priority);
     if (!*place) {
         *place = xmalloc(sizeof **place);
-        **place = (struct tenant){
-            .key = permit->tenant_key, .priority = permit->priority, .left_at = LONG_AGO};
+        **place = (struct tenant){.key = permit->tenant_key,
+                                  .priority = permit->priority,
+                                  .active_at = LONG_AGO,
+                                  .left_at = LONG_AGO};
         list_init(&(*place)->waiting);
         list_append(&queue->idle, &(*place)->link);
         queue->idle_count++;
@@ -156,6 +158,7 @@ void queue_add(struct queue *queue, struct permit *permit, double now)
     struct tenant *tenant = permit->tenant = tenant_of(queue, permit);
     if (tenant->length == 0 && now - tenant->active_at > 2 * queue->latency + BRIEF) {
         tenant->visit = 0;
+        tenant->visit_began = now;
         tenant->was_refused = false;
     }
     permit->queue = queue;
@@ -226,6 +229,7 @@ struct permit *queue_take(struct queue *queue, double now)
             request_of(tenant, tenant->band != BAND_VISITING && !is_patient(queue, tenant, now));
         tenant->visit = MIN(tenant->visit + 1, VISIT);
         tenant->active_at = now;
+        tenant->was_refused &= tenant->length > 1;
         file_last(queue, tenant);
     }
     queue->served++;
@@ -288,10 +292,21 @@ void queue_note_loss(struct queue *queue, const struct permit *permit, double no
     if (now - tenant->left_at < in_seconds(ADMISSION_TICK))
         return;
     tenant->left_at = now;
-    blend(&queue->patience, now - permit->arrived, queue->losses > 0 ? RECENT / 2 : 1);
-    queue->losses = MIN(queue->losses + 1, EVIDENCE);
+
+    /* A visit is lost as a whole, so its earlier answers were no sign of patience after all. */
+    const bool is_visit = tenant->visit >= EVIDENCE && !is_heavy(tenant);
+    const double since = is_visit ? MIN(tenant->visit_began, permit->arrived) : permit->arrived;
+    blend(&queue->patience, now - since, queue->losses > 0 ? RECENT / 2 : 1);
+    queue->losses += 1 + (is_visit ? MIN((double)tenant->visit / RECENT, 2) : 0);
+    queue->losses = MIN(queue->losses, EVIDENCE);
     if (queue->losses == EVIDENCE && !queue->is_shedding)
         set_shedding(queue, true, now);
+}
+
+void queue_note_stranded(struct queue *queue, double count, double waited)
+{
+    queue->losses = MAX(queue->losses, MIN(count, EVIDENCE));
+    queue->patience = waited;
 }
 
 void queue_note_answer(struct queue *queue, const struct permit *permit, double now)
@@ -312,7 +327,7 @@ static void review(struct queue *queue, double now)
             queue->losses--;
         }
     }
-    const bool is_due = now - queue->reviewed_at > MAX(REST, RECENT * queue->latency);
+    const bool is_due = now - queue->reviewed_at > MAX(queue->rest, RECENT * queue->latency);
     if (queue->losses <= 0 || (is_due && queue->refused * USUAL <= queue->served)) {
         set_shedding(queue, false, now);
     } else if (is_due) {
@@ -321,10 +336,15 @@ static void review(struct queue *queue, double now)
     }
 }
 
+/* Others deserve to be refused first, or it is part of a visit that has begun well. */
 static bool is_spared(const struct queue *queue, const struct permit *permit, double now)
 {
     const struct tenant *tenant = permit->tenant;
-    return permit->priority < queue_lowest(queue) || is_patient(queue, tenant, now) ||
+    const struct tenant *longest = CONTAINER_OF(heap_first(&queue->ranks[permit->priority].longest),
+                                                struct tenant, in_longest);
+    const bool is_modest = is_heavy(longest) && !is_patient(queue, longest, now) &&
+                           tenant->length * APART < longest->length;
+    return is_modest || permit->priority < queue_lowest(queue) || is_patient(queue, tenant, now) ||
            (tenant->band == BAND_VISITING && permit->arrived > queue->shedding_since);
 }
 

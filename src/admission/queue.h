@@ -10,7 +10,7 @@
 #define PRIORITIES (PRIORITY_LOW + 1)
 
 /* The order in which tenants are served while shedding. Otherwise all are in the first. */
-enum band { BAND_VISITING, BAND_NEW, BAND_HEAVY, BAND_REFUSED, BANDS };
+enum band { BAND_VISITING, BAND_NEW, BAND_REFUSED, BAND_HEAVY, BANDS };
 
 struct rank {
     size_t length;
@@ -30,6 +30,7 @@ struct queue {
     size_t idle_count;
 
     double latency;  /* of recent answers; the owner keeps it up to date */
+    double rest;     /* the time that shows a lull at this rate; likewise */
     double losses;   /* delayed clients that left, less those that stayed */
     double patience; /* how long they had waited */
     bool is_shedding;
@@ -59,6 +60,9 @@ struct permit *queue_victim(const struct queue *queue, struct permit *newcomer,
 /* How a wait ended, for a request that came through this queue or is still in it. */
 void queue_note_loss(struct queue *queue, const struct permit *permit, double now);
 void queue_note_answer(struct queue *queue, const struct permit *permit, double now);
+
+/* Clients have left at the upstream, before there was a queue. */
+void queue_note_stranded(struct queue *queue, double count, double waited);
 
 /* Takes out the next request that should be refused, or returns NULL. */
 struct permit *queue_shed(struct queue *queue, double now);

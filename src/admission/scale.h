@@ -16,6 +16,9 @@
 #define RECENT 8
 #define USUAL 32
 
+/* Latencies this far apart don't come from one queue. */
+#define APART 4
+
 /* A wait this short is nobody's problem. */
 #define BRIEF 0.1
 

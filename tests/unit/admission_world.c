@@ -167,7 +167,7 @@ static void record(const struct visit *visit, unsigned index, enum ending how, d
         score->asked++;
         score->asked_work += work;
         score->good += how == GOOD;
-        score->refused += how == REFUSED;
+        score->refused += how == REFUSED && !world.day->crowds[visit->crowd].fails;
         score->pushed_back += how == PUSHED_BACK;
         score->gave_up += how == GAVE_UP;
         score->lost += how != GOOD && plain->served[id];
@@ -624,7 +624,12 @@ double goodput(const struct day *day, const struct results *results, size_t phas
         if (day->crowds[crowd].need != NEEDS_NOTHING)
             done += results->scores[phase][crowd].work;
     }
+    const double rise =
+        it->ramps ? (it->rates[0] - it[-1].rates[0]) / (it->rates[0] + it[-1].rates[0]) : 0;
     for (size_t need = 0; need < NEEDS_NOTHING; need++)
-        most += MIN(asked[need], possible[need] * it->seconds / or_one(it->slowness));
+        for (int step = -49; step < 50; step += 2)
+            most += MIN(asked[need] * (1 + rise * step / 50),
+                        possible[need] * it->seconds / or_one(it->slowness)) /
+                    50;
     return done / most;
 }

@@ -31,7 +31,7 @@ struct crowd {
     double key_gap;             /* each request but the last is cancelled by the next */
     unsigned retries;           /* at once, after any failure */
     bool streams;               /* its first token comes as soon as it has a worker */
-    bool fails;                 /* with a 503, when its work is done */
+    bool fails;                 /* with a 503 at the end, so a refusal does it no harm */
     bool is_outsider;           /* it does not come through the gateway */
 };
 

@@ -41,7 +41,7 @@ struct permit {
     struct class *class;
     struct place place;
     double arrived;
-    unsigned slower; /* the slower requests that the upstream held when this one was sent */
+    unsigned slower; /* the count of slower requests that had been sent before it */
     uint64_t tenant_key;
     struct queue *queue; /* the one that it waits in, or came through */
     struct tenant *tenant;
