@@ -123,10 +123,45 @@ void access_log_maintain(struct access_log *log, nanos now)
     log->quiet_until = now + LOSS_REPORT_INTERVAL;
 }
 
+/* A loop hands its lines over together at the end of its turn, since that takes a lock. */
+struct batch {
+    struct mail mail;
+    struct line_writer *writer;
+    size_t len;
+    char lines[8 * LINE_MAX_BYTES];
+};
+
+static void hand_over(struct mail *mail, unsigned bits)
+{
+    (void)bits;
+    struct batch *batch = CONTAINER_OF(mail, struct batch, mail);
+    if (batch->len > 0)
+        line_writer_add(batch->writer, (struct slice){batch->lines, batch->len});
+    batch->len = 0;
+}
+
+static void *batch_create(struct loop *loop)
+{
+    (void)loop;
+    struct batch *batch = xmalloc(sizeof *batch);
+    batch->mail = (struct mail){.name = "writing the access log", .deliver = hand_over};
+    batch->len = 0;
+    return batch;
+}
+
+static struct loop_local batches = {.create = batch_create, .destroy = free};
+
 void access_log_record(struct access_log *log, const struct exchange *exchange)
 {
     if (!log->is_on)
         return;
-    struct access_line line;
-    line_writer_add(log->writer, access_line_format(&line, exchange, log->chosen, clock_wall()));
+    struct access_line buffer;
+    const struct slice line = access_line_format(&buffer, exchange, log->chosen, clock_wall());
+    struct batch *batch = loop_local(exchange->home->loop, &batches);
+    if (line.len > sizeof batch->lines - batch->len)
+        hand_over(&batch->mail, 0);
+    batch->writer = log->writer;
+    memcpy(batch->lines + batch->len, line.at, line.len);
+    batch->len += line.len;
+    mail_post(exchange->home->loop, &batch->mail, 1);
 }

@@ -17,7 +17,7 @@
 #define BUDGET_PRECISION 64
 #define CACHED_STEPS 4
 
-static const size_t capacities[] = {BLOCK_TINY, BLOCK_SMALL, BLOCK_LARGE};
+static const size_t capacities[] = {BLOCK_TINY, BLOCK_HALF, BLOCK_SMALL, BLOCK_LARGE};
 
 struct free_list {
     struct block *blocks;

@@ -256,16 +256,16 @@ void line_writer_stop(struct line_writer *writer)
     }
 }
 
-void line_writer_add(struct line_writer *writer, struct slice line)
+void line_writer_add(struct line_writer *writer, struct slice lines)
 {
-    ASSERT(line.len > 0 && line.len <= LINE_MAX_BYTES && line.at[line.len - 1] == '\n');
+    ASSERT(lines.len > 0 && lines.at[lines.len - 1] == '\n');
     pthread_mutex_lock(&writer->lock);
     const size_t before = writer->len;
-    if (line.len <= writer->capacity - before) {
-        memcpy(writer->filling + before, line.at, line.len);
-        writer->len += line.len;
-    } else {
-        writer->stats.dropped++;
+    const struct slice kept = whole_lines(slice_upto(lines, writer->capacity - before));
+    memcpy(writer->filling + before, kept.at, kept.len);
+    writer->len += kept.len;
+    if (kept.len < lines.len) {
+        writer->stats.dropped += count_lines(slice_from(lines, kept.len));
         writer->stats.error = EAGAIN;
     }
     const bool wake = before == 0 || (before < BATCH_BYTES && writer->len >= BATCH_BYTES);

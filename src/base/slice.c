@@ -85,8 +85,9 @@ struct slice slice_from_u64(struct digits *digits, uint64_t value, unsigned base
 {
     size_t start = sizeof digits->text;
     do {
-        digits->text[--start] = hex_digit(value % base);
-        value /= base;
+        const uint64_t rest = base == 10 ? value / 10 : value / 16; /* constants divide quickly */
+        digits->text[--start] = hex_digit(value - rest * base);
+        value = rest;
     } while (value);
     return (struct slice){digits->text + start, sizeof digits->text - start};
 }

@@ -121,7 +121,6 @@ int main(int argc, char **argv)
     if (options.action == ACTION_RUN)
         process_prepare();
     struct source source = {.file = options.file};
-    upstream_library_start();
     const int code = use_config(&options, &source);
     upstream_library_stop();
     source_free(&source);

@@ -28,24 +28,43 @@ enum header_id header_identify(struct slice name)
     return HEADER_OTHER;
 }
 
-static bool is_token_char(char c)
-{
-    const char lower = ascii_lower(c);
-    return (lower >= 'a' && lower <= 'z') || c == '-' || (c >= '0' && c <= '9') ||
-           (c != '\0' && strchr("!#$%&'*+.^_`|~", c));
-}
+#define BIT(c) ((uint64_t)1 << ((c) % 64))
+#define BITS(first, last) (2 * BIT(last) - BIT(first))
 
 bool is_token(struct slice text)
 {
-    for (size_t i = 0; i < text.len; i++)
-        if (!is_token_char(text.at[i]))
+    /* A bit for each byte that may be in one. */
+    static const uint64_t allowed[4] = {
+        BIT('!') | BITS('#', '\'') | BITS('*', '+') | BITS('-', '.') | BITS('0', '9'),
+        BITS('A', 'Z') | BITS('^', 'z') | BIT('|') | BIT('~'),
+    };
+    for (size_t i = 0; i < text.len; i++) {
+        const unsigned char c = (unsigned char)text.at[i];
+        if (!(allowed[c / 64] & BIT(c)))
             return false;
+    }
     return text.len > 0;
+}
+
+/* Whether none of eight bytes is below a space, or DEL. */
+static bool are_all_printable(const char *bytes)
+{
+    const uint64_t ones = UINT64_MAX / 0xff;
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    const uint64_t below_space = word - ones * ' ', is_del = (word ^ ones * 0x7f) - ones;
+    return !((below_space | is_del) & ~word & ones * 0x80);
 }
 
 bool is_field_value(struct slice text)
 {
-    for (size_t i = 0; i < text.len; i++) {
+    const size_t word = sizeof(uint64_t);
+    size_t i = 0;
+    while (i + word <= text.len && are_all_printable(text.at + i))
+        i += word;
+    if (i > 0 && i + word > text.len && are_all_printable(text.at + text.len - word))
+        return true;
+    for (; i < text.len; i++) {
         const unsigned char c = (unsigned char)text.at[i];
         if ((c < ' ' && c != '\t') || c == 0x7f)
             return false;

@@ -50,6 +50,8 @@ struct loop {
     struct locals locals;
     struct mail stop;
     bool is_stopped;
+    bool has_served_all; /* of this turn's events */
+    unsigned watches_served;
     pthread_t thread;
 
     /* Written by its thread, and read by the watchdog. */
@@ -67,8 +69,10 @@ void mailbox_init(struct loop *loop);
 void mailbox_destroy(struct loop *loop);
 void mailbox_ring_owed(struct loop *loop);
 
-/* Returns whether some is left for the next turn. */
-bool mailbox_deliver_own(struct loop *loop);
+void mailbox_deliver_own(struct loop *loop);
+
+/* Returns whether some of its own mail is left for the next turn. */
+bool mailbox_end_turn(struct loop *loop);
 
 void timers_init(struct loop *loop);
 void timers_destroy(struct loop *loop);

@@ -129,9 +129,13 @@ void loop_run(struct loop *loop)
     running_loop = loop;
     for (bool has_mail = true; has_mail || !loop->is_stopped;) {
         const int flags = EVLOOP_ONCE | (has_mail ? EVLOOP_NONBLOCK : EVLOOP_NO_EXIT_ON_EMPTY);
+        loop->watches_served = 0;
         const int outcome = event_base_loop(loop->base, flags);
         ASSERT(outcome >= 0);
-        has_mail = mailbox_deliver_own(loop);
+        loop->has_served_all = true;
+        mailbox_deliver_own(loop);
+        loop->has_served_all = false;
+        has_mail = mailbox_end_turn(loop);
         loop_end_turn(loop);
         mailbox_ring_owed(loop);
     }

@@ -98,7 +98,7 @@ void mail_withdraw(struct loop *loop, struct mail *mail)
     take_all_bits(&loop->mailbox, mail);
 }
 
-bool mailbox_deliver_own(struct loop *loop)
+void mailbox_deliver_own(struct loop *loop)
 {
     struct mailbox *box = &loop->mailbox;
     for (struct link *link; (link = list_first(&box->own));) {
@@ -108,6 +108,11 @@ bool mailbox_deliver_own(struct loop *loop)
         loop_enter(loop, mail->name);
         mail->deliver(mail, bits);
     }
+}
+
+bool mailbox_end_turn(struct loop *loop)
+{
+    struct mailbox *box = &loop->mailbox;
     box->turn++;
     list_take_all(&box->own, &box->own_next_turn);
     return !list_is_empty(&box->own);

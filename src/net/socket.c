@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-enum { RUNS_PER_SEND = 64, BLOCKS_PER_READ = 8 };
+enum { RUNS_PER_SEND = 64, BLOCKS_PER_READ = SOCKET_RECEIVE_SIZE / BLOCK_LARGE };
 
 static ssize_t send_runs(int fd, struct iovec *runs, size_t count, int flags)
 {

@@ -73,8 +73,9 @@ bool upstream_has_unsent(const struct upstream_connection *connection)
 }
 
 /* A reset is reported once. If a write met it first, the read finds what looks like a clean end. */
-static size_t note_read(struct upstream_connection *connection, ssize_t got)
+static size_t note_read(struct upstream_connection *connection, ssize_t got, size_t asked)
 {
+    connection->may_have_more = got == (ssize_t)asked;
     if (got < 0 && errno != EAGAIN) {
         note_error(connection);
         connection->input = INPUT_BROKEN;
@@ -106,7 +107,8 @@ struct slice upstream_read(struct upstream_connection *connection, size_t most)
 {
     struct read_buffers *buffers = loop_local(connection->watch.loop, &read_buffers);
     const ssize_t got = recv(connection->watch.fd, buffers->raw, MIN(most, UPSTREAM_READ_SIZE), 0);
-    const struct slice bytes = {buffers->raw, note_read(connection, got)};
+    const struct slice bytes = {buffers->raw,
+                                note_read(connection, got, MIN(most, UPSTREAM_READ_SIZE))};
     /* Many servers leave out close_notify, but none that has finished stops within a record. */
     if (got == 0 && connection->tls && SSL_has_pending(tls_session_ssl(connection->tls)))
         connection->input = INPUT_BROKEN;
@@ -115,7 +117,8 @@ struct slice upstream_read(struct upstream_connection *connection, size_t most)
 
 size_t upstream_read_into(struct upstream_connection *connection, struct chain *to, size_t most)
 {
-    return note_read(connection, socket_receive(connection->watch.fd, to, most));
+    most = MIN(most, SOCKET_RECEIVE_SIZE);
+    return note_read(connection, socket_receive(connection->watch.fd, to, most), most);
 }
 
 void upstream_await(struct upstream_connection *connection, bool reads)
@@ -313,7 +316,9 @@ void upstream_save_tls_session(const struct upstream_connection *connection,
 
 static bool is_clean(struct pooled_connection *pooled)
 {
-    return socket_is_quiet(connection_of(pooled)->watch.fd);
+    const struct upstream_connection *connection = connection_of(pooled);
+    return (!connection->may_have_more && watch_was_just_quiet(&connection->watch)) ||
+           socket_is_quiet(connection->watch.fd);
 }
 
 static void close_connection(struct pooled_connection *pooled)

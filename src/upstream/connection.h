@@ -29,6 +29,7 @@ struct upstream_connection {
     struct watch watch;
     struct chain records;
     bool is_accepted, has_short_backlog, has_shut_output;
+    bool may_have_more; /* than its last read could take */
 };
 
 /* Begins to connect a zeroed one to the attempt's endpoint. If it cannot, the attempt has failed.

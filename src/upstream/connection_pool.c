@@ -8,6 +8,8 @@
  * request's answer. This outlasts the delay that Nagle's algorithm can give it. */
 #define STRAY_BODY_WAIT (100 * MILLISECOND)
 
+#define STRAY_MEMORY MINUTE
+
 /* Answers come in batches, and the next requests just after. Closing what is over
  * `max_idle_connections` at once would have a busy loop open it all again. */
 #define SURPLUS_GRACE (250 * MILLISECOND)
@@ -44,6 +46,11 @@ void pooled_note_closing(const struct pooled_connection *connection)
     const nanos now = loop_now();
     if (connection->idle_since && now - connection->idle_since < RECENT)
         connection->endpoint->suspect_until = now;
+}
+
+void pooled_note_stray_bytes(const struct pooled_connection *connection)
+{
+    connection->endpoint->strays_until = loop_now() + STRAY_MEMORY;
 }
 
 static void leave_idle_lists(struct pooled_connection *connection)
@@ -150,6 +157,7 @@ static void keep(struct local_endpoint *endpoint, struct pooled_connection *conn
 {
     struct local_upstream *upstream = endpoint->upstream;
     connection->idle_at = endpoint;
+    connection->may_get_stray_body |= loop_now() < connection->endpoint->strays_until;
     if (connection->may_get_stray_body)
         list_append(&endpoint->idle, &connection->in_endpoint);
     else

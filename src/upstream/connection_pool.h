@@ -51,4 +51,8 @@ void pooled_begin_use(struct pooled_connection *connection, struct attempt *atte
  * connection, it may be stopping, and its other connections are no place for a POST. */
 void pooled_note_closing(const struct pooled_connection *connection);
 
+/* Its server has sent more than its response. For a while, its connections rest between requests.
+ */
+void pooled_note_stray_bytes(const struct pooled_connection *connection);
+
 void pooled_close(struct pooled_connection *connection);

@@ -191,6 +191,7 @@ static void set_message(struct download *download, const struct download_request
 
 struct download *download_start(struct loop *control, const struct download_request *request)
 {
+    libcurl_start();
     struct download *download = xcalloc(1, sizeof *download);
     download->loop = control;
     download->request = *request;

@@ -400,7 +400,8 @@ static void join_affinity(struct fetch_state *fetch, struct affinity **affinity)
 struct fetch *fetch_create(const struct fetch_order *order, struct block_store *store)
 {
     static const struct job_ops ops = {.start = on_start, .signal = on_signal, .done = on_done};
-    struct arena arena = {.store = store};
+    /* Most fetches need no more than this while they wait. */
+    struct arena arena = {.store = store, .blocks = block_take(store, BLOCK_HALF)};
     struct fetch_state *fetch = ARENA_NEW(&arena, struct fetch_state);
     fetch->arena = arena;
     fetch->fetch.job.ops = &ops;

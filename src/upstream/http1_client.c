@@ -232,6 +232,9 @@ static void stop(struct attempt *attempt)
 {
     struct stream *stream = attempt->state;
     timer_cancel(&stream->proof_timer);
+    if (stream->has_stray_bytes ||
+        (attempt->is_reused && !attempt->has_heard && attempt->failure == REASON_UPSTREAM_INVALID))
+        pooled_note_stray_bytes(&stream->connection->pooled);
     stream->connection->pooled.may_get_stray_body = stream->parser.omits_body;
     upstream_release_connection(stream->connection, attempt, may_reuse(stream));
 }

@@ -34,6 +34,7 @@ struct upstream_policy {
 struct endpoint {
     struct member member;
     atomic_uint references;
+    _Atomic nanos strays_until;  /* it has sent more than a response, and may again until then */
     _Atomic nanos suspect_until; /* connections from before this may be about to be closed */
 
     /* Fixed. */

@@ -197,6 +197,7 @@ static void keep_as_system(struct trust *trust)
 
 struct trust *trust_load(const char *file, struct error *error)
 {
+    libcurl_start();
     const char *library = curl_version_info(CURLVERSION_NOW)->ssl_version;
     if (!slice_starts_with(slice_of(library), SLICE("OpenSSL"))) {
         error_set(error, "https needs a libcurl that is built with OpenSSL");

@@ -12,6 +12,10 @@
 
 struct trust;
 
+/* On the control thread, before libcurl is used. It takes megabytes that most set-ups never need.
+ */
+void libcurl_start(void);
+
 /* Never on a client loop or a worker. `file` is PEM, or NULL for the system's authorities.
  * Files with the same content give the same trust, so a pointer tells whether it has changed. */
 struct trust *trust_load(const char *file, struct error *error);

@@ -8,16 +8,20 @@
 static pthread_mutex_t all_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list all = {{&all.ends, &all.ends}};
 
-void upstream_library_start(void)
+static bool has_libcurl;
+
+void libcurl_start(void)
 {
-    const CURLcode failed = curl_global_init(CURL_GLOBAL_DEFAULT);
+    const CURLcode failed = has_libcurl ? CURLE_OK : curl_global_init(CURL_GLOBAL_DEFAULT);
     ASSERT(!failed);
+    has_libcurl = true;
 }
 
 void upstream_library_stop(void)
 {
     trust_forget_system();
-    curl_global_cleanup();
+    if (has_libcurl)
+        curl_global_cleanup();
 }
 
 const char *upstream_library_version(void)
@@ -56,6 +60,8 @@ struct upstream_plan *upstream_plan_create(const struct config *config,
                                            const struct upstream_settings *settings,
                                            struct error *error)
 {
+    if (settings->client == CLIENT_LIBCURL)
+        libcurl_start();
     struct trust *trust = needs_trust(settings) ? load_trust(settings, error) : NULL;
     if (needs_trust(settings) && !trust)
         return NULL;

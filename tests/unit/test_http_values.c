@@ -1,6 +1,7 @@
 #include "linkd/http/problem.h"
 #include "unit.h"
 
+#include <ctype.h>
 #include <jansson.h>
 
 static struct arena arena;
@@ -13,6 +14,23 @@ START_TEST(known_names_are_identified_in_any_case)
     ck_assert_int_eq(header_identify(SLICE("cONTENT-lENGTH")), HEADER_CONTENT_LENGTH);
     ck_assert_int_eq(header_identify(SLICE("Content_Length")), HEADER_OTHER);
     ck_assert_int_eq(header_identify(SLICE("")), HEADER_OTHER);
+}
+END_TEST
+
+START_TEST(every_byte_is_judged_wherever_it_stands)
+{
+    for (int c = 0; c < 256; c++) {
+        const bool fits_token = c > 0 && c < 0x80 && (isalnum(c) || strchr("!#$%&'*+-.^_`|~", c));
+        const bool fits_value = c == '\t' || (c >= ' ' && c != 0x7f);
+        for (size_t len = 1; len <= 26; len++) {
+            for (size_t at = 0; at < len; at++) {
+                char text[] = "abcdefghijklmnopqrstuvwxyz";
+                text[at] = (char)c;
+                ASSERT(is_token((struct slice){text, len}) == fits_token);
+                ASSERT(is_field_value((struct slice){text, len}) == fits_value);
+            }
+        }
+    }
 }
 END_TEST
 
@@ -125,7 +143,7 @@ START_TEST(every_reason_has_an_error_type_of_rfc_9209)
 }
 END_TEST
 
-UNIT_MAIN(every_reason_has_an_error_type_of_rfc_9209, known_names_are_identified_in_any_case,
-          a_list_keeps_its_order_as_it_grows_and_shrinks, http2_bodies_are_sized_only_by_a_length,
-          http2_cannot_carry_what_would_be_syntax_in_http1,
+UNIT_MAIN(every_byte_is_judged_wherever_it_stands, every_reason_has_an_error_type_of_rfc_9209,
+          known_names_are_identified_in_any_case, a_list_keeps_its_order_as_it_grows_and_shrinks,
+          http2_bodies_are_sized_only_by_a_length, http2_cannot_carry_what_would_be_syntax_in_http1,
           every_problem_is_json_whatever_the_request_id)

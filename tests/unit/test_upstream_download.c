@@ -90,7 +90,6 @@ static uint16_t start_listening(void)
 
 static void play(struct download_request request)
 {
-    upstream_library_start();
     scene.loop = loop_create("test");
     scene.request_end = request.body.len ? request.body.at : "\r\n\r\n";
     request.url = arena_printf(&scene.arena, "http://127.0.0.1:%u/a?b", start_listening()).at;

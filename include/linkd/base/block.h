@@ -21,6 +21,7 @@ struct block {
 };
 
 #define BLOCK_TINY (KIB - sizeof(struct block)) /* enough for many a whole response */
+#define BLOCK_HALF (2 * KIB - sizeof(struct block))
 #define BLOCK_SMALL (4 * KIB - sizeof(struct block))
 #define BLOCK_LARGE (32 * KIB - sizeof(struct block))
 

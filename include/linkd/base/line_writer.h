@@ -23,8 +23,9 @@ struct line_writer *line_writer_start(const char *name, int fd, size_t capacity,
 /* Writes what is left and closes the descriptor, but waits only a moment for a blocked one. */
 void line_writer_stop(struct line_writer *writer);
 
-/* The rest is for any thread, and never blocks. `line` ends with its only newline. */
-void line_writer_add(struct line_writer *writer, struct slice line);
+/* The rest is for any thread, and never blocks. Each of `lines` is whole, and within
+ * LINE_MAX_BYTES. */
+void line_writer_add(struct line_writer *writer, struct slice lines);
 
 /* Takes `fd`, or -1, for the lines that are added from now on. */
 void line_writer_switch(struct line_writer *writer, int fd);

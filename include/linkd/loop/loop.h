@@ -77,7 +77,7 @@ struct mail {
 
 /* Any thread. A mail goes to one loop at a time. When the sender is itself a loop, the receiver is
  * woken at the end of the sender's turn, so that a batch of mail costs one wake-up. Mail to the
- * sender's own loop takes no lock, and is delivered at the end of the turn, at most once in each.
+ * sender's own loop takes no lock, and is delivered within the turn, at most once in each.
  */
 void mail_post(struct loop *loop, struct mail *mail, unsigned bits);
 
@@ -112,6 +112,10 @@ struct watch {
 
 void watch_init(struct watch *watch, struct loop *loop, int fd, const char *name,
                 void (*ready)(struct watch *, short));
+
+/* Whether the kernel said, a moment ago, that there was nothing to read but what the watch has
+ * since been told of. That spares asking again. False does not mean that there is something. */
+bool watch_was_just_quiet(const struct watch *watch);
 
 /* Costs nothing if `events` are as they were. Set 0 before closing the descriptor. */
 void watch_set(struct watch *watch, short events);

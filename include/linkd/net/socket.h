@@ -12,6 +12,8 @@ bool socket_send(int fd, struct chain *bytes, size_t *sent);
 /* The same, just before a close or shutdown, whose FIN then shares the last packet. */
 bool socket_send_last(int fd, struct chain *bytes, size_t *sent);
 
+#define SOCKET_RECEIVE_SIZE (8 * BLOCK_LARGE) /* the most that one read takes */
+
 /* One read of up to `most` bytes straight into large blocks. Returns what recv() does. */
 ssize_t socket_receive(int fd, struct chain *to, size_t most);
 

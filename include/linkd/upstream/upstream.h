@@ -10,8 +10,7 @@ struct upstream;
 /* What one generation of settings needs from files, such as the CAs to trust. */
 struct upstream_plan;
 
-/* Around all other use, on the main thread. */
-void upstream_library_start(void);
+/* After all other use, on the main thread. */
 void upstream_library_stop(void);
 
 /* The versions of libcurl and what it is built with, for `linkd -V`. */
