@@ -100,9 +100,14 @@ static void look(void *client)
 
     struct chain body = {0};
     chain_move(&body, &exchange->answer->bytes);
-    const enum flow flow = exchange_pull_body(exchange, &body);
-    story->received += body.len;
-    chain_clear(&body);
+    enum flow flow;
+    size_t before;
+    do {
+        before = story->received;
+        flow = exchange_pull_body(exchange, &body);
+        story->received += body.len;
+        chain_clear(&body);
+    } while (flow == FLOW_OPEN && story->received > before);
     if (flow == FLOW_ENDED)
         ck_assert_int_eq((int64_t)story->received, exchange->answer->head.body_length);
     if (flow != FLOW_OPEN)
