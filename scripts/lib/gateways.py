@@ -28,6 +28,7 @@ class Job:
     deadline_seconds: int = 60
     clients: int = 4096  # nginx and HAProxy set memory aside for this many
     pem: Path | None = None  # a certificate and its key, to serve TLS with HTTP/2
+    grpc: bool = False  # clients and the upstream speak HTTP/2 in cleartext
     linkd: dict[str, object] = field(default_factory=dict)  # more top-level keys, for linkd alone
     peer_lines: dict[str, str] = field(default_factory=dict)  # for nginx's or HAProxy's one route
 
@@ -96,6 +97,17 @@ def nginx_with(http: str, folder: Path, connections: int) -> tuple[str, list[str
 
 def nginx(job: Job, port: int, folder: Path) -> tuple[str, list[str]]:
     tls = f"ssl_certificate {job.pem}; ssl_certificate_key {job.pem};" if job.pem else ""
+    passing = f"""
+        grpc_pass app;
+        grpc_set_header X-Forwarded-For $remote_addr;
+        grpc_read_timeout {job.deadline_seconds}s;""" if job.grpc else f"""
+        proxy_pass http://app;
+        proxy_http_version 1.1;
+        proxy_set_header Connection "";
+        proxy_set_header X-Forwarded-For $remote_addr;
+        proxy_read_timeout {job.deadline_seconds}s;
+        proxy_max_temp_file_size 0;"""
+    protocols = "ssl http2" if job.pem else "http2" if job.grpc else ""
     return nginx_with(f"""
         upstream app {{
             server 127.0.0.1:{job.upstream_port} max_fails=0;
@@ -103,16 +115,11 @@ def nginx(job: Job, port: int, folder: Path) -> tuple[str, list[str]]:
             keepalive_requests 2000000000;
         }}
         server {{
-            listen 127.0.0.1:{port} backlog=4096 {"ssl http2" if job.pem else ""};
+            listen 127.0.0.1:{port} backlog=4096 {protocols};
             ssl_protocols TLSv1.2 TLSv1.3;
             {tls}
             location / {{
-                proxy_pass http://app;
-                proxy_http_version 1.1;
-                proxy_set_header Connection "";
-                proxy_set_header X-Forwarded-For $remote_addr;
-                proxy_read_timeout {job.deadline_seconds}s;
-                proxy_max_temp_file_size 0;
+                {passing}
                 {job.peer_lines.get("nginx", "")}
             }}
         }}""", folder, connections=2 * job.clients)
@@ -137,20 +144,21 @@ def haproxy(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
             timeout connect 1s
             timeout client 75s
             timeout server {job.deadline_seconds}s
-            server app 127.0.0.1:{job.upstream_port}\n"""
+            server app 127.0.0.1:{job.upstream_port} {"proto h2" if job.grpc else ""}\n"""
     return config, ["haproxy", "-db", "-f"]
 
 
 def caddy(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
+    versions = ["h2c"] if job.grpc else ["1.1"]
     proxy = {
         "handler": "reverse_proxy",
         "upstreams": [{"dial": f"127.0.0.1:{job.upstream_port}"}],
         "transport": {"protocol": "http", "response_header_timeout": f"{job.deadline_seconds}s",
-                      "keep_alive": {"max_idle_conns_per_host": 1024}},
+                      "versions": versions, "keep_alive": {"max_idle_conns_per_host": 1024}},
     }
     server: dict[str, object] = {
         "listen": [f"127.0.0.1:{port}"], "routes": [{"handle": [proxy]}],
-        "automatic_https": {"disable": True}, "protocols": ["h1", "h2"]}
+        "automatic_https": {"disable": True}, "protocols": ["h1", "h2", "h2c"]}
     apps: dict[str, object] = {"http": {"servers": {"gateway": server}}}
     if job.pem:
         server["tls_connection_policies"] = [{}]

@@ -61,11 +61,13 @@ class H2load:
     streams: int
     path: str = SMALL
     options: tuple[str, ...] = ()
+    scheme: str = "https"
 
     def run(self, port: int, seconds: int, prefix: Sequence[str]) -> Outcome:
         report = output_of(*prefix, "h2load", f"-c{self.connections}", f"-m{self.streams}",
                            f"-D{seconds}", "--tls13-ciphers=TLS_AES_128_GCM_SHA256", *self.options,
-                           f"--connect-to=127.0.0.1:{port}", f"https://localhost{self.path}")
+                           f"--connect-to=127.0.0.1:{port}",
+                           f"{self.scheme}://localhost{self.path}")
         if "Application protocol: h2" not in report:
             raise SystemExit(f"HTTP/2 was not negotiated:\n{report}")
         return Outcome(total(r"(\d+) 2xx", report), total(r"(\d+) 4xx, (\d+) 5xx", report),

@@ -36,14 +36,14 @@ def files_named(node):
     for key, value in node.items() if isinstance(node, dict) else enumerate(node):
         if isinstance(value, (dict, list)):
             yield from files_named(value)
-        elif key in ("cert", "key", "ca_file", "file", "api_keys"):
+        elif key in ("cert", "key", "ca_file", "client_ca", "file", "api_keys"):
             yield key, value
 
 
 @pytest.mark.parametrize("text", EXAMPLES)
 def test_an_example_is_a_valid_configuration(linkd, certificates, tmp_path, text):
     leaf = certificates.issue()
-    stand_ins = {"cert": leaf.cert, "key": leaf.key, "ca_file": leaf.cert}
+    stand_ins = {"cert": leaf.cert, "key": leaf.key, "ca_file": leaf.cert, "client_ca": leaf.cert}
     for key, name in files_named(yaml.safe_load(text)):
         path = tmp_path / name.lstrip("/")
         path.parent.mkdir(parents=True, exist_ok=True)
