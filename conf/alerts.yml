@@ -71,6 +71,12 @@ groups:
         annotations:
           summary: linkd refused its new configuration, and still runs the old one.
 
+      - alert: LinkdUpgradeFailed
+        expr: linkd_upgrades_failed_total > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The new linkd would not start, so the old one still runs.
+
       - alert: LinkdDependencyFailing
         expr: linkd_dependency_failing > 0
         for: 2m

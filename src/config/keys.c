@@ -575,7 +575,7 @@ static const struct key config_keys[] = {
         "reach it.", SHAPE_OPTIONAL),
     KEY(loops, count, "auto",
         "The event loops that serve clients. `auto` is the usable CPUs, up to one for every 64 "
-        "descriptors allowed. A change needs a restart.",
+        "descriptors allowed. A change needs an upgrade or a restart.",
         .flags = AUTO, RANGE(1, MAX_LOOPS)),
     KEY(max_connections, count, "auto",
         "The most client connections. `auto` is 20000, or what the descriptor limit leaves once "
@@ -592,6 +592,11 @@ static const struct key config_keys[] = {
         "After TERM, how long to go on serving while `/readyz` fails.", RANGE(0, DURATION_MAX)),
     KEY(shutdown_timeout, duration, "5s", "How long a drain may take. What is left gets 503.",
         RANGE(0, DURATION_MAX)),
+    KEY(upgrade_timeout, duration, "1h",
+        "After USR2, how long the old process may take to finish its requests and streams.",
+        RANGE(0, DURATION_MAX)),
+    KEY(pid_file, pid_file_type, "off", "Where to write the id of the process to signal.",
+        .flags = MAY_BE_OFF),
     NAMED_KEY("trusted_proxies", trusted_proxy_texts, proxy_type, "[]",
         "Peers whose forwarding headers and `tenant_header` are believed.", SHAPE_LIST),
     KEY(tenant_header, own_header_type, NULL,

@@ -106,7 +106,7 @@ extern const struct type config_type;
 
 /* texts.c and urls.c */
 extern const struct type name_type, label_type, file_type, log_target_type, body_type;
-extern const struct type include_type, folder_type;
+extern const struct type include_type, folder_type, pid_file_type;
 extern const struct type custom_header_type, own_header_type, removable_header_type,
     settable_header_type;
 extern const struct type header_value_type, media_type_type, method_type, proxy_type;

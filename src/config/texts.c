@@ -66,6 +66,11 @@ static fault tidy_log_target(struct scalar *in)
     return tidy_file(in);
 }
 
+static fault tidy_pid_file(struct scalar *in)
+{
+    return means_on(in->text) ? "does not say where" : tidy_file(in);
+}
+
 static fault tidy_body(struct scalar *in)
 {
     return in->text.len > MIB ? "is too long" : NULL;
@@ -182,6 +187,7 @@ const struct type name_type = {
 const struct type label_type = {TEXT_TYPE(tidy_label, "one line of up to 256 bytes")};
 const struct type file_type = {TEXT_TYPE(tidy_file, "a file's path"), .is_watched = true};
 const struct type folder_type = {TEXT_TYPE(tidy_file, "a folder's path")};
+const struct type pid_file_type = {TEXT_TYPE(tidy_pid_file, "a file's path")};
 const struct type include_type = {
     TEXT_TYPE(check_path, "a file's path, or a pattern with the shell's wildcards")};
 const struct type log_target_type = {TEXT_TYPE(tidy_log_target, "stdout or a file's path")};

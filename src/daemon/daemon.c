@@ -1,6 +1,8 @@
 /* Starting, obeying signals, and taking it all down again. */
 #include "daemon.h"
 
+#include "handover.h"
+#include "pid_file.h"
 #include "service.h"
 #include "signals.h"
 
@@ -13,24 +15,41 @@ static void on_signals(struct watch *watch, short events)
     const unsigned orders = signals_take_orders();
     if (orders & ORDER_REAP)
         process_reap_children();
-    if (orders & ORDER_REOPEN_LOG)
+    if (orders & ORDER_REOPEN_LOG) {
         gateway_reopen_log(daemon->gateway);
-    if (orders & ORDER_STOP)
+        upgrade_puts_off(daemon, ORDER_REOPEN_LOG);
+    }
+    if (orders & ORDER_STOP) {
+        upgrade_cancel(daemon);
         drain_begin(daemon);
+    }
     if (orders & ORDER_RELOAD)
         reload_file(daemon);
+    if (orders & ORDER_UPGRADE)
+        upgrade_begin(daemon);
 }
 
 /* The first configuration is put in force as any later one is. */
 static bool start(struct daemon *daemon, struct setup *first, struct error *error)
 {
     return listeners_inherit(&daemon->inherited, error) &&
+           handover_take_sockets(&daemon->handed_over, &daemon->inherited, error) &&
            front_start(&daemon->front, first->config->loops, daemon->gateway, error) &&
            reload_apply(daemon, first, NULL, error);
 }
 
+/* Of the predecessor's sockets, those that the file no longer names go as they would in a reload.
+ */
+static void take_over(struct daemon *daemon)
+{
+    listeners_divert(&daemon->handed_over, &daemon->setup.listeners);
+    handover_finish();
+    listeners_close(&daemon->handed_over, &daemon->setup.listeners);
+}
+
 static void serve(struct daemon *daemon)
 {
+    take_over(daemon);
     watch_init(&daemon->signals, daemon->control, signals_descriptor(), "a signal", on_signals);
     watch_set(&daemon->signals, EV_READ);
     reload_follow_sources(daemon);
@@ -42,6 +61,7 @@ static void serve(struct daemon *daemon)
 
     upkeep_stop(daemon);
     watch_set(&daemon->signals, 0);
+    timer_cancel(&daemon->timeout); /* TERM may have come as the drain ended */
 }
 
 static void assemble(struct daemon *daemon)
@@ -58,6 +78,9 @@ static void dismantle(struct daemon *daemon)
 {
     front_stop(&daemon->front);
     listeners_close(&daemon->setup.listeners, &(struct listeners){0});
+    if (daemon->setup.config)
+        pid_file_remove(daemon->setup.config->pid_file);
+    listeners_free(&daemon->handed_over);
     setup_free(&daemon->setup);
     gateway_destroy(daemon->gateway);
     front_free(&daemon->front);
@@ -73,14 +96,19 @@ static void dismantle(struct daemon *daemon)
 static int fail_to_start(const struct error *error)
 {
     report_error(LEVEL_ERROR, "cannot start", error);
+    handover_fail(error);
     service_notify("STATUS=Cannot start: %.*s", (int)strcspn(error->text, "\n"), error->text);
     return EXIT_FAILURE;
 }
 
-int daemon_run(struct setup *setup, struct source *source)
+int daemon_run(struct setup *setup, struct source *source, char *const *arguments)
 {
     struct daemon daemon = {
-        .started_at = clock_now(), .control = loop_create("control"), .source = source};
+        .started_at = clock_now(),
+        .arguments = arguments,
+        .control = loop_create("control"),
+        .source = source,
+    };
     if (!daemon.control) {
         setup_free(setup);
         return fail_to_start(&(struct error){"too many open files"});

@@ -12,12 +12,24 @@
 #include "stalls.h"
 #include "trimmer.h"
 
+struct upgrade {
+    pid_t successor; /* 0 unless one is starting */
+    struct watch channel;
+    struct timer timeout;
+    unsigned orders; /* that came meanwhile */
+    struct upgrade_figures figures;
+    struct error error;
+    bool is_news; /* no reload has failed since it did */
+};
+
 struct daemon {
     nanos started_at;
+    char *const *arguments;
     struct loop *control;
     struct gateway *gateway;
     struct front front;
     struct inherited_sockets inherited;
+    struct listeners handed_over; /* a predecessor's, until the first setup is in force */
     struct watch signals;
 
     /* What is in force, and where the next may come from. */
@@ -35,13 +47,15 @@ struct daemon {
     struct trimmer trimmer;
     struct bulletin bulletin;
 
-    /* The drain. */
-    bool is_stopping;
+    /* The end. */
+    struct upgrade upgrade;
+    bool is_stopping, has_successor;
     struct timer delay, timeout;
+    const char *timeout_key;
 };
 
 /* daemon.c. Takes `setup`, serves until it has drained, and returns the exit code. */
-int daemon_run(struct setup *setup, struct source *source);
+int daemon_run(struct setup *setup, struct source *source, char *const *arguments);
 
 /* reload.c. reload_apply() takes `next`, and if it fails nothing has changed. `origin` says in the
  * log where a reload came from. */
@@ -53,8 +67,16 @@ take_pools reload_pools;
 /* Starts or stops `watch` and `pools_from`, as the settings now ask. A drain stops both. */
 void reload_follow_sources(struct daemon *daemon);
 
-/* drain.c. It ends by stopping the control loop. */
+/* drain.c. Each ends by stopping the control loop. The first may follow the second, to hurry it. */
 void drain_begin(struct daemon *daemon);
+void drain_for_successor(struct daemon *daemon, pid_t successor);
+
+/* upgrade.c. */
+void upgrade_begin(struct daemon *daemon);
+void upgrade_cancel(struct daemon *daemon);
+
+/* If a successor is starting, keeps the order for whichever process serves on, and returns true. */
+bool upgrade_puts_off(struct daemon *daemon, unsigned order);
 
 /* upkeep.c. */
 void upkeep_start(struct daemon *daemon);

@@ -102,11 +102,13 @@ static void stop_accepting(void *argument)
 static void drain_server(void *argument)
 {
     struct client_loop *client = argument;
-    server_drain(client->server, client->front->control, &client->drained);
+    server_drain(client->server, client->front->grace, client->front->control, &client->drained);
 }
 
-void front_drain(struct front *front, struct loop *control, void (*drained)(struct front *))
+void front_drain(struct front *front, nanos grace, struct loop *control,
+                 void (*drained)(struct front *))
 {
+    front->grace = grace;
     front->control = control;
     front->drained = drained;
     front->draining = front->running;

@@ -12,6 +12,7 @@ struct front {
     struct server_group *group;
     const struct server_plan *plan; /* only during front_configure() */
     size_t running, draining;
+    nanos grace;
     struct loop *control;
     void (*drained)(struct front *front);
 };
@@ -23,8 +24,10 @@ bool front_start(struct front *front, unsigned count, struct gateway *gateway, s
 void front_configure(struct front *front, const struct config *config,
                      const struct listeners *listeners);
 
-/* `drained` runs on `control` once every loop has nothing left to do. */
-void front_drain(struct front *front, struct loop *control, void (*drained)(struct front *));
+/* `drained` runs on `control` once every loop has nothing left to do. `grace` is server_drain()'s.
+ */
+void front_drain(struct front *front, nanos grace, struct loop *control,
+                 void (*drained)(struct front *));
 void front_abandon(struct front *front);
 
 /* The gateway is destroyed between these two, since its workers use the servers' memory. */

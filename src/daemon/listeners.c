@@ -7,6 +7,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static bool has_option(int fd, int level, int option, int wanted)
 {
@@ -15,25 +16,45 @@ static bool has_option(int fd, int level, int option, int wanted)
     return getsockopt(fd, level, option, &value, &len) == 0 && value == wanted;
 }
 
+static bool take_socket(int fd, struct address *address, struct error *error)
+{
+    *address = (struct address){.len = sizeof address->storage};
+    if (!has_option(fd, SOL_SOCKET, SO_TYPE, SOCK_STREAM) ||
+        !has_option(fd, SOL_SOCKET, SO_ACCEPTCONN, 1) ||
+        getsockname(fd, (struct sockaddr *)&address->storage, &address->len))
+        return error_set(error,
+                         "inherited descriptor %d is not a listening stream socket: the socket "
+                         "unit needs ListenStream= and Accept=no",
+                         fd);
+    evutil_make_socket_nonblocking(fd);
+    evutil_make_socket_closeonexec(fd);
+    return true;
+}
+
+bool listeners_add_inherited(struct inherited_sockets *inherited, int fd, struct error *error)
+{
+    inherited->items = xrealloc(inherited->items, ++inherited->count * sizeof *inherited->items);
+    struct inherited_socket *sock = &inherited->items[inherited->count - 1];
+    sock->fd = fd;
+    sock->is_dual_stack = has_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    return take_socket(fd, &sock->address, error);
+}
+
 bool listeners_inherit(struct inherited_sockets *inherited, struct error *error)
 {
     const size_t count = service_take_sockets();
-    *inherited = (struct inherited_sockets){xcalloc(count + 1, sizeof *inherited->items), count};
-    for (size_t i = 0; i < count; i++) {
-        struct inherited_socket *sock = &inherited->items[i];
-        sock->fd = SERVICE_FIRST_SOCKET + (int)i;
-        sock->address.len = sizeof sock->address.storage;
-        if (!has_option(sock->fd, SOL_SOCKET, SO_TYPE, SOCK_STREAM) ||
-            !has_option(sock->fd, SOL_SOCKET, SO_ACCEPTCONN, 1) ||
-            getsockname(sock->fd, (struct sockaddr *)&sock->address.storage, &sock->address.len))
-            return error_set(error,
-                             "inherited descriptor %d is not a listening stream socket: the socket "
-                             "unit needs ListenStream= and Accept=no",
-                             sock->fd);
-        sock->is_dual_stack = has_option(sock->fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-        evutil_make_socket_nonblocking(sock->fd);
-    }
+    for (size_t i = 0; i < count; i++)
+        if (!listeners_add_inherited(inherited, SERVICE_FIRST_SOCKET + (int)i, error))
+            return false;
     return true;
+}
+
+bool listeners_adopt(struct listeners *listeners, int fd, struct error *error)
+{
+    listeners->items = xrealloc(listeners->items, ++listeners->count * sizeof *listeners->items);
+    struct listener *listener = &listeners->items[listeners->count - 1];
+    listener->plan = (struct listener_plan){.fd = fd};
+    return take_socket(fd, &listener->address, error);
 }
 
 bool listeners_build(struct listeners *listeners, const struct config *config,
@@ -50,7 +71,7 @@ bool listeners_build(struct listeners *listeners, const struct config *config,
                 return false;
         }
         listeners->items[listeners->count++] =
-            (struct listener){.address = &settings->address,
+            (struct listener){.address = settings->address,
                               .plan = {.fd = -1,
                                        .name = settings->name,
                                        .tls = tls,
@@ -58,7 +79,7 @@ bool listeners_build(struct listeners *listeners, const struct config *config,
     }
     if (config->admin_listen)
         listeners->items[listeners->count++] = (struct listener){
-            .address = config->admin_listen, .plan = {.fd = -1, .is_admin = true}};
+            .address = *config->admin_listen, .plan = {.fd = -1, .is_admin = true}};
     return true;
 }
 
@@ -74,7 +95,7 @@ static const struct listener *find_address(const struct listeners *listeners,
                                            const struct address *address)
 {
     for (size_t i = 0; i < listeners->count; i++)
-        if (address_equal(listeners->items[i].address, address))
+        if (address_equal(&listeners->items[i].address, address))
             return &listeners->items[i];
     return NULL;
 }
@@ -104,7 +125,7 @@ static bool serves_address(const struct inherited_socket *sock, const struct add
 static bool borrow_socket(struct listener *listener, const struct inherited_sockets *inherited)
 {
     for (size_t i = 0; i < inherited->count; i++) {
-        if (serves_address(&inherited->items[i], listener->address)) {
+        if (serves_address(&inherited->items[i], &listener->address)) {
             listener->plan.fd = inherited->items[i].fd;
             listener->plan.is_inherited = true;
             return true;
@@ -120,8 +141,8 @@ static void set_port_shared(int fd, int is_shared)
 
 static bool is_leaving_port(const struct listener *old, const struct listeners *next, uint16_t port)
 {
-    return port && !old->plan.is_inherited && address_port(old->address) == port &&
-           !find_address(next, old->address);
+    return port && !old->plan.is_inherited && address_port(&old->address) == port &&
+           !find_address(next, &old->address);
 }
 
 /* Marks the sockets on `port` that `next` gives up, and returns whether there are any. */
@@ -144,9 +165,9 @@ static bool share_leaving_sockets(const struct listeners *current, const struct 
 static bool open_socket(struct listener *listener, const struct listeners *next,
                         const struct listeners *current, struct error *error)
 {
-    const uint16_t port = address_port(listener->address);
+    const uint16_t port = address_port(&listener->address);
     const bool is_moving = share_leaving_sockets(current, next, port, true);
-    listener->plan.fd = listener_open(listener->address, is_moving, error);
+    listener->plan.fd = listener_open(&listener->address, is_moving, error);
     share_leaving_sockets(current, next, port, false);
     if (is_moving && listener->plan.fd >= 0)
         set_port_shared(listener->plan.fd, false);
@@ -160,7 +181,7 @@ bool listeners_open(struct listeners *next, const struct listeners *current,
         struct listener *listener = &next->items[i];
         if (borrow_socket(listener, inherited))
             continue;
-        const struct listener *old = find_address(current, listener->address);
+        const struct listener *old = find_address(current, &listener->address);
         if (old)
             listener->plan.fd = old->plan.fd;
         else if (!open_socket(listener, next, current, error))
@@ -187,7 +208,7 @@ void listeners_divert(const struct listeners *current, const struct listeners *n
 {
     for (size_t i = 0; i < current->count; i++)
         for (size_t j = 0; j < next->count; j++)
-            if (is_leaving_port(&current->items[i], next, address_port(next->items[j].address)))
+            if (is_leaving_port(&current->items[i], next, address_port(&next->items[j].address)))
                 drop_syns(current->items[i].plan.fd);
 }
 
@@ -195,7 +216,7 @@ void listeners_shut_out(const struct listeners *listeners, const struct listener
 {
     for (const struct listener *each = listeners->items; each < listeners->items + listeners->count;
          each++)
-        if (address_port(each->address) && !has_socket(kept, each->plan.fd))
+        if (address_port(&each->address) && !has_socket(kept, each->plan.fd))
             drop_syns(each->plan.fd);
 }
 
@@ -206,8 +227,18 @@ void listeners_close(struct listeners *listeners, const struct listeners *kept)
         if (listener->plan.fd < 0 || has_socket(kept, listener->plan.fd))
             continue;
         if (!listener->plan.is_inherited)
-            listener_close(listener->plan.fd, listener->address);
+            listener_close(listener->plan.fd, &listener->address);
         listener->plan.fd = -1;
+    }
+}
+
+void listeners_let_go(struct listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        struct listener_plan *plan = &listeners->items[i].plan;
+        if (!plan->is_inherited)
+            close(plan->fd);
+        plan->fd = -1;
     }
 }
 
@@ -231,14 +262,14 @@ void listeners_announce(const struct listeners *next, const struct listeners *be
     struct address_text text;
     for (const struct listener *each = next->items; each < next->items + next->count; each++)
         if (!has_socket(before, each->plan.fd))
-            log_info("listening on %s%s%s%s", address_format(each->address, &text).at,
+            log_info("listening on %s%s%s%s", address_format(&each->address, &text).at,
                      each->plan.tls ? " with TLS" : "",
                      each->plan.is_admin ? " for the operational endpoints" : "",
                      each->plan.is_inherited ? " (inherited)" : "");
     for (size_t i = 0; i < before->count; i++)
         if (!has_socket(next, before->items[i].plan.fd))
             log_info("no longer listening on %s",
-                     address_format(before->items[i].address, &text).at);
+                     address_format(&before->items[i].address, &text).at);
     for (size_t i = 0; i < inherited->count; i++)
         if (!has_socket(next, inherited->items[i].fd))
             log_warning("the inherited socket %s is not in `listen`, so its clients get no answer",

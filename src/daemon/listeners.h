@@ -7,7 +7,7 @@
 #include "linkd/server/server.h"
 
 struct listener {
-    const struct address *address;
+    struct address address;
     struct listener_plan plan; /* whose `fd` is -1 while it has no socket */
 };
 
@@ -29,6 +29,10 @@ struct inherited_sockets {
 
 /* Takes up the sockets of socket activation. The caller frees `items`, even if this fails. */
 bool listeners_inherit(struct inherited_sockets *inherited, struct error *error);
+bool listeners_add_inherited(struct inherited_sockets *inherited, int fd, struct error *error);
+
+/* Adds a socket that a predecessor opened, and that is now ours to close. */
+bool listeners_adopt(struct listeners *listeners, int fd, struct error *error);
 
 /* Loads the certificates, or shares those of `same`. `listeners` needs freeing even on failure. */
 bool listeners_build(struct listeners *listeners, const struct config *config,
@@ -50,6 +54,9 @@ void listeners_shut_out(const struct listeners *listeners, const struct listener
 
 /* Closes the sockets that `kept` doesn't have, once no loop accepts from them. */
 void listeners_close(struct listeners *listeners, const struct listeners *kept);
+
+/* Closes our descriptors of sockets that live on in a successor, and so removes no file. */
+void listeners_let_go(struct listeners *listeners);
 
 /* Those whose sockets stay open in a drain: `admin_listen`'s, and the inherited ones. */
 struct listeners listeners_kept_in_drain(const struct listeners *listeners);

@@ -1,6 +1,7 @@
 /* From the command line to what it asks for, and from there to an exit code. */
 #include "budget.h"
 #include "daemon.h"
+#include "handover.h"
 #include "options.h"
 #include "route_command.h"
 #include "service.h"
@@ -37,12 +38,14 @@ static void print_versions(void)
 
 static int refuse_usage(const struct error *error)
 {
+    handover_fail(error);
     fprintf(stderr, "linkd: %s\nTry `linkd --help`.\n", error->text);
     return EX_USAGE;
 }
 
 static int refuse_config(const struct error *error)
 {
+    handover_fail(error);
     fprintf(stderr, "%s\n", error->text);
     return EX_CONFIG;
 }
@@ -94,7 +97,7 @@ static int use_config(const struct options *options, struct source *source)
     if (!setup_build(&setup, config, NULL, &error))
         return refuse_config(&error);
     if (options->action == ACTION_RUN)
-        return daemon_run(&setup, source);
+        return daemon_run(&setup, source, options->arguments);
     const int code = show_setup(&setup, options);
     setup_free(&setup);
     return finish_output(code);
@@ -118,8 +121,10 @@ int main(int argc, char **argv)
         return finish_output(EXIT_SUCCESS);
     }
 
-    if (options.action == ACTION_RUN)
+    if (options.action == ACTION_RUN) {
         process_prepare();
+        handover_begin();
+    }
     struct source source = {.file = options.file};
     const int code = use_config(&options, &source);
     upstream_library_stop();

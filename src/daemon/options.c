@@ -130,7 +130,7 @@ static bool take_words(char **words, int count, struct options *options, struct 
 bool options_parse(int argc, char **argv, struct options *options, struct error *error)
 {
     const struct syntax syntax = describe_flags();
-    *options = (struct options){.action = ACTION_RUN};
+    *options = (struct options){.action = ACTION_RUN, .arguments = argv};
     for (int code; (code = getopt_long(argc, argv, syntax.letters, syntax.names, NULL)) != -1;) {
         const struct flag *flag = find_flag(code);
         if (!flag)
@@ -156,7 +156,7 @@ void options_print_help(FILE *out)
         fprintf(out, "  %3s --%s %-*s %s\n", flag->letter ? short_form : "", flag->name,
                 16 - (int)strlen(flag->name), flag->value ? flag->value : "", flag->help);
     }
-    fputs("\nTERM and INT drain, HUP reloads, and USR1 reopens the access log.\n"
+    fputs("\nTERM and INT drain, HUP reloads, USR1 reopens the access log, and USR2 upgrades.\n"
           "See linkd(8) and linkd.conf(5), and `linkd size --help` for sizing a pool.\n",
           out);
 }

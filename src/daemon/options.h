@@ -12,6 +12,7 @@ enum { MAX_HEADER_FLAGS = 64 };
 /* What was not given is NULL. */
 struct options {
     enum action action;
+    char *const *arguments; /* all of them, from the program's name on */
     const char *file;
     const char *upstream, *listen, *deadline;
 

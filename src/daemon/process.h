@@ -8,7 +8,7 @@
 /* First of all: malloc, descriptors and signals. */
 void process_prepare(void);
 
-/* linkd starts no children, but as a container's PID 1 it inherits orphans. */
+/* As a container's PID 1, linkd inherits orphans. */
 void process_reap_children(void);
 
 /* Its files stay open, so that it still works when descriptors have run out. */

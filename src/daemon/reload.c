@@ -1,7 +1,9 @@
 /* Putting a configuration in force. All that can fail comes first, and none of it is seen by a
  * client, so a failure changes nothing. */
 #include "daemon.h"
+#include "pid_file.h"
 #include "service.h"
+#include "signals.h"
 
 #include "linkd/config/config.h"
 
@@ -32,15 +34,34 @@ static void announce(const struct daemon *daemon, const struct setup *before, co
     log_set_level(config->log_level);
 }
 
+/* The last step of this is the point of no return. */
+static bool prepare(struct daemon *daemon, struct setup *next, const char *new_pid_file,
+                    struct error *error)
+{
+    const struct listeners *current =
+        daemon->setup.config ? &daemon->setup.listeners : &daemon->handed_over;
+    if (listeners_open(&next->listeners, current, &daemon->inherited, error) &&
+        pid_file_draft(new_pid_file, error) &&
+        gateway_apply(daemon->gateway, next->generation, error))
+        return true;
+    pid_file_discard(new_pid_file);
+    listeners_close(&next->listeners, current);
+    return false;
+}
+
 bool reload_apply(struct daemon *daemon, struct setup *next, const char *origin,
                   struct error *error)
 {
     struct setup before = daemon->setup;
-    if (!listeners_open(&next->listeners, &before.listeners, &daemon->inherited, error) ||
-        !gateway_apply(daemon->gateway, next->generation, error)) {
-        listeners_close(&next->listeners, &before.listeners);
+    const char *old_pid_file = before.config ? before.config->pid_file : NULL;
+    const bool moves_pid_file = !text_equal(old_pid_file, next->config->pid_file);
+    if (!prepare(daemon, next, moves_pid_file ? next->config->pid_file : NULL, error)) {
         setup_free(next);
         return false;
+    }
+    if (moves_pid_file) {
+        pid_file_remove(old_pid_file);
+        pid_file_commit(next->config->pid_file);
     }
 
     daemon->setup = *next;
@@ -124,6 +145,8 @@ void reload_file(struct daemon *daemon)
         log_warning("not reloading, as linkd is stopping");
         return;
     }
+    if (upgrade_puts_off(daemon, ORDER_RELOAD))
+        return;
     service_notify("RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now() / MICROSECOND);
 
     struct error *error = &daemon->reload_error;
@@ -133,6 +156,7 @@ void reload_file(struct daemon *daemon)
     daemon->reloads.succeeded += applied;
     daemon->reloads.failed += !applied;
     daemon->reloads.last_failed = !applied;
+    daemon->upgrade.is_news &= applied;
     daemon->reloads.last_error = applied ? NULL : error->text;
     report_publish(daemon);
     if (!applied)

@@ -21,6 +21,12 @@ static void copy_outcomes(struct snapshot *snapshot, const struct reload_figures
     snapshot->pools_from = copy;
 }
 
+static void copy_upgrade(struct snapshot *snapshot, const struct upgrade_figures *upgrade)
+{
+    snapshot->upgrade = *upgrade;
+    snapshot->upgrade.last_error = arena_strdup(&snapshot->arena, upgrade->last_error);
+}
+
 static bool repeats_earlier(const struct listener_settings *listener, size_t index)
 {
     for (size_t i = 0; i < index; i++)
@@ -69,6 +75,7 @@ void report_publish(struct daemon *daemon)
     figures->process = daemon->meter.figures;
     copy_outcomes(figures, &daemon->reloads,
                   daemon->pools_from.settings ? &daemon->pools_from.figures : NULL);
+    copy_upgrade(figures, &daemon->upgrade.figures);
     stalls_describe(&daemon->stalls, figures);
     if (daemon->setup.config)
         describe_certificates(&daemon->setup, figures);
@@ -84,6 +91,7 @@ static void copy_figures(struct snapshot *to, const struct snapshot *from)
 {
     to->process = from->process;
     copy_outcomes(to, &from->reload, from->pools_from);
+    copy_upgrade(to, &from->upgrade);
 
     to->loops.count = from->loops.count;
     to->loops.items = ARENA_ARRAY(&to->arena, struct loop_figures, to->loops.count);
@@ -118,9 +126,11 @@ void report_describe(struct snapshot *snapshot, void *context)
 
 void report_status(const struct daemon *daemon, const char *state)
 {
-    const struct slice error = slice_of(daemon->reloads.last_error);
+    const char *upgrade = daemon->upgrade.is_news ? daemon->upgrade.figures.last_error : NULL;
+    const struct slice error = slice_of(upgrade ? upgrade : daemon->reloads.last_error);
+    const char *failure = upgrade ? "; the last upgrade failed: " : "; the last reload failed: ";
     service_notify("%sSTATUS=Serving generation %" PRIu64 "%s%.*s", state,
-                   daemon->reloads.generation, error.len ? "; the last reload failed: " : "",
+                   daemon->reloads.generation, error.len ? failure : "",
                    SLICE_ARG(slice_upto(error, slice_find(error, '\n'))));
 }
 

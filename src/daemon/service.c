@@ -1,5 +1,25 @@
 #include "service.h"
 
+#include "linkd/base/slice.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+static bool is_muted;
+
+void service_set_muted(bool muted)
+{
+    is_muted = muted;
+}
+
+bool service_can_hand_over(void)
+{
+    uint64_t started;
+    return (service_is_supported() && getenv("NOTIFY_SOCKET")) ||
+           !slice_to_u64(slice_of(getenv("SYSTEMD_EXEC_PID")), &started) ||
+           started != (uint64_t)getpid();
+}
+
 #ifdef HAVE_SYSTEMD
 
 #include <stdarg.h>
@@ -34,7 +54,8 @@ void service_notify(const char *format, ...)
     va_start(values, format);
     vsnprintf(text, sizeof text, format, values);
     va_end(values);
-    sd_notify(false, text);
+    if (!is_muted)
+        sd_notify(false, text);
 }
 
 #else

@@ -15,5 +15,11 @@ size_t service_take_sockets(void);
 /* How long systemd waits for a sign of life; NEVER if it wants none. */
 nanos service_watchdog_interval(void);
 
+/* False if systemd follows this process, and cannot be told to follow another. */
+bool service_can_hand_over(void);
+
+/* Only the main process may speak: not a successor before its time, nor a predecessor after. */
+void service_set_muted(bool muted);
+
 /* Sends assignments, one a line, as in sd_notify(3). */
 void service_notify(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -16,7 +16,7 @@ static const struct {
     enum order order;
 } meanings[] = {
     {SIGTERM, ORDER_STOP},       {SIGINT, ORDER_STOP},  {SIGHUP, ORDER_RELOAD},
-    {SIGUSR1, ORDER_REOPEN_LOG}, {SIGCHLD, ORDER_REAP},
+    {SIGUSR1, ORDER_REOPEN_LOG}, {SIGCHLD, ORDER_REAP}, {SIGUSR2, ORDER_UPGRADE},
 };
 
 static int doorbell = -1;
@@ -43,15 +43,10 @@ static void on_fuse(int number)
     _exit(EXIT_FAILURE);
 }
 
-/* Whoever started us may have left the signal blocked. */
 static void handle(int number, void (*handler)(int))
 {
     const struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
     sigaction(number, &action, NULL);
-    sigset_t set;
-    sigemptyset(&set);
-    sigaddset(&set, number);
-    pthread_sigmask(SIG_UNBLOCK, &set, NULL);
 }
 
 void signals_catch(void)
@@ -66,6 +61,11 @@ void signals_catch(void)
     /* A write to a closed peer, or past the limit on a file's size, is only an error. */
     handle(SIGPIPE, SIG_IGN);
     handle(SIGXFSZ, SIG_IGN);
+
+    /* Whoever started us may have left some blocked, as a predecessor does. */
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
 }
 
 int signals_descriptor(void)

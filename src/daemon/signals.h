@@ -8,6 +8,7 @@ enum order {
     ORDER_RELOAD = 1 << 1,
     ORDER_REOPEN_LOG = 1 << 2,
     ORDER_REAP = 1 << 3,
+    ORDER_UPGRADE = 1 << 4,
 };
 
 /* From here on no signal of ours is lost or fatal, but for a second TERM or INT. */

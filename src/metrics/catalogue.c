@@ -60,6 +60,12 @@ static const struct field reload_fields[] = {
     FIELD(TEXT, reload.last_error, "last_error", NULL, NULL),
 };
 
+static const struct field upgrade_fields[] = {
+    FIELD(COUNTER, upgrade.failed, "failed", "linkd_upgrades_failed_total",
+          "Upgrades that failed, so that this process carried on."),
+    FIELD(TEXT, upgrade.last_error, "last_error", NULL, NULL),
+};
+
 static const struct field log_fields[] = {
     FIELD(COUNTER, log.access_written, "access_written", "linkd_access_log_written_total",
           "Access log lines written."),
@@ -294,6 +300,7 @@ const struct group catalogue[] = {
     GROUP("memory", OBJECT, memory_fields, itself, NULL),
     GROUP("loops", LIST, loop_fields, loops, NULL),
     GROUP("reload", OBJECT, reload_fields, itself, NULL),
+    GROUP("upgrade", OBJECT, upgrade_fields, itself, NULL),
     GROUP("pools_from", OBJECT, pools_from_fields, pools_from, NULL),
     GROUP("dependencies", BY_NAME, dependency_fields, dependencies, NULL),
     GROUP("certificates", LIST, certificate_fields, certificates, NULL),

@@ -31,9 +31,6 @@
 /* A client that reads steadily opens its window in steps, which may be seconds apart. */
 #define LEAST_READER_PATIENCE (5 * SECOND)
 
-/* In a drain, a connection stays open this long for a request that may be on its way. */
-#define DRAIN_GRACE SECOND
-
 void connection_end(struct connection *connection, enum ending ending, enum reason reason)
 {
     connection->ending = MAX(connection->ending, ending);
@@ -73,7 +70,8 @@ nanos connection_idle_due(const struct connection *connection, nanos since, nano
 {
     if (!connection->is_draining)
         return since + timeout;
-    return MIN(since + timeout, MAX(since, connection->server->drain_began) + DRAIN_GRACE);
+    const struct server *server = connection->server;
+    return MIN(since + timeout, MAX(since, server->drain_began) + server->drain_grace);
 }
 
 /* Only this loop writes these, so they need no locked instruction. */
@@ -324,7 +322,7 @@ void connection_drain(struct connection *connection)
 {
     connection->is_draining = true;
     if (!connection->session && !connection->ending)
-        connection->due = MIN(connection->due, loop_now() + DRAIN_GRACE);
+        connection->due = MIN(connection->due, loop_now() + connection->server->drain_grace);
     connection_run(connection);
 }
 

@@ -67,6 +67,7 @@ struct server {
 
     /* Draining. */
     nanos drain_began; /* 0 until then */
+    nanos drain_grace;
     struct loop *control;
     struct mail *drained;
 

@@ -130,9 +130,10 @@ static void on_last_exchange(struct exchange_home *home)
     server_check_drained(CONTAINER_OF(home, struct server, home));
 }
 
-void server_drain(struct server *server, struct loop *control, struct mail *drained)
+void server_drain(struct server *server, nanos grace, struct loop *control, struct mail *drained)
 {
     server->drain_began = loop_now();
+    server->drain_grace = grace;
     server->control = control;
     server->drained = drained;
     server->home.on_empty = on_last_exchange;

@@ -156,6 +156,18 @@ tests:
 
   - interval: 15s
     input_series:
+      - {series: 'linkd_upgrades_failed_total', values: 0 1}
+    alert_rule_test:
+      - {alertname: LinkdUpgradeFailed, eval_time: 0s, exp_alerts: []}
+      - alertname: LinkdUpgradeFailed
+        eval_time: 15s
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The new linkd would not start, so the old one still runs.
+
+  - interval: 15s
+    input_series:
       - {series: 'linkd_dependency_failing{dependency="jwks"}', values: 1x12}
     alert_rule_test:
       - {alertname: LinkdDependencyFailing, eval_time: 1m, exp_alerts: []}

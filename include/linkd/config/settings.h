@@ -334,7 +334,8 @@ struct config {
     const char *access_log; /* a path, "stdout", or NULL for off */
     struct strings access_log_fields;
     enum log_level log_level;
-    nanos shutdown_delay, shutdown_timeout;
+    nanos shutdown_delay, shutdown_timeout, upgrade_timeout;
+    const char *pid_file;
     ARRAY_OF(struct network) trusted_proxies;
     struct strings trusted_proxy_texts;
     bool trust_unix_peers; /* `unix` was among them */

@@ -73,6 +73,11 @@ struct reload_figures {
     const char *last_error; /* NULL unless `last_failed` */
 };
 
+struct upgrade_figures {
+    uint64_t failed;
+    const char *last_error; /* NULL unless the last one failed */
+};
+
 struct pools_from_figures {
     uint64_t polls, failures;
     uint64_t last_failed;   /* 0 or 1 */
@@ -107,6 +112,7 @@ struct snapshot {
     ARRAY_OF(struct loop_figures) loops;
     ARRAY_OF(struct certificate_figures) certificates; /* no two with the same listener and file */
     struct reload_figures reload;
+    struct upgrade_figures upgrade;
     const struct pools_from_figures *pools_from; /* NULL unless it is configured */
     struct process_figures process;
 

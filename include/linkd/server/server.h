@@ -55,9 +55,9 @@ void server_listen(struct server *server, const struct server_plan *plan);
 /* All but `admin_listen`. No server of the group may drain until all have done this. */
 void server_stop_accepting(struct server *server);
 
-/* Closes each connection once it has its answers, or has sent no request for a moment. When no
+/* Closes each connection once it has its answers, or has sent no request for `grace`. When no
  * connection and no exchange is left, it posts `drained` to `control`. */
-void server_drain(struct server *server, struct loop *control, struct mail *drained);
+void server_drain(struct server *server, nanos grace, struct loop *control, struct mail *drained);
 
 /* Ends a drain: what is unanswered gets 503, and every connection is closed. */
 void server_abandon(struct server *server);

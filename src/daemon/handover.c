@@ -1,0 +1,93 @@
+/* The successor's side of an upgrade. upgrade.c is the predecessor's. */
+#include "handover.h"
+
+#include "service.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int channel = -1;
+static struct slice sockets; /* the rest of the variable */
+
+/* -1 if `word` is no number. */
+static int descriptor_of(struct slice word)
+{
+    uint64_t number;
+    const bool is_marked = word.len > 0 && word.at[0] == HANDOVER_MANAGED;
+    return slice_to_u64(slice_from(word, is_marked), &number) && number <= INT_MAX ? (int)number
+                                                                                   : -1;
+}
+
+static bool is_handed_over(int fd)
+{
+    for (struct slice rest = sockets, word; slice_next(&rest, ',', &word);)
+        if (descriptor_of(word) == fd)
+            return true;
+    return fd == channel;
+}
+
+/* libcurl opens some sockets without close-on-exec. Other files may be the operator's, as with
+ * `access_log: /dev/fd/5`. */
+static void close_stray_sockets(void)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        const int fd = descriptor_of(slice_of(entry->d_name));
+        struct stat file;
+        if (fd > STDERR_FILENO && !is_handed_over(fd) && fstat(fd, &file) == 0 &&
+            S_ISSOCK(file.st_mode))
+            close(fd);
+    }
+    closedir(folder);
+}
+
+void handover_begin(void)
+{
+    struct slice first;
+    sockets = slice_of(getenv(HANDOVER_VARIABLE));
+    if (!slice_next(&sockets, ',', &first))
+        return;
+    channel = descriptor_of(first);
+    service_set_muted(true);
+    close_stray_sockets();
+}
+
+bool handover_take_sockets(struct listeners *own, struct inherited_sockets *inherited,
+                           struct error *error)
+{
+    for (struct slice rest = sockets, word; slice_next(&rest, ',', &word);) {
+        const int fd = descriptor_of(word);
+        const bool is_managed = word.len > 0 && word.at[0] == HANDOVER_MANAGED;
+        if (is_managed ? !listeners_add_inherited(inherited, fd, error)
+                       : !listeners_adopt(own, fd, error))
+            return false;
+    }
+    return true;
+}
+
+void handover_finish(void)
+{
+    if (channel < 0)
+        return;
+    send(channel, HANDOVER_READY, strlen(HANDOVER_READY), 0);
+    char nothing;
+    recv(channel, &nothing, sizeof nothing, 0);
+    close(channel);
+    channel = -1;
+    service_set_muted(false);
+}
+
+void handover_fail(const struct error *error)
+{
+    if (channel < 0)
+        return;
+    struct error message;
+    error_set(&message, HANDOVER_FAILED "%s", error->text);
+    send(channel, message.text, strlen(message.text), 0);
+}

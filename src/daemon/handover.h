@@ -1,0 +1,33 @@
+/* What two versions of linkd say to each other in an upgrade. Any version may follow any other, so
+ * this may gain words but never change one.
+ *
+ * The successor starts with HANDOVER_VARIABLE set to a list of open descriptors, such as
+ * `7,8,9,m3`. The first is a SOCK_SEQPACKET channel. The others are listening sockets, and an `m`
+ * marks one that belongs to the service manager.
+ *
+ *     predecessor                         successor
+ *                  <--- "ready" ---       it is accepting; or "failed: WHY", or the channel closes
+ *     MAINPID=     ---- closes --->       it may now talk to systemd
+ *     drains
+ */
+#pragma once
+
+#include "listeners.h"
+
+#define HANDOVER_VARIABLE "LINKD_UPGRADE"
+#define HANDOVER_MANAGED 'm'
+#define HANDOVER_READY "ready"
+#define HANDOVER_FAILED "failed: "
+
+/* The successor's side, on the main thread. Without a predecessor these do nothing. */
+
+/* Before anything opens a socket. */
+void handover_begin(void);
+
+/* Takes up the predecessor's own sockets, and adds the service manager's to `inherited`. */
+bool handover_take_sockets(struct listeners *own, struct inherited_sockets *inherited,
+                           struct error *error);
+
+/* Returns once the predecessor has stepped down. */
+void handover_finish(void);
+void handover_fail(const struct error *error);
