@@ -1,4 +1,5 @@
-/* /stats, as JSON and as one line. */
+/* /stats, as JSON and as one line. It is written on a client loop and may list thousands of
+ * servers, so it goes out as it is made, with no tree in between. */
 #include "catalogue.h"
 
 #include "linkd/base/utf8.h"
@@ -8,7 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Building JSON is slow enough to hold up the loop, so only the busiest routes are listed. */
+/* Only the busiest routes are listed, since each has lists of its own. */
 #define MOST_ROUTES 500
 
 static struct pool_stats totals_of(const struct snapshot *snapshot)
@@ -39,115 +40,206 @@ void snapshot_write_line(const struct snapshot *snapshot, struct chain *out)
                  totals.threads);
 }
 
-static void set_count(json_t *object, const char *key, uint64_t count)
+/* Writing JSON */
+
+struct writer {
+    struct chain *out;
+    struct arena *scratch;
+    size_t depth;
+    bool has_items; /* the object or array that is open */
+};
+
+static int append_to_chain(const char *bytes, size_t len, void *chain)
 {
-    json_object_set_new(object, key, json_integer((json_int_t)count));
+    chain_append(chain, (struct slice){bytes, len});
+    return 0;
 }
 
-static json_t *milliseconds(double nanoseconds)
+/* Takes `value`. */
+static void write_value(struct writer *writer, json_t *value)
 {
-    return json_real(round(nanoseconds / MICROSECOND) / 1000);
+    json_dump_callback(value, append_to_chain, writer->out,
+                       JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_decref(value);
 }
 
-static json_t *histogram_to_json(const struct histogram *histogram)
+static void write_text(struct writer *writer, const char *text)
+{
+    write_value(writer,
+                text ? json_string(utf8_repair(writer->scratch, slice_of(text)).at) : json_null());
+}
+
+static void write_count(struct writer *writer, uint64_t count)
+{
+    struct digits digits;
+    chain_append(writer->out, slice_from_u64(&digits, count, 10));
+}
+
+static void write_milliseconds(struct writer *writer, double nanoseconds)
+{
+    json_t *value = json_real(round(nanoseconds / MICROSECOND) / 1000);
+    write_value(writer, value ? value : json_null()); /* NULL if it is not finite */
+}
+
+static void break_line(struct writer *writer)
+{
+    char *line = chain_extend(writer->out, 1 + 2 * writer->depth);
+    line[0] = '\n';
+    memset(line + 1, ' ', 2 * writer->depth);
+}
+
+static void begin_item(struct writer *writer)
+{
+    if (writer->has_items)
+        chain_append(writer->out, SLICE(","));
+    writer->has_items = true;
+    break_line(writer);
+}
+
+/* `key` is one of linkd's own, and needs no escapes. */
+static void write_key(struct writer *writer, const char *key)
+{
+    begin_item(writer);
+    chain_append(writer->out, SLICE("\""));
+    chain_append(writer->out, slice_of(key));
+    chain_append(writer->out, SLICE("\": "));
+}
+
+static void write_named_count(struct writer *writer, const char *key, uint64_t count)
+{
+    write_key(writer, key);
+    write_count(writer, count);
+}
+
+static void open_bracket(struct writer *writer, const char *bracket)
+{
+    chain_append(writer->out, slice_of(bracket));
+    writer->depth++;
+    writer->has_items = false;
+}
+
+static void close_bracket(struct writer *writer, const char *bracket)
+{
+    writer->depth--;
+    if (writer->has_items)
+        break_line(writer);
+    chain_append(writer->out, slice_of(bracket));
+    writer->has_items = true;
+}
+
+/* The catalogue */
+
+static void write_histogram(struct writer *writer, const struct histogram *histogram)
 {
     static const struct {
         const char *key;
         double share;
     } quantiles[] = {{"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}};
 
-    json_t *object = json_object();
-    set_count(object, "count", histogram->count);
-    for (size_t i = 0; i < COUNT_OF(quantiles); i++)
-        json_object_set_new(
-            object, quantiles[i].key,
-            milliseconds((double)histogram_quantile(histogram, quantiles[i].share)));
-    return object;
+    open_bracket(writer, "{");
+    write_named_count(writer, "count", histogram->count);
+    for (size_t i = 0; i < COUNT_OF(quantiles); i++) {
+        write_key(writer, quantiles[i].key);
+        write_milliseconds(writer, (double)histogram_quantile(histogram, quantiles[i].share));
+    }
+    close_bracket(writer, "}");
 }
 
-static json_t *outcomes_to_json(const struct outcomes *outcomes)
+static void write_outcomes(struct writer *writer, const struct outcomes *outcomes)
 {
-    json_t *list = json_array();
+    open_bracket(writer, "[");
     for (size_t i = 0; i < outcomes->count; i++) {
         const struct outcome *outcome = &outcomes->items[i];
-        const char class[] = {(char)('0' + outcome->status_class), 'x', 'x', '\0'};
-        const char *reason = outcome->reason ? reason_info(outcome->reason)->name : NULL;
-        json_array_append_new(list, json_pack("{ss ss? sI}", "class", class, "reason", reason,
-                                              "count", (json_int_t)outcome->count));
+        begin_item(writer);
+        open_bracket(writer, "{");
+        write_key(writer, "class");
+        write_text(writer, (char[]){(char)('0' + outcome->status_class), 'x', 'x', '\0'});
+        write_key(writer, "reason");
+        write_text(writer, outcome->reason ? reason_info(outcome->reason)->name : NULL);
+        write_named_count(writer, "count", outcome->count);
+        close_bracket(writer, "}");
     }
-    return list;
+    close_bracket(writer, "]");
 }
 
-static const char *valid_text(const struct field *field, const void *row, struct arena *scratch)
+static void write_field(struct writer *writer, const struct field *field, const void *row)
 {
-    const char *text = field_text(field, row);
-    return text ? utf8_repair(scratch, slice_of(text)).at : NULL;
-}
-
-static json_t *field_to_json(const struct field *field, const void *row, struct arena *scratch)
-{
+    write_key(writer, field->key);
     switch (field->kind) {
     case FIELD_LABEL:
     case FIELD_ADDRESS_LABEL:
     case FIELD_TEXT:
     case FIELD_WORDS:
-        return json_pack("s?", valid_text(field, row, scratch));
+        write_text(writer, field_text(field, row));
+        break;
     case FIELD_COUNTER:
     case FIELD_GAUGE:
-        return json_integer((json_int_t)FIELD_VALUE(uint64_t, field, row));
+        write_count(writer, FIELD_VALUE(uint64_t, field, row));
+        break;
     case FIELD_FLAG:
-        return json_boolean(FIELD_VALUE(uint64_t, field, row));
+        chain_append(writer->out, slice_of(FIELD_VALUE(uint64_t, field, row) ? "true" : "false"));
+        break;
     case FIELD_DURATION:
-        return milliseconds((double)FIELD_VALUE(nanos, field, row));
+        write_milliseconds(writer, (double)FIELD_VALUE(nanos, field, row));
+        break;
     case FIELD_TIME_SPENT:
-        return milliseconds(FIELD_VALUE(double, field, row));
+        write_milliseconds(writer, FIELD_VALUE(double, field, row));
+        break;
     case FIELD_HISTOGRAM:
-        return histogram_to_json(&FIELD_VALUE(struct histogram, field, row));
+        write_histogram(writer, &FIELD_VALUE(struct histogram, field, row));
+        break;
     case FIELD_OUTCOMES:
-        return outcomes_to_json(&FIELD_VALUE(struct outcomes, field, row));
+        write_outcomes(writer, &FIELD_VALUE(struct outcomes, field, row));
+        break;
     }
-    abort();
 }
 
-static void add_group(json_t *to, const struct group *group, const void *owner,
-                      struct arena *scratch);
+static void write_group(struct writer *writer, const struct group *group, const void *owner);
 
-static json_t *row_to_json(const struct group *group, const void *row, struct arena *scratch)
+static void write_fields(struct writer *writer, const struct group *group, const void *row)
 {
-    json_t *object = json_object();
     FIELDS_FOR_EACH (field, group)
         if (group->shape != SHAPE_BY_NAME || field != group->fields)
-            json_object_set_new(object, field->key, field_to_json(field, row, scratch));
+            write_field(writer, field, row);
     if (group->inner)
-        add_group(object, group->inner, row, scratch);
-    return object;
+        write_group(writer, group->inner, row);
 }
 
-static json_t *group_to_json(const struct group *group, struct rows rows, struct arena *scratch)
+static void write_row(struct writer *writer, const struct group *group, const void *row)
 {
-    if (group->shape == SHAPE_OBJECT)
-        return rows.count ? row_to_json(group, rows.first, scratch) : json_null();
+    open_bracket(writer, "{");
+    write_fields(writer, group, row);
+    close_bracket(writer, "}");
+}
 
-    json_t *all = group->shape == SHAPE_LIST ? json_array() : json_object();
+static void write_rows(struct writer *writer, const struct group *group, struct rows rows)
+{
+    open_bracket(writer, group->shape == SHAPE_LIST ? "[" : "{");
     for (size_t i = 0; i < rows.count; i++) {
-        const void *row = row_at(rows, i);
-        json_t *one = row_to_json(group, row, scratch);
-        if (group->shape == SHAPE_LIST)
-            json_array_append_new(all, one);
-        else
-            json_object_set_new(all, valid_text(group->fields, row, scratch), one);
+        begin_item(writer);
+        if (group->shape == SHAPE_BY_NAME) {
+            write_text(writer, field_text(group->fields, row_at(rows, i)));
+            chain_append(writer->out, SLICE(": "));
+        }
+        write_row(writer, group, row_at(rows, i));
     }
-    return all;
+    close_bracket(writer, group->shape == SHAPE_LIST ? "]" : "}");
 }
 
-static void add_group(json_t *to, const struct group *group, const void *owner,
-                      struct arena *scratch)
+static void write_group(struct writer *writer, const struct group *group, const void *owner)
 {
-    json_t *value = group_to_json(group, group->rows(owner), scratch);
-    if (group->key)
-        json_object_set_new(to, group->key, value);
+    const struct rows rows = group->rows(owner);
+    if (!group->key) {
+        write_fields(writer, group, rows.first);
+        return;
+    }
+    write_key(writer, group->key);
+    if (group->shape != SHAPE_OBJECT)
+        write_rows(writer, group, rows);
+    else if (rows.count)
+        write_row(writer, group, rows.first);
     else
-        json_object_update_new(to, value);
+        write_value(writer, json_null());
 }
 
 static int busiest_first(const void *a, const void *b)
@@ -168,33 +260,26 @@ static void keep_busiest_routes(struct snapshot *snapshot, struct arena *scratch
     snapshot->routes.count = MOST_ROUTES;
 }
 
-static int append_to_chain(const char *bytes, size_t len, void *chain)
-{
-    chain_append(chain, (struct slice){bytes, len});
-    return 0;
-}
-
 void snapshot_write_json(const struct snapshot *snapshot, struct chain *out)
 {
-    json_t *root = json_object();
-    const struct pool_stats totals = totals_of(snapshot);
-    set_count(root, "submitted", totals.submitted);
-    set_count(root, "completed", totals.completed);
-    set_count(root, "rejected", totals.rejected);
-    set_count(root, "expired", totals.expired);
-    set_count(root, "queue", totals.queue);
-    set_count(root, "active", totals.active);
-    set_count(root, "threads", totals.threads);
-
     struct arena scratch = {0};
+    struct writer writer = {.out = out, .scratch = &scratch};
+    const struct pool_stats totals = totals_of(snapshot);
+    open_bracket(&writer, "{");
+    write_named_count(&writer, "submitted", totals.submitted);
+    write_named_count(&writer, "completed", totals.completed);
+    write_named_count(&writer, "rejected", totals.rejected);
+    write_named_count(&writer, "expired", totals.expired);
+    write_named_count(&writer, "queue", totals.queue);
+    write_named_count(&writer, "active", totals.active);
+    write_named_count(&writer, "threads", totals.threads);
+
     struct snapshot shown = *snapshot;
     keep_busiest_routes(&shown, &scratch);
     for (size_t i = 0; i < catalogue_count; i++)
-        add_group(root, &catalogue[i], &shown, &scratch);
-    set_count(root, "routes_omitted", snapshot->routes.count - shown.routes.count);
-
-    json_dump_callback(root, append_to_chain, out, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+        write_group(&writer, &catalogue[i], &shown);
+    write_named_count(&writer, "routes_omitted", snapshot->routes.count - shown.routes.count);
+    close_bracket(&writer, "}");
     chain_append(out, SLICE("\n"));
-    json_decref(root);
     arena_free(&scratch);
 }
