@@ -181,7 +181,9 @@ def test_hop_by_hop_headers_stop_in_both_directions(gateway, upstream):
         "Host": "a", "Connection": "keep-alive, X-Hop, Upgrade, HTTP2-Settings", "X-Hop": "1",
         "Keep-Alive": "5", "Proxy-Connection": "close", "Upgrade": "h2c", "HTTP2-Settings": ""})
     assert own_headers(app.requests[0]) == [("host", "a")]
-    assert not {"x-back", "keep-alive", "upgrade"} & set(response.headers.names())
+    assert not {"keep-alive", "upgrade"} & set(response.headers.names())
+    # An HTTP/2 server has no Connection in which to name a field.
+    assert ("X-Back" in response.headers) == (app.requests[0].version != "HTTP/1.1")
 
 
 def test_an_old_client_needs_no_host_and_gets_no_chunks(gateway, upstream):
