@@ -47,6 +47,23 @@ members_origin(struct reader *reader, const struct route_settings *group, const 
     return origin;
 }
 
+/* nginx's outer `location` serves what its inner ones leave. A group serves nothing, so its path
+ * and its guards would silently cover less than they seem to. */
+static bool check_path_is_taken(struct reader *reader, const struct route_settings *group,
+                                size_t first_route)
+{
+    const struct config *config = reader->config;
+    const struct origin *given = ORIGIN(reader, group->path);
+    if (!given || given->is_inherited)
+        return true;
+    for (size_t i = first_route; i < config->routes.count; i++)
+        if (strcmp(config->routes.items[i].path, group->path) == 0)
+            return true;
+    return refuse_at(reader, given,
+                     "no route of the group has this path, and a group is neither a route nor a "
+                     "prefix; add a route with that path to its `routes`, or leave the key out");
+}
+
 static bool read_members(struct reader *reader, const struct key *key, struct list_walk walk,
                          const struct route_settings *group)
 {
@@ -65,7 +82,9 @@ static bool read_members(struct reader *reader, const struct key *key, struct li
             continue;
         const struct list_walk inner = {members->value,
                                         .origin = members_origin(reader, route, members->key)};
-        if (!read_members(reader, key, inner, route))
+        const size_t first_route = reader->config->routes.count;
+        if (!read_members(reader, key, inner, route) ||
+            !check_path_is_taken(reader, route, first_route))
             return false;
     }
     return true;

@@ -147,6 +147,8 @@ START_TEST(bad_input_is_named_at_its_line)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         expect_refusal(cases[i].text, 4, cases[i].words);
+    expect_refusal(PROXIED("routes: [{path: /b}]"), 3, "no route of the group has this path");
+    expect_refusal(PROXIED("routes: [{path: /b, routes: [{}]}]"), 3, "no route of the group");
     expect_refusal(MINIMAL "access_log_fields: [referer]\n", 5, "http_NAME");
     expect_refusal(MINIMAL "access_log_fields: [query, query]\n", 5, "listed twice");
 }
