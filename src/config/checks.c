@@ -1,11 +1,24 @@
 #include "linkd/config/checks.h"
 
+/* The innermost level of the chain that has a rule, or NULL. */
+static const struct access_rules *first_rules(const struct access_rules *rules)
+{
+    while (rules && !rules->allow.count && !rules->deny.count && !rules->rate_limit)
+        rules = rules->outer;
+    return rules;
+}
+
 bool access_is_restricted(const struct access_rules *rules)
 {
-    for (; rules; rules = rules->outer)
-        if (rules->allow.count || rules->deny.count || rules->rate_limit)
-            return true;
-    return false;
+    return first_rules(rules) != NULL;
+}
+
+bool checks_are_shared(const struct route_settings *own, const struct route_settings *other)
+{
+    const struct access_rules *wanted = first_rules(&other->access), *rules = &own->access;
+    while (rules && rules != wanted)
+        rules = rules->outer;
+    return rules == wanted && (!other->auth || (other->group && other->auth == own->auth));
 }
 
 static bool same_text(const char *a, const char *b)

@@ -151,7 +151,7 @@ void guard_destroy(struct guard *guard)
 
 /* Which other routes a reading must not reach. */
 enum strictness {
-    ANY_GUARDED,
+    ANY_GUARDED,       /* but not those whose checks are all from a group of its own */
     OTHERWISE_GUARDED, /* but not those with the same check or the same pattern as its own */
     AS_WRITTEN,        /* only those held_as_written(), on the paths of its own service */
 };
@@ -169,7 +169,8 @@ static bool stands_in_the_way(const struct route *other, const struct standing *
         return route_bypasses(own, other);
     if (strictness == OTHERWISE_GUARDED)
         return !standing->has_own && !route_has_same_check(own, other);
-    return !(own && own->settings->when && route_has_same_check(own, other));
+    return !(own && route_has_same_check(own, other) &&
+             (own->settings->when || checks_are_shared(own->settings, other->settings)));
 }
 
 static bool is_barred(const struct pattern *pattern, const struct lookup *reading,

@@ -171,6 +171,23 @@ START_TEST(a_guard_for_every_host_lets_nobody_past_a_hosts_own)
 }
 END_TEST
 
+START_TEST(a_groups_checks_bar_no_spelling_among_its_own_routes)
+{
+#define SITE(keys) \
+    "- {upstream: app, " keys ", routes: [{name: rest, path: /*}, {path: /about}, " \
+    "{name: user, path: '/u/{id}'}, {path: '/u/{id}/x'}, {path: /login, rate_limit: 1/m}, " \
+    "{path: /own, auth: {forward: app}}, {path: /no, respond: {status: 403}}]}\n"
+    ROUTES(SITE("rate_limit: 9/s"), {"/About", "rest"}, {"/u/a%2Fx", "user"},
+           {"/Login", "bad_request"}, {"/Own", "bad_request"}, {"/No", "bad_request"});
+    ROUTES(SITE("auth: {forward: gate}"), {"/About", "rest"}, {"/Login", "bad_request"},
+           {"/Own", "bad_request"});
+    ROUTES(OPEN "- {" STAFF ", routes: [{path: /a/*}, {path: /b/*}]}\n", {"/A/x", "bad_request"});
+    ROUTES("- {path: /*, upstream: app, rate_limit: 1/m}\n"
+           "- {upstream: app, rate_limit: 1/m, routes: [{path: /a}]}\n",
+           {"/A", "bad_request"});
+}
+END_TEST
+
 START_TEST(a_pattern_that_takes_too_long_fails_closed)
 {
     static char path[60000] = "/";
@@ -256,6 +273,7 @@ UNIT_MAIN(a_path_has_only_so_many_conditional_routes, the_most_conditions_win_an
           a_doubtful_condition_does_not_pass_a_guard, failing_a_condition_does_not_pass_a_guard,
           an_exception_opens_a_guard_to_no_other_route,
           a_guard_for_every_host_lets_nobody_past_a_hosts_own,
+          a_groups_checks_bar_no_spelling_among_its_own_routes,
           a_pattern_that_takes_too_long_fails_closed,
           a_rewrite_or_a_split_does_not_lead_round_a_guard, what_is_expanded_stays_in_its_place,
           a_rewrite_is_undone_only_where_that_leads_back)
