@@ -13,6 +13,11 @@ bool access_is_restricted(const struct access_rules *rules)
     return first_rules(rules) != NULL;
 }
 
+bool access_has_rate_limit(const struct access_rules *rules)
+{
+    return rules && (rules->rate_limit || access_has_rate_limit(rules->outer));
+}
+
 bool checks_are_shared(const struct route_settings *own, const struct route_settings *other)
 {
     const struct access_rules *wanted = first_rules(&other->access), *rules = &own->access;

@@ -139,11 +139,6 @@ static const struct header_edits *unless_empty(const struct header_edits *edits)
     return header_edits_are_empty(edits) ? NULL : edits;
 }
 
-static bool has_rate_limit(const struct access_rules *rules)
-{
-    return rules && (rules->rate_limit || has_rate_limit(rules->outer));
-}
-
 bool join_group(struct reader *reader, struct route_settings *route)
 {
     const struct route_settings *group = route->group;
@@ -154,7 +149,7 @@ bool join_group(struct reader *reader, struct route_settings *route)
     route->access.outer = access_is_restricted(&group->access) ? &group->access : NULL;
 
     const struct origin *limit = ORIGIN(reader, route->access.rate_limit);
-    if (limit && !route->access.rate_limit && has_rate_limit(route->access.outer))
+    if (limit && !route->access.rate_limit && access_has_rate_limit(route->access.outer))
         return refuse_at(reader, limit,
                          "can't lift the limit of its group, since access rules add up; move the "
                          "route out of the group");

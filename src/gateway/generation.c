@@ -90,8 +90,26 @@ struct generation *generation_create(struct config *config, struct error *error)
     return NULL;
 }
 
+static void report_displaced(const struct generation *generation, FILE *out)
+{
+    size_t budget = 10000; /* of pairs, which are as many as the guards times the sites */
+    const struct route *routes = generation->routes.items;
+    for (size_t i = 0; i < generation->routes.count && budget; i++) {
+        const struct route *site = route_find_displaced(generation->router, generation->config,
+                                                        routes, &routes[i], &budget);
+        if (site)
+            fprintf(out,
+                    "%s:%u: warning: the guard %s comes before the route %s but lacks its checks, "
+                    "so requests there get 403 or escape its rate limit; give that host or "
+                    "listener a route with the guard's path and both sets of rules\n",
+                    POSITION_ARG(routes[i].settings->position), routes[i].settings->name,
+                    site->settings->name);
+    }
+}
+
 void generation_report_unreachable(const struct generation *generation, FILE *out)
 {
+    report_displaced(generation, out);
     for (size_t i = 0; i < generation->routes.count; i++) {
         const struct route *route = &generation->routes.items[i];
         if (!route_is_reachable(generation->router, generation->config, route))

@@ -2,6 +2,8 @@
  * route leaves a choice, they have a word that no other route can have. */
 #include "linkd/router/reach.h"
 
+#include "choice.h"
+
 #include "linkd/http/escapes.h"
 #include "linkd/router/path.h"
 
@@ -15,15 +17,28 @@ struct probe {
     const struct router *router;
     const struct config *config;
     const struct route *route;
+    const struct route *site; /* whose hosts and listener are tried */
+    enum { SEEK_ROUTE, SEEK_REFUSAL, SEEK_TAKEOVER } sought;
     struct request request;
     struct slice query;
-    bool seeks_refusal; /* and not the route */
     struct arena arena;
 };
 
+static bool is_sought(struct probe *probe, const struct arrival *arrival)
+{
+    const struct routing routing =
+        route_request(probe->router, &probe->request, arrival, &probe->arena);
+    if (probe->sought == SEEK_REFUSAL)
+        return routing.refusal == REASON_BAD_REQUEST;
+    if (probe->sought == SEEK_ROUTE)
+        return routing.route == probe->route;
+    return (routing.route == probe->route || routing.refusal == REASON_GUARDS_CONFLICT) &&
+           route_fit(probe->site, &probe->request, arrival, &probe->arena) == FIT_WHOLLY;
+}
+
 static bool try_listeners(struct probe *probe)
 {
-    const char *own = probe->route->settings->listener;
+    const char *own = probe->site->settings->listener;
     for (size_t i = 0; i < (own ? 1 : probe->config->listen.count); i++) {
         const struct arrival arrival = {
             .listener = slice_of(own ? own : probe->config->listen.items[i].name),
@@ -31,10 +46,7 @@ static bool try_listeners(struct probe *probe)
             .request_id = UNUSED_WORD,
             .is_trusted = true,
         };
-        const struct routing routing =
-            route_request(probe->router, &probe->request, &arrival, &probe->arena);
-        if (probe->seeks_refusal ? routing.refusal == REASON_BAD_REQUEST
-                                 : routing.route == probe->route)
+        if (is_sought(probe, &arrival))
             return true;
     }
     return false;
@@ -53,7 +65,7 @@ static bool try_methods(struct probe *probe)
 
 static bool try_path(struct probe *probe, struct slice path)
 {
-    const struct strings *hosts = &probe->route->settings->host;
+    const struct strings *hosts = &probe->site->settings->host;
     probe->request.path = path.len ? path : SLICE("/");
     probe->request.target = ARENA_JOIN(&probe->arena, probe->request.path, probe->query);
     for (size_t i = 0; i < MAX(hosts->count, 1); i++) {
@@ -117,7 +129,7 @@ bool route_is_reachable(const struct router *router, const struct config *config
     const struct when_settings *when = route->settings->when;
     if (when && when->path)
         return true; /* there is no telling which paths to try */
-    struct probe probe = {router, config, route, .query = SLICE("")};
+    struct probe probe = {router, config, route, route, SEEK_ROUTE, .query = SLICE("")};
     if (when)
         meet_conditions(&probe, when);
     return try_pattern(&probe);
@@ -126,6 +138,36 @@ bool route_is_reachable(const struct router *router, const struct config *config
 bool route_refuses_the_unmet(const struct router *router, const struct config *config,
                              const struct route *route)
 {
-    struct probe probe = {router, config, route, .query = SLICE(""), .seeks_refusal = true};
+    struct probe probe = {router, config, route, route, SEEK_REFUSAL, .query = SLICE("")};
     return route->settings->when && route_is_guard(route) && try_pattern(&probe);
+}
+
+static bool lacks_a_check_of(const struct route *guard, const struct route *site)
+{
+    return route_lets_past(guard, site) || (access_has_rate_limit(&site->settings->access) &&
+                                            !access_has_rate_limit(&guard->settings->access));
+}
+
+static bool is_for_every_site(const struct route *route)
+{
+    return !route->settings->host.count && !route->settings->listener;
+}
+
+const struct route *route_find_displaced(const struct router *router, const struct config *config,
+                                         const struct route *routes, const struct route *guard,
+                                         size_t *budget)
+{
+    if (!route_is_guard(guard) || !is_for_every_site(guard))
+        return NULL;
+    for (const struct route *site = routes; site < routes + config->routes.count; site++) {
+        if (is_for_every_site(site) || !routes_share_service(guard, site))
+            continue;
+        if (*budget == 0)
+            return NULL;
+        --*budget;
+        struct probe probe = {router, config, guard, site, SEEK_TAKEOVER, .query = SLICE("")};
+        if (lacks_a_check_of(guard, site) && try_pattern(&probe))
+            return site;
+    }
+    return NULL;
 }

@@ -241,3 +241,16 @@ def test_a_check_warns_of_a_guard_whose_conditions_cannot_be_failed(linkd):
     assert "fails the `when` of the guard /a when debug" in linkd("-t", config=config).stderr
     config["routes"].append({"path": "/a", "upstream": "app"})
     assert linkd("-t", config=config).stderr == ""
+
+
+@pytest.mark.parametrize("check", [{"allow": "10.0.0.0/8"}, {"rate_limit": "5/s"}])
+def test_a_check_warns_of_a_guard_that_lacks_the_checks_of_a_host(linkd, check):
+    config = one_route("127.0.0.1:1")
+    site = {"host": "shop.test", "upstream": "app", **check}
+    config["routes"] += [{"path": "/a/*", "upstream": "app", "deny": "192.0.2.0/24"},
+                         {"path": "/b/*", **site}]
+    assert linkd("-t", config=config).stderr == ""
+    config["routes"].append({"path": "/*", "name": "shop", **site})
+    assert "the guard /a/* comes before the route shop" in linkd("-t", config=config).stderr
+    config["routes"].append({"path": "/a/*", **site})
+    assert linkd("-t", config=config).stderr == ""

@@ -6,6 +6,8 @@
 /* Whether any rule of the chain could refuse a request. */
 bool access_is_restricted(const struct access_rules *rules);
 
+bool access_has_rate_limit(const struct access_rules *rules);
+
 /* Whether every check of `other` comes from a group that gives it to `own` too. */
 bool checks_are_shared(const struct route_settings *own, const struct route_settings *other);
 
