@@ -20,10 +20,12 @@ bool access_has_rate_limit(const struct access_rules *rules)
 
 bool checks_are_shared(const struct route_settings *own, const struct route_settings *other)
 {
+    if (other->auth && !(other->group && other->auth == own->auth))
+        return false;
     const struct access_rules *wanted = first_rules(&other->access), *rules = &own->access;
     while (rules && rules != wanted)
         rules = rules->outer;
-    return rules == wanted && (!other->auth || (other->group && other->auth == own->auth));
+    return rules == wanted;
 }
 
 static bool same_text(const char *a, const char *b)

@@ -173,8 +173,8 @@ END_TEST
 
 START_TEST(a_groups_checks_bar_no_spelling_among_its_own_routes)
 {
-#define SITE(keys) \
-    "- {upstream: app, " keys ", routes: [{name: rest, path: /*}, {path: /about}, " \
+#define SITE(keys)                                                                          \
+    "- {upstream: app, " keys ", routes: [{name: rest, path: /*}, {path: /about}, "         \
     "{name: user, path: '/u/{id}'}, {path: '/u/{id}/x'}, {path: /login, rate_limit: 1/m}, " \
     "{path: /own, auth: {forward: app}}, {path: /no, respond: {status: 403}}]}\n"
     ROUTES(SITE("rate_limit: 9/s"), {"/About", "rest"}, {"/u/a%2Fx", "user"},
