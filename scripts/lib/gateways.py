@@ -10,6 +10,7 @@ import ctypes
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import tempfile
@@ -31,6 +32,20 @@ class Job:
     grpc: bool = False  # clients and the upstream speak HTTP/2 in cleartext
     linkd: dict[str, object] = field(default_factory=dict)  # more top-level keys, for linkd alone
     peer_lines: dict[str, str] = field(default_factory=dict)  # for nginx's or HAProxy's one route
+    caches: bool = False  # for linkd and nginx; Varnish always does
+
+
+def children_of(pid: int) -> list[int]:
+    listed = subprocess.run(["pgrep", "--parent", str(pid)], capture_output=True, check=False)
+    return [int(child) for child in listed.stdout.split()]
+
+
+def cpu_seconds_of(pid: int) -> float:
+    """In the kernel and out, on all of its threads, even those that have ended."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise RuntimeError(f"process {pid} has ended")
+    return time.clock_gettime(clock.value)
 
 
 @dataclass(frozen=True)
@@ -39,11 +54,9 @@ class Running:
     process: subprocess.Popen[bytes]
 
     def cpu_seconds(self) -> float:
-        """In the kernel and out, on all of its threads, even those that have ended."""
-        clock = ctypes.c_int()
-        if ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)):
-            raise RuntimeError(f"process {self.process.pid} has ended")
-        return time.clock_gettime(clock.value)
+        """With its children's, since Varnish serves from one."""
+        pid = self.process.pid
+        return sum(cpu_seconds_of(each) for each in (pid, *children_of(pid)))
 
     def peak_mib(self) -> float:
         for line in Path(f"/proc/{self.process.pid}/status").read_text().splitlines():
@@ -64,7 +77,8 @@ def linkd(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
         "listen": [listener],
         "access_log": "off",
         "upstreams": {"app": {"servers": f"http://127.0.0.1:{job.upstream_port}"}},
-        "routes": [{"path": "/*", "upstream": "app", "deadline": f"{job.deadline_seconds}s"}],
+        "routes": [{"path": "/*", "upstream": "app", "deadline": f"{job.deadline_seconds}s",
+                    "cache": job.caches}],
         **job.linkd,
     }
     return json.dumps(config), [LINKD, "-c"]
@@ -108,7 +122,10 @@ def nginx(job: Job, port: int, folder: Path) -> tuple[str, list[str]]:
         proxy_read_timeout {job.deadline_seconds}s;
         proxy_max_temp_file_size 0;"""
     protocols = "ssl http2" if job.pem else "http2" if job.grpc else ""
+    cache = (f"proxy_cache_path {folder}/cache keys_zone=pages:10m use_temp_path=off;"
+             "proxy_cache pages; open_file_cache max=1000;")
     return nginx_with(f"""
+        {cache if job.caches else ""}
         upstream app {{
             server 127.0.0.1:{job.upstream_port} max_fails=0;
             keepalive 1024;
@@ -167,6 +184,13 @@ def caddy(job: Job, port: int, _: Path) -> tuple[str, list[str]]:
     return json.dumps({"admin": {"disabled": True}, "apps": apps}), ["caddy", "run", "--config"]
 
 
+def varnish(job: Job, port: int, folder: Path) -> tuple[str, list[str]]:
+    config = f"""vcl 4.1;
+        backend app {{ .host = "127.0.0.1"; .port = "{job.upstream_port}"; }}"""
+    return config, ["varnishd", "-F", "-j", "none", "-T", "none", "-n", f"{folder}/varnish",
+                    "-a", f"127.0.0.1:{port}", "-s", "malloc,256m", "-f"]
+
+
 SETUPS: dict[str, Setup] = {"linkd": linkd, "nginx": nginx, "haproxy": haproxy, "caddy": caddy}
 
 
@@ -196,6 +220,8 @@ def spawn(command: Sequence[str], port: int, folder: Path) -> Iterator[Running]:
             time.sleep(0.01)
         yield Running(port, process)
     finally:
+        for child in children_of(process.pid) if process.poll() is None else ():
+            os.kill(child, signal.SIGKILL)
         process.kill()
         process.wait()
 

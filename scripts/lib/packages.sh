@@ -4,12 +4,14 @@
 BUILD_PACKAGES=(
     gcc libc6-dev make pkgconf libevent-dev libcurl4-openssl-dev libjansson-dev libyaml-dev
     libssl-dev libnghttp2-dev zlib1g-dev libsystemd-dev node-llhttp
+    libbrotli-dev libzstd-dev
     libcjose-dev libcrypt-dev libhiredis-dev libpcre2-dev
 )
 TEST_PACKAGES=(
     check python3-pytest python3-pytest-xdist python3-yaml python3-h2 python3-websockets
     python3-httpbin gunicorn curl openssl ca-certificates nghttp2-client systemd strace logrotate
     procps tinyproxy-bin microsocks python3-django python3-grpcio nginx
+    python3-brotli python3-zstandard
     apache2-utils python3-jwt python3-cryptography haproxy
 )
 EXTENDED_TEST_PACKAGES=(

@@ -124,11 +124,12 @@ static void put_request(struct access_line *line, const struct request *request,
 static void put_handling(struct access_line *line, const struct request_context *context)
 {
     const struct resource *route = context->route_counters, *pool = context->pool_counters;
-    const struct fetch *fetch = context->fetch ? context->fetch->fetch : NULL;
+    const struct subscription *fetch = context->fetch;
     put_text(line, KEY("route"), slice_of(context->has_route ? route->name : NULL), ROOM_NAME);
     put_text(line, KEY("pool"), slice_of(pool ? pool->name : NULL), ROOM_NAME);
     put_text(line, KEY("server"), fetch ? fetch->server : SLICE(""), ROOM_NAME);
     put_count(line, KEY("retries"), fetch ? fetch->retries : 0);
+    put_text(line, KEY("cache"), cache_result_name(context->cache_result), ROOM_WORD);
     put(line, KEY("fallback"));
     put(line, context->served_fallback ? SLICE("true") : SLICE("false"));
 }

@@ -49,9 +49,9 @@ struct summary summarise(const struct exchange *exchange)
         .upstream_time = time_in_slot(context->fetch),
         .total_time = MAX(exchange->ended_at - exchange->began_at, 0),
     };
-    const struct fetch *fetch = context->fetch ? context->fetch->fetch : NULL;
-    const nanos head_at = fetch && fetch->is_stream ? fetch->passed_on_at : 0;
-    summary.upstream_latency = head_at ? head_at - fetch->job.started_at : summary.upstream_time;
+    const nanos head_at = context->fetch ? context->fetch->streamed_at : 0;
+    summary.upstream_latency =
+        head_at ? head_at - context->fetch->stage.job->started_at : summary.upstream_time;
     summary.total_latency = head_at ? head_at - exchange->began_at : summary.total_time;
     return summary;
 }

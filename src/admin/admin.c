@@ -1,5 +1,6 @@
 #include "linkd/admin/admin.h"
 
+#include "purge.h"
 #include "status_page.h"
 #include "upstreams.h"
 
@@ -51,6 +52,14 @@ static void describe_dependencies(struct snapshot *snapshot, const struct genera
     }
 }
 
+static void describe_cache(struct snapshot *snapshot, const struct generation *generation)
+{
+    if (!generation->cache)
+        return;
+    snapshot->cache = ARENA_NEW(&snapshot->arena, struct cache_figures);
+    cache_stats(generation->cache, &snapshot->cache->stats);
+}
+
 static void write_snapshot(struct admin *admin, const struct request_context *context,
                            struct chain *body,
                            void (*write)(const struct snapshot *, struct chain *))
@@ -69,6 +78,7 @@ static void write_snapshot(struct admin *admin, const struct request_context *co
     describe_pools(&snapshot, context->generation);
     describe_upstreams(&snapshot, context->generation);
     describe_dependencies(&snapshot, context->generation);
+    describe_cache(&snapshot, context->generation);
     counters_describe_routes(context->generation, &snapshot);
     admin->describe(&snapshot, admin->describe_context);
     write(&snapshot, body);
@@ -140,15 +150,39 @@ static void serve_status(struct reply *reply)
     chain_append(&reply->body, status_page());
 }
 
+static void serve_purge(struct reply *reply)
+{
+    struct exchange *exchange = reply->exchange;
+    const struct slice query = slice_from(exchange->request.target, exchange->request.path.len + 1);
+    size_t count;
+    if (!purge(context_of(exchange)->generation->cache, query, &exchange->arena, &count)) {
+        refuse(reply, REASON_BAD_PURGE);
+        return;
+    }
+    add_header(reply, "Content-Type", "application/json");
+    chain_printf(&reply->body, "{\"purged\":%zu}\n", count);
+}
+
 static const struct operation {
     struct slice path;
-    bool is_public;
     void (*serve)(struct reply *reply);
+    bool is_public;
+    bool deletes; /* so it is only on `admin_listen`, and no page can have a browser send it */
 } operations[] = {
-    {SLICE_INIT("/healthz"), true, serve_health}, {SLICE_INIT("/readyz"), true, serve_readiness},
-    {SLICE_INIT("/stats"), false, serve_stats},   {SLICE_INIT("/metrics"), false, serve_metrics},
-    {SLICE_INIT("/status"), false, serve_status},
+    {SLICE_INIT("/healthz"), serve_health, .is_public = true},
+    {SLICE_INIT("/readyz"), serve_readiness, .is_public = true},
+    {SLICE_INIT("/stats"), .serve = serve_stats},
+    {SLICE_INIT("/metrics"), .serve = serve_metrics},
+    {SLICE_INIT("/status"), .serve = serve_status},
+    {SLICE_INIT("/cache"), serve_purge, .deletes = true},
 };
+
+static bool takes_method(const struct operation *operation, struct slice method)
+{
+    if (operation->deletes)
+        return slice_equal(method, SLICE("DELETE"));
+    return slice_equal(method, SLICE("GET")) || slice_equal(method, SLICE("HEAD"));
+}
 
 static const struct operation *find_operation(struct slice path)
 {
@@ -188,7 +222,7 @@ static bool is_ours_to_answer(const struct exchange *exchange, const struct oper
 {
     if (exchange->peer.is_admin)
         return true;
-    return operation && !gives_way(operation, pattern) &&
+    return operation && !operation->deletes && !gives_way(operation, pattern) &&
            !context_of(exchange)->generation->config->admin_listen &&
            (operation->is_public || is_local_operator(exchange));
 }
@@ -208,11 +242,11 @@ bool admin_respond(struct admin *admin, struct exchange *exchange, const struct 
     struct reply reply = {admin, exchange, {.status = 200}, {.store = exchange->home->store}};
     if (!operation) {
         refuse(&reply, REASON_NO_ROUTE);
-    } else if (slice_equal(method, SLICE("GET")) || slice_equal(method, SLICE("HEAD"))) {
+    } else if (takes_method(operation, method)) {
         operation->serve(&reply);
     } else {
         refuse(&reply, REASON_METHOD_NOT_ALLOWED);
-        add_header(&reply, "Allow", "GET, HEAD");
+        add_header(&reply, "Allow", operation->deletes ? "DELETE" : "GET, HEAD");
     }
     if (reply.head.status == 200) {
         add_header(&reply, "Cache-Control", "no-store");

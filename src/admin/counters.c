@@ -28,6 +28,7 @@ struct failure_count {
 struct route_shard {
     counter served[STATUS_CLASSES]; /* with no reason */
     counter fallbacks;
+    counter cache_results[CACHE_RESULTS];
     _Atomic double total_time;
     struct failure_count *_Atomic failures;
     counter *_Atomic grpc_calls; /* by their status; NULL until the first */
@@ -159,6 +160,8 @@ static void record_for_route(struct route_shard *shard, const struct exchange *e
     counter *outcome = outcome_counter(shard, (uint8_t)(summary->status / 100), exchange->reason);
     OWNER_ADD(outcome, 1);
     OWNER_ADD(&shard->fallbacks, context_of(exchange)->served_fallback);
+    if (context_of(exchange)->cache_result)
+        OWNER_ADD(&shard->cache_results[context_of(exchange)->cache_result], 1);
     OWNER_ADD(&shard->total_time, (double)summary->total_latency);
     if (summary->grpc_status == GRPC_NONE)
         return;
@@ -293,6 +296,8 @@ static void describe_route(const struct counters *counters, struct snapshot *sna
         for (const struct failure_count *each = shard->failures; each; each = each->next)
             add_outcome(&figures, (struct outcome){each->status_class, each->reason, each->count},
                         &snapshot->arena);
+        for (size_t at = 0; snapshot->cache && at < CACHE_RESULTS; at++)
+            snapshot->cache->results[at] += shard->cache_results[at];
         figures.fallbacks += shard->fallbacks;
         figures.total_time += shard->total_time;
     }

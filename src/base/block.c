@@ -149,6 +149,13 @@ struct block *block_take(struct block_store *store, size_t size)
     return block;
 }
 
+struct block *block_make(size_t capacity)
+{
+    struct block *block = xmalloc(footprint(capacity));
+    *block = (struct block){.data = block->own_data, .capacity = capacity};
+    return block;
+}
+
 struct block *block_view(struct block *block)
 {
     struct block *view = xmalloc(sizeof *view);

@@ -79,15 +79,22 @@ void chain_add_block(struct chain *chain, struct block *block)
     chain->len += block->end - block->start;
 }
 
+void chain_share_part(struct chain *to, struct block *block, size_t offset, size_t len)
+{
+    if (len < BLOCK_SMALL) { /* or a trickle would pin a block for each of its bytes */
+        chain_append(to, slice_upto(slice_from(bytes_of(block), offset), len));
+        return;
+    }
+    struct block *view = block_view(block);
+    view->start += offset;
+    view->capacity = view->end = view->start + len;
+    chain_add_block(to, view);
+}
+
 void chain_share(struct chain *to, const struct chain *from)
 {
-    for (struct block *block = from->first; block; block = block->next) {
-        /* Or a trickle would pin a block for each of its bytes. */
-        if (bytes_of(block).len < BLOCK_SMALL)
-            chain_append(to, bytes_of(block));
-        else
-            chain_add_block(to, block_view(block));
-    }
+    for (struct block *block = from->first; block; block = block->next)
+        chain_share_part(to, block, 0, bytes_of(block).len);
 }
 
 struct slice chain_peek(const struct chain *chain)

@@ -100,9 +100,12 @@ struct demand config_demand(const struct config *config, struct upstream_demand 
     free(uses);
     demand.upstream_connections += demand.transfers;
 
-    for (size_t i = 0; i < config->routes.count; i++)
+    for (size_t i = 0; i < config->routes.count; i++) {
         if (config->routes.items[i].compress)
             demand.compressors = config->compression.threads;
+        if (config->routes.items[i].cache)
+            demand.cache_memory = config->cache.memory;
+    }
     demand.own_descriptors =
         DESCRIPTORS_PER_THREAD * (demand.workers + demand.compressors + demand.other_threads) +
         config->listen.count + SPARE_DESCRIPTORS;

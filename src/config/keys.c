@@ -264,13 +264,36 @@ static const struct key pool_keys[] = {
 static const struct type pool = SECTION_TYPE(pool_keys, "a mapping", .finish = finish_pool);
 #undef SECTION
 
+#define SECTION struct cache_settings
+static const struct key cache_keys[] = {
+    KEY(memory, size, "256MiB", "The most that it holds, with all of its overhead.",
+        RANGE(MIB, (uint64_t)MIB * MIB)),
+    KEY(max_object, size, "16MiB", "The longest body that it stores, or half of `memory` if that is less.",
+        RANGE(KIB, 1024 * MIB)),
+};
+static const struct type cache = SECTION_TYPE(cache_keys, "a mapping");
+#undef SECTION
+
+#define SECTION struct route_cache_settings
+static const struct key route_cache_keys[] = {
+    KEY(default_ttl, duration, "0s",
+        "How long a response is fresh if it doesn't say. With 0s, that follows from its `Last-Modified`.",
+        RANGE(0, DURATION_MAX)),
+    KEY(stale_on_failure, duration, "1h",
+        "For how long a stale response may stand in, while the upstream fails or is overloaded.",
+        RANGE(0, DURATION_MAX)),
+};
+static const struct type route_cache =
+    SECTION_TYPE(route_cache_keys, "true, false or a mapping", .may_be_on = true);
+#undef SECTION
+
 #define SECTION struct compression_settings
 static const struct key compression_keys[] = {
     KEY(threads, count, "auto", "The workers that compress. `auto` is the usable CPUs.",
         .flags = AUTO, RANGE(1, POOL_MAX_THREADS)),
     KEY(queue, count, "64", "The most responses that wait. Any more go out uncompressed.",
         RANGE(0, POOL_MAX_QUEUE)),
-    KEY(level, count, "6", "From the fastest gzip to the smallest.", RANGE(1, 9)),
+    KEY(level, count, "6", "From the fastest to the smallest, on gzip's scale.", RANGE(1, 9)),
 };
 static const struct type compression =
     SECTION_TYPE(compression_keys, "a mapping", .finish = finish_compression);
@@ -521,7 +544,9 @@ static const struct key route_keys[] = {
         "Whether to cancel a running request when its client stops sending. With `auto` that is "
         "passed on as a half-close, and the server decides.",
         .only = &proxying),
-    KEY(compress, boolean, "false", "Compress textual responses of 1KiB to 1MiB with gzip.",
+    KEY(cache, route_cache, "off", "Answer from the shared cache.", SHAPE_OPTIONAL,
+        .only = &proxying),
+    KEY(compress, boolean, "false", "Compress textual responses with zstd, Brotli or gzip.",
         .only = &proxying),
     KEY(strip_prefix, prefix_type, NULL, "Whole segments to take off the front of the path.",
         .flags = NEW_PATH, .only = &passing_path),
@@ -607,6 +632,7 @@ static const struct key config_keys[] = {
         "Reload within 2s of a change to this file, or to one that it includes or names."),
     KEY(limits, limits, NULL, "Bounds on what peers may do."),
     KEY(spool, spool, NULL, "The files in which large uploads of unknown length are gathered."),
+    KEY(cache, cache, NULL, "The memory that routes with `cache` share."),
     KEY(compression, compression, NULL, "The pool that serves routes with `compress`."),
     KEY(pools_from, pools_from, "off",
         "Poll a URL for a `pools:` document, whose keys override those here.", SHAPE_OPTIONAL),

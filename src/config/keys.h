@@ -47,6 +47,7 @@ struct type {
     const struct key *keys;
     size_t key_count;
     bool first_key_stands_alone; /* its value may be written in place of the section */
+    bool may_be_on;              /* `true` stands for the section with all of its defaults */
     bool (*finish)(struct reader *reader, const struct origin *origin, void *section);
 };
 

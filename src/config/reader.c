@@ -248,8 +248,9 @@ static bool read_section(struct reader *reader, const struct type *type, const s
     const struct entry only_entry = {&first_key, node};
     if (node->kind != NODE_MAPPING && node->kind != NODE_NULL) {
         if (!type->first_key_stands_alone)
-            return refuse_at(reader, origin, "%s; expected a mapping with keys among %s",
-                             describe(node), keys_of(type, SLICE("")).listed);
+            return refuse_at(reader, origin, "%s; expected %s with keys among %s", describe(node),
+                             type->may_be_on ? type->expected : "a mapping",
+                             keys_of(type, SLICE("")).listed);
         first_key.text = slice_of(type->keys[0].name);
         mapping.entries = &only_entry;
         mapping.count = 1;
@@ -341,6 +342,11 @@ static bool read_optional(struct reader *reader, const struct key *key, const st
 
     void *value = arena_alloc(&reader->config->arena, key->type->size);
     memcpy((void *)origin->place.at, &value, sizeof value);
+    struct node defaults = *node;
+    if (key->type->may_be_on && means_on(text)) {
+        defaults.kind = NODE_NULL;
+        node = &defaults;
+    }
     struct origin here = moved(origin, value, key->type->size);
     return read_value(reader, key, node, keep(reader, &here));
 }

@@ -69,22 +69,23 @@ static uint64_t bytes_per_transfer(const struct config *config)
 static void print_memory(const struct config *config, const struct demand *demand, FILE *out)
 {
     const uint64_t threads = demand->workers + demand->compressors + demand->other_threads;
-    const uint64_t buffers = howmany(config->limits.buffer_memory, MIB);
+    const uint64_t buffers = howmany(config->limits.buffer_memory + demand->cache_memory, MIB);
     const uint64_t clients = howmany(config->max_connections * bytes_per_client(config), MIB);
     const uint64_t upstreams =
         howmany(demand->upstream_connections * bytes_per_transfer(config), MIB);
     const uint64_t own = howmany(PROGRAM_BYTES + threads * THREAD_BYTES, MIB);
     const uint64_t total = buffers + clients + upstreams + own, limit = machine_memory() / MIB;
     fprintf(out,
-            "  memory       %" PRIu64 " MiB = %" PRIu64 " in buffers + %" PRIu64
+            "  memory       %" PRIu64 " MiB = %" PRIu64 " in buffers%s + %" PRIu64
             " for clients + %" PRIu64 " for upstreams + %" PRIu64 " of its own, out of %" PRIu64
             "\n",
-            total, buffers, clients, upstreams, own, limit);
+            total, buffers, demand->cache_memory ? " and the cache" : "", clients, upstreams, own,
+            limit);
     if (total > limit)
         fprintf(out,
                 "    warning: that exceeds the %" PRIu64
-                " MiB of memory here; lower limits.buffer_memory or max_connections\n",
-                limit);
+                " MiB of memory here; lower %slimits.buffer_memory or max_connections\n",
+                limit, demand->cache_memory ? "cache.memory, " : "");
 }
 
 static void print_upstreams(const struct config *config, const struct upstream_demand *each,

@@ -12,6 +12,7 @@
 #include "linkd/http1/version.h"
 #include "linkd/upstream/upstream.h"
 
+#include <brotli/encode.h>
 #include <jansson.h>
 #include <nghttp2/nghttp2.h>
 #include <openssl/crypto.h>
@@ -19,6 +20,7 @@
 #include <sysexits.h>
 #include <yaml.h>
 #include <zlib.h>
+#include <zstd.h>
 
 static void print_versions(void)
 {
@@ -34,6 +36,9 @@ static void print_versions(void)
     printf("libyaml %s\n", yaml_get_version_string());
     printf("PCRE2 %s\n", regex_library_version());
     printf("zlib %s\n", zlibVersion());
+    const unsigned brotli = BrotliEncoderVersion(); /* in fields of 8, 12 and 12 bits */
+    printf("Brotli %u.%u.%u\n", brotli >> 24, brotli >> 12 & 0xfff, brotli & 0xfff);
+    printf("zstd %s\n", ZSTD_versionString());
 }
 
 static int refuse_usage(const struct error *error)

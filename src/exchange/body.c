@@ -248,6 +248,32 @@ static enum flow cut_short(struct exchange *exchange)
     return FLOW_ENDED;
 }
 
+static enum flow take_download(struct exchange *exchange, struct chain *out)
+{
+    bool wake;
+    const enum flow flow = pipe_take(&exchange->download, out, &wake);
+    if (wake)
+        exchange_signal(exchange, FETCH_DOWNLOAD);
+    return flow;
+}
+
+struct download {
+    struct body_stream stream;
+    struct exchange *exchange;
+};
+
+static enum flow pull_download(struct body_stream *stream, struct chain *out)
+{
+    return take_download(CONTAINER_OF(stream, struct download, stream)->exchange, out);
+}
+
+struct body_stream *exchange_download(struct exchange *exchange)
+{
+    struct download *download = ARENA_NEW(&exchange->arena, struct download);
+    *download = (struct download){{pull_download}, exchange};
+    return &download->stream;
+}
+
 enum flow exchange_pull_body(struct exchange *exchange, struct chain *out)
 {
     const struct answer *answer = exchange->answer;
@@ -259,12 +285,10 @@ enum flow exchange_pull_body(struct exchange *exchange, struct chain *out)
     if (exchange->is_cut)
         return cut_short(exchange);
 
-    bool wake;
     const size_t before = out->len;
-    const enum flow flow = pipe_take(&exchange->download, out, &wake);
+    const enum flow flow =
+        answer->stream ? answer->stream->pull(answer->stream, out) : take_download(exchange, out);
     exchange->bytes_out += out->len - before;
-    if (wake)
-        exchange_signal(exchange, FETCH_DOWNLOAD);
     if (flow == FLOW_ENDED)
         exchange->answer->trailers = exchange->relayed_trailers;
     return flow == FLOW_CUT ? cut_short(exchange) : flow;

@@ -2,11 +2,6 @@
  * exchange.h says which members a worker may touch. */
 #include "internal.h"
 
-static bool is_decided(const struct exchange *exchange)
-{
-    return exchange->answer || !exchange->client;
-}
-
 static bool is_late(const struct exchange *exchange, nanos now)
 {
     return now >= atomic_load(&exchange->deadline);
@@ -25,6 +20,8 @@ static void destroy(struct exchange *exchange)
     for (struct stage *stage = exchange->stage; stage; stage = stage->previous)
         if (stage->dispose)
             stage->dispose(stage);
+    for (struct attachment *each = exchange->attachments; each; each = each->next)
+        each->dispose(each);
     chain_clear(&exchange->whole_body);
     chain_clear(&exchange->own_answer.bytes);
     pipe_destroy(&exchange->upload);
@@ -33,6 +30,13 @@ static void destroy(struct exchange *exchange)
     struct exchange_home *home = exchange->home;
     arena_free(&exchange->arena);
     exchange_home_release(home);
+}
+
+void exchange_attach(struct exchange *exchange, struct attachment *attachment,
+                     void (*dispose)(struct attachment *))
+{
+    *attachment = (struct attachment){dispose, exchange->attachments};
+    exchange->attachments = attachment;
 }
 
 void exchange_conclude(struct exchange *exchange)
@@ -88,7 +92,7 @@ void answer_encode(struct answer *answer, const struct exchange *exchange)
 void exchange_respond(struct exchange *exchange, const struct response *response,
                       struct chain *body)
 {
-    ASSERT(!is_decided(exchange));
+    ASSERT(!exchange_is_decided(exchange));
     struct answer *answer = &exchange->own_answer;
     const bool sends_body = response_has_body(response, exchange->request.method);
     answer->head = *response;
@@ -107,6 +111,18 @@ void exchange_respond(struct exchange *exchange, const struct response *response
     decide(exchange, answer);
 }
 
+void exchange_stream(struct exchange *exchange, const struct response *response,
+                     struct body_stream *stream)
+{
+    ASSERT(!exchange_is_decided(exchange));
+    struct answer *answer = &exchange->own_answer;
+    answer->head = *response;
+    answer->stream = stream;
+    answer_encode(answer, exchange);
+    exchange->body_state = BODY_UNWANTED;
+    decide(exchange, answer);
+}
+
 void exchange_fail(struct exchange *exchange, enum reason reason)
 {
     const struct answer *answer = exchange->answer;
@@ -120,7 +136,7 @@ void exchange_fail(struct exchange *exchange, enum reason reason)
         exchange->is_cut = true;
         return;
     }
-    exchange->stage_expired = reason_info(reason)->status == 504;
+    exchange->stage_expired = reason_info(reason)->status == 504 && !exchange->is_waiting;
     count_expiry(exchange);
     exchange->is_announced = true;
     exchange->home->handler->explain(exchange, reason);
@@ -135,7 +151,8 @@ static void on_deadline(struct timer *timer)
         return;
     }
     cancel_stage(exchange, RESULT_TIMED_OUT);
-    const bool has_started = exchange->stage && exchange->stage->job->started_at;
+    const bool has_started =
+        exchange->is_waiting || (exchange->stage && exchange->stage->job->started_at);
     exchange_fail(exchange, has_started ? REASON_DEADLINE_UPSTREAM : REASON_DEADLINE_IN_QUEUE);
     exchange_conclude(exchange);
 }
@@ -145,6 +162,12 @@ void exchange_set_deadline(struct exchange *exchange, nanos budget)
     const nanos deadline = budget == NEVER ? NEVER : loop_now() + budget;
     exchange->has_deadline = budget != NEVER;
     atomic_store(&exchange->deadline, deadline);
+}
+
+void exchange_wait(struct exchange *exchange)
+{
+    exchange->is_waiting = true;
+    timer_set(&exchange->timer, atomic_load(&exchange->deadline));
 }
 
 static enum reason submit(struct stage *stage, struct pool *pool)
@@ -164,13 +187,14 @@ static enum reason submit(struct stage *stage, struct pool *pool)
 
 void exchange_submit(struct exchange *exchange, struct stage *stage, struct pool *pool)
 {
-    ASSERT(!exchange->stage_is_out && !is_decided(exchange));
+    ASSERT(!exchange->stage_is_out && !exchange_is_decided(exchange));
     stage->exchange = exchange;
     stage->previous = exchange->stage;
     stage->job->home = exchange->home->loop;
     stage->job->submitted_at = loop_now();
     stage->job->deadline = atomic_load(&exchange->deadline);
     exchange->stage = stage;
+    exchange->is_waiting = false;
 
     const enum reason refusal = submit(stage, pool);
     if (refusal) {
@@ -199,17 +223,23 @@ void job_stage_done(struct job *job, enum job_end end)
 
 static void take_answer(struct exchange *exchange)
 {
-    if (is_late(exchange, loop_now()))
+    struct answer *answer = exchange->relayed;
+    if (is_late(exchange, loop_now())) {
         exchange_fail(exchange, REASON_DEADLINE_UPSTREAM);
-    else
-        decide(exchange, exchange->relayed);
+        return;
+    }
+    if (answer->revise) {
+        answer->revise(exchange, answer);
+        answer_encode(answer, exchange);
+    }
+    decide(exchange, answer);
 }
 
 static void take_stage_back(struct exchange *exchange)
 {
     struct stage *stage = exchange->stage;
     count_expiry(exchange);
-    if (!is_decided(exchange)) {
+    if (!exchange_is_decided(exchange)) {
         if (!stage->failure && is_late(exchange, loop_now()))
             stage->failure = REASON_DEADLINE_UPSTREAM;
         stage->then(stage);
@@ -225,11 +255,11 @@ static void on_news(struct mail *mail, unsigned news)
     struct exchange *exchange = CONTAINER_OF(mail, struct exchange, mail);
     if (news & NEWS_RETURNED)
         exchange->stage_is_out = false;
-    if ((news & NEWS_ANSWER) && !is_decided(exchange))
+    if ((news & NEWS_ANSWER) && !exchange_is_decided(exchange))
         take_answer(exchange);
     if (news & NEWS_RETURNED)
         take_stage_back(exchange);
-    else if (!is_decided(exchange))
+    else if (!exchange_is_decided(exchange))
         timer_set(&exchange->timer, atomic_load(&exchange->deadline));
     exchange_conclude(exchange);
 }
@@ -254,7 +284,7 @@ struct exchange *exchange_create(struct exchange_home *home, const struct peer *
     pipe_init(&exchange->upload, home->store);
     pipe_init(&exchange->download, home->store);
     timer_init(&exchange->timer, home->loop, "a deadline", on_deadline);
-    home->live++;
+    exchange_home_retain(home);
     return exchange;
 }
 

@@ -35,9 +35,3 @@ void exchange_signal(struct exchange *exchange, unsigned bits);
 
 /* For an exchange that has a spool: does what the body can do next. It may fail the exchange. */
 void exchange_tend_spool(struct exchange *exchange);
-
-/* The last step of every event. The exchange may be gone afterwards. */
-void exchange_conclude(struct exchange *exchange);
-
-/* One less is live. */
-void exchange_home_release(struct exchange_home *home);

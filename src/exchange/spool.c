@@ -248,7 +248,7 @@ struct spool *spool_create(struct exchange_home *home, const struct spool_settin
         .task = {.loop = home->loop, .done = {.name = "spooling a body", .deliver = on_task_done}},
         .io = {.folder = settings->folder ? xstrdup(settings->folder) : NULL, .fd = -1},
     };
-    home->live++;
+    exchange_home_retain(home);
     return spool;
 }
 

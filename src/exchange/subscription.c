@@ -79,12 +79,17 @@ static bool on_head(struct subscriber *subscriber, const struct response *respon
     chain_clear(&answer->bytes); /* what an earlier attempt left */
     reserve(subscription, 0);
     answer->head = *response;
-    if (subscription->rules.filter_head(exchange, &answer->head, arena) == DELIVER_TO_HANDLER) {
-        subscription->state = HOLDING;
+    const enum delivery delivery = subscription->rules.filter_head(exchange, &answer->head, arena);
+    if (delivery == DELIVER_TO_HANDLER || delivery == DELIVER_NOWHERE) {
+        subscription->state = delivery == DELIVER_NOWHERE ? DROPPING : HOLDING;
         return false;
     }
-    answer_encode(answer, exchange);
-    subscription->state = is_gathered(exchange, &answer->head) ? GATHERING : PASSING_ON;
+    if (delivery == DELIVER_REVISED)
+        answer->revise = subscription->rules.revise;
+    else
+        answer_encode(answer, exchange);
+    subscription->state =
+        !answer->revise && is_gathered(exchange, &answer->head) ? GATHERING : PASSING_ON;
     if (subscription->state == GATHERING) {
         reserve(subscription, MIN(MAX(answer->head.body_length, 0), GATHER_LIMIT));
         return false;
@@ -109,6 +114,10 @@ static bool on_data(struct subscriber *subscriber, struct chain *bytes)
     struct subscription *subscription = subscription_of(subscriber);
     struct exchange *exchange = subscription->stage.exchange;
     struct chain *gathered = &subscription->answer.bytes;
+    if (subscription->state == DROPPING) {
+        chain_clear(bytes);
+        return true;
+    }
     if (subscription->state != PASSING_ON) {
         chain_move(gathered, bytes);
         return subscription->state != HOLDING || gathered->len <= subscription->rules.hold_limit;
@@ -133,6 +142,14 @@ static void pass_on_after_all(struct subscription *subscription)
     subscription->state = PASSING_ON;
 }
 
+static void note_figures(struct subscription *subscription)
+{
+    const struct fetch *fetch = subscription->fetch;
+    subscription->server = fetch->server;
+    subscription->retries = fetch->retries;
+    subscription->streamed_at = fetch->is_stream ? fetch->passed_on_at : 0;
+}
+
 static void on_end(struct subscriber *subscriber, enum reason failure)
 {
     struct subscription *subscription = subscription_of(subscriber);
@@ -152,6 +169,7 @@ static void on_end(struct subscriber *subscriber, enum reason failure)
         exchange->relayed_trailers = trailers;
         pipe_close(&exchange->download, failure ? FLOW_CUT : FLOW_ENDED, &wake);
     }
+    note_figures(subscription);
     stage_return(&subscription->stage, failure, has_gathered ? NEWS_ANSWER : 0);
 }
 

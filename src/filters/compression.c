@@ -1,99 +1,220 @@
-/* Compresses a whole response, on a pool of its own. While the stage is out, its worker has both
- * of its chains to itself. */
+/* Compresses a body in one of three ways: whole, as it streams, or once for all in the cache.
+ * Whenever that can't begin promptly, the response goes out as it is. */
+#include "compressor.h"
 #include "entity_tags.h"
-#include "filter.h"
 #include "negotiation.h"
-#include "proxy.h"
+#include "stored_body.h"
 
 #include "linkd/config/config.h"
 
-#define ZLIB_CONST
-#include <zlib.h>
+#include <stdlib.h>
 
-enum { GZIP_WINDOW = MAX_WBITS + 16, MEMORY_LEVEL = 8 };
+_Static_assert((int)CODINGS <= (int)BODY_FORMS, "a stored body has a form for each coding");
 
-/* No saving in bytes is worth a longer wait for a thread. */
-#define MAX_WAIT (500 * MILLISECOND)
+/* Streams' encoders may take this many eighths of `buffer_memory`. */
+#define STREAMS_SHARE 2
 
 struct compression {
-    struct job_stage work;
-    struct timer patience;
-    struct whole_response *held;
-    int level;
-    struct chain packed; /* empty unless it is whole */
+    struct attachment attachment;
+    struct exchange *exchange;
+    const struct live_pool *pool;
+    enum coding coding;
+    struct held_response *held; /* until it is sent */
+    struct compressor *compressor;
+    struct cache_body *form;
+
+    struct body_stream stream, *source;
+    enum flow source_flow;
 };
 
-/* Returns zlib's last status. */
-static int deflate_run(z_stream *stream, struct slice run, int flush, struct chain *out)
+static void mark_head(const struct compression *compression, int64_t length)
 {
-    unsigned char buffer[16 * KIB];
-    stream->next_in = (const unsigned char *)run.at;
-    stream->avail_in = (unsigned)run.len;
-    int status;
-    do {
-        stream->next_out = buffer;
-        stream->avail_out = sizeof buffer;
-        status = deflate(stream, flush);
-        chain_append(out, (struct slice){(const char *)buffer, sizeof buffer - stream->avail_out});
-    } while (status == Z_OK && stream->avail_out == 0);
-    return status;
+    struct response *head = &compression->held->head;
+    struct arena *arena = &compression->exchange->arena;
+    headers_add(&head->headers, arena, HEADER_CONTENT_ENCODING, coding_name(compression->coding));
+    headers_remove(&head->headers, HEADER_ACCEPT_RANGES); /* they count the upstream's bytes */
+    entity_tags_mark(&head->headers, compression->coding, arena);
+    head->body_length = length;
 }
 
-static void gzip(const struct chain *plain, int level, struct chain *out)
+static enum filter_result pause_for_pool(struct exchange *exchange)
 {
-    z_stream stream = {0};
-    if (deflateInit2(&stream, level, Z_DEFLATED, GZIP_WINDOW, MEMORY_LEVEL, Z_DEFAULT_STRATEGY) !=
-        Z_OK)
+    exchange_set_deadline(exchange, NEVER); /* the upstream has answered in time */
+    return FILTER_STOP;
+}
+
+/* Whole */
+
+static void keep_the_shorter(void *owner)
+{
+    const struct compression *compression = owner;
+    struct compressor *compressor = compression->compressor;
+    if (exchange_is_decided(compression->exchange))
         return;
-    for (const struct block *block = plain->first; block; block = block->next) {
-        const struct slice run = {block->data + block->start, block->end - block->start};
-        deflate_run(&stream, run, Z_NO_FLUSH, out);
+    const bool is_shorter = compressor->has_run && compressor->packed.len < compressor->plain.len;
+    if (is_shorter)
+        mark_head(compression, (int64_t)compressor->packed.len);
+    chain_move(&compression->held->body, is_shorter ? &compressor->packed : &compressor->plain);
+    chain_clear(is_shorter ? &compressor->plain : &compressor->packed);
+    pipeline_resume(compression->exchange);
+    exchange_conclude(compression->exchange);
+}
+
+static enum filter_result compress_whole(struct compression *compression)
+{
+    struct compressor *compressor = compression->compressor =
+        compressor_create(compression->exchange, compression->pool, compression->coding,
+                          keep_the_shorter, compression);
+    chain_move(&compressor->plain, &compression->held->body);
+    if (compressor_submit(compressor, true))
+        return pause_for_pool(compression->exchange);
+    chain_move(&compression->held->body, &compressor->plain);
+    return FILTER_PASS;
+}
+
+/* Streams. Each piece is all that has come since the last, and is flushed. So pieces are large
+ * while the upstream is quicker than the encoder, and nothing is held back when it pauses. */
+
+static enum flow pull_packed(struct body_stream *stream, struct chain *out)
+{
+    struct compression *compression = CONTAINER_OF(stream, struct compression, stream);
+    struct compressor *compressor = compression->compressor;
+    if (compressor->is_out)
+        return FLOW_OPEN;
+    chain_move(out, &compressor->packed);
+    if (compression->source_flow == FLOW_OPEN) {
+        compression->source_flow =
+            compression->source->pull(compression->source, &compressor->plain);
+        if (compressor->plain.len || compression->source_flow == FLOW_ENDED)
+            compressor_submit(compressor, compression->source_flow == FLOW_ENDED);
     }
-    if (deflate_run(&stream, SLICE(""), Z_FINISH, out) != Z_STREAM_END)
-        chain_clear(out);
-    deflateEnd(&stream);
+    return compressor->is_out ? FLOW_OPEN : compression->source_flow;
 }
 
-static void run_job(struct job *job, struct loop *loop)
+static void on_piece_packed(void *owner)
 {
-    (void)loop;
-    struct compression *compression = CONTAINER_OF(job, struct compression, work.job);
-    gzip(&compression->held->body, compression->level, &compression->packed);
-    job_finish(job, RESULT_SERVED);
+    const struct compression *compression = owner;
+    chain_clear(&compression->compressor->plain);
+    exchange_conclude(compression->exchange);
 }
 
-static const struct job_ops compression_ops = {.start = run_job, .done = job_stage_done};
-
-/* A job that is running finishes all the same. */
-static void stop_waiting(struct timer *timer)
+/* The first piece is empty, so the body is untouched if the pool refuses. */
+static void compress_stream(struct compression *compression)
 {
-    struct compression *compression = CONTAINER_OF(timer, struct compression, patience);
-    pool_cancel(&compression->work.job, RESULT_UNKNOWN, 0);
+    struct held_response *held = compression->held;
+    if (block_store_has_used(compression->exchange->home->store, STREAMS_SHARE))
+        return;
+    compression->compressor = compressor_create(compression->exchange, compression->pool,
+                                                compression->coding, on_piece_packed, compression);
+    if (!compressor_submit(compression->compressor, false))
+        return;
+    mark_head(compression, BODY_UNSIZED);
+    compression->source = held->stream;
+    compression->stream.pull = pull_packed;
+    held->stream = &compression->stream;
 }
 
-/* A stage that was refused or withdrawn has packed nothing. */
-static void keep_the_shorter(struct stage *stage)
+/* Stored bodies. The first request that wants a form has it made, for whoever waits by then. */
+
+struct form_maker {
+    struct compressor *compressor;
+    struct cache_body *form;
+    struct resource *cache;
+};
+
+static void finish_form(void *owner)
 {
-    struct compression *compression = CONTAINER_OF(stage, struct compression, work.stage);
-    struct whole_response *held = compression->held;
-    timer_cancel(&compression->patience);
-    if (compression->packed.len && compression->packed.len < held->body.len) {
-        struct headers *headers = &held->head.headers;
-        headers_add(headers, &stage->exchange->arena, HEADER_CONTENT_ENCODING, SLICE("gzip"));
-        headers_remove(headers, HEADER_ACCEPT_RANGES); /* they count the upstream's bytes */
-        entity_tags_mark(headers, &stage->exchange->arena);
-        chain_clear(&held->body);
-        chain_move(&held->body, &compression->packed);
+    struct form_maker *maker = owner;
+    const bool is_kept =
+        maker->compressor->has_run && cache_body_append(maker->form, &maker->compressor->packed);
+    cache_body_finish(maker->form, is_kept ? REASON_NONE : REASON_QUEUE_FULL);
+    cache_body_release(maker->form);
+    resource_release(maker->cache);
+    compressor_release(maker->compressor);
+    free(maker);
+}
+
+static void make_form(const struct compression *compression)
+{
+    const struct exchange *exchange = compression->exchange;
+    const struct cache_body *stored = compression->held->stored;
+    struct form_maker *maker = xmalloc(sizeof *maker);
+    *maker = (struct form_maker){
+        compressor_create(exchange, compression->pool, compression->coding, finish_form, maker),
+        cache_body_retain(compression->form),
+        resource_retain(context_of(exchange)->generation->cache_resource),
+    };
+    cache_body_share(stored, 0, (uint64_t)cache_body_length(stored), &maker->compressor->plain);
+    if (!compressor_submit(maker->compressor, true))
+        finish_form(maker);
+}
+
+static void use_form(const struct compression *compression)
+{
+    struct held_response *held = compression->held;
+    const int64_t length =
+        cache_body_is_whole(compression->form) ? cache_body_length(compression->form) : INT64_MAX;
+    if (length >= cache_body_length(held->stored))
+        return;
+    stored_body_use(compression->exchange, held, compression->form,
+                    (struct byte_range){0, (uint64_t)length});
+    mark_head(compression, length);
+    held->stored = NULL;
+}
+
+static void on_form_made(struct exchange *exchange, void *state)
+{
+    use_form(state);
+    pipeline_resume(exchange);
+}
+
+static enum filter_result compress_stored(struct compression *compression)
+{
+    bool is_new;
+    compression->form = cache_body_form(compression->held->stored, compression->coding, &is_new);
+    if (is_new)
+        make_form(compression);
+    if (compression->held->is_urgent || cache_body_is_whole(compression->form)) {
+        use_form(compression);
+        return FILTER_PASS;
     }
-    chain_clear(&compression->packed);
-    pipeline_resume(stage->exchange);
+    pause_for_pool(compression->exchange);
+    stored_body_await(compression->exchange, compression->form, on_form_made, compression);
+    return FILTER_STOP;
 }
 
-static void dispose(struct stage *stage)
+/* The filter */
+
+static void dispose(struct attachment *attachment)
 {
-    struct compression *compression = CONTAINER_OF(stage, struct compression, work.stage);
-    timer_cancel(&compression->patience);
-    chain_clear(&compression->packed);
+    struct compression *compression = CONTAINER_OF(attachment, struct compression, attachment);
+    compressor_release(compression->compressor);
+    cache_body_release(compression->form);
+}
+
+static enum filter_result compress_body(struct exchange *exchange, struct filter_state state,
+                                        struct held_response *response)
+{
+    struct compression *compression = ARENA_NEW(&exchange->arena, struct compression);
+    compression->exchange = exchange;
+    compression->pool = state.route;
+    compression->coding = coding_preferred(&exchange->request.headers);
+    compression->held = response;
+    exchange_attach(exchange, &compression->attachment, dispose);
+    if (response->stored)
+        return compress_stored(compression);
+    if (response->stream)
+        compress_stream(compression);
+    return response->stream || response->is_urgent ? FILTER_PASS : compress_whole(compression);
+}
+
+static void negotiate(const struct exchange *exchange, struct filter_state state,
+                      struct outgoing *head)
+{
+    (void)state;
+    head->wants_body = head->origin == FROM_UPSTREAM &&
+                       negotiate_coding(&exchange->request, head->response, head->arena) &&
+                       !block_store_is_spent(exchange->home->store);
 }
 
 static bool compresses(const struct generation *generation, const struct route_settings *route)
@@ -109,32 +230,6 @@ static void *find_pool(struct generation *generation, const struct route_setting
     (void)route, (void)error;
     const struct compression_settings *settings = &generation->config->compression;
     return generation_add_pool(generation, COMPRESSION_POOL, settings->threads, settings->queue);
-}
-
-static void negotiate(const struct exchange *exchange, struct filter_state state,
-                      struct outgoing *head)
-{
-    (void)state;
-    head->wants_body = head->origin == FROM_UPSTREAM &&
-                       negotiate_gzip(&exchange->request, head->response, head->arena) &&
-                       !block_store_is_spent(exchange->home->store);
-}
-
-static enum filter_result compress_body(struct exchange *exchange, struct filter_state state,
-                                        struct whole_response *response)
-{
-    struct compression *compression = ARENA_NEW(&exchange->arena, struct compression);
-    compression->work.job.ops = &compression_ops;
-    compression->work.stage.dispose = dispose;
-    compression->held = response;
-    compression->level = (int)context_of(exchange)->generation->config->compression.level;
-    compression->packed.store = exchange->home->store;
-    timer_init(&compression->patience, exchange->home->loop, "giving up on gzip", stop_waiting);
-    timer_set(&compression->patience, loop_now() + MAX_WAIT);
-
-    exchange_set_deadline(exchange, NEVER); /* the upstream has answered in time */
-    proxy_submit_job(exchange, &compression->work, state.route, keep_the_shorter);
-    return FILTER_STOP;
 }
 
 const struct filter compression_filter = {

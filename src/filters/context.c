@@ -1,5 +1,6 @@
 #include "linkd/filters/context.h"
 
+#include "filter.h"
 #include "ids.h"
 
 #include "linkd/filters/client.h"
@@ -24,4 +25,13 @@ void context_clear(struct request_context *context)
 {
     if (context->held)
         chain_clear(&context->held->body);
+}
+
+struct slice cache_result_name(enum cache_result result)
+{
+    static const char *const names[CACHE_RESULTS] = {
+        [CACHE_HIT] = "hit",   [CACHE_STALE] = "stale",   [CACHE_COLLAPSED] = "collapsed",
+        [CACHE_MISS] = "miss", [CACHE_BYPASS] = "bypass", [CACHE_REVALIDATED] = "revalidated",
+    };
+    return slice_of(names[result]);
 }

@@ -4,20 +4,32 @@
 #include "negotiation.h"
 
 /* Apache and Caddy end their own tags with `-gzip`, and those must reach them whole. */
-#define MARK SLICE("-linkd-gzip")
+#define MARK SLICE("-linkd-")
 
 /* Some servers send a tag without its quotes. */
-static struct slice marked(struct slice tag, struct arena *arena)
+static struct slice marked(struct slice tag, enum coding coding, struct arena *arena)
 {
     const size_t end = tag.len - (tag.len > 1 && tag.at[tag.len - 1] == '"');
-    return ARENA_JOIN(arena, slice_upto(tag, end), MARK, slice_from(tag, end));
+    return ARENA_JOIN(arena, slice_upto(tag, end), MARK, coding_name(coding), slice_from(tag, end));
 }
 
-void entity_tags_mark(struct headers *response, struct arena *arena)
+void entity_tags_mark(struct headers *response, enum coding coding, struct arena *arena)
 {
     for (size_t i = 0; i < response->count; i++)
         if (response->items[i].id == HEADER_ETAG)
-            response->items[i].value = marked(response->items[i].value, arena);
+            response->items[i].value = marked(response->items[i].value, coding, arena);
+}
+
+/* Of the mark that `text` starts with, or 0. */
+static size_t mark_length(struct slice text)
+{
+    for (enum coding coding = 0; coding < CODINGS && slice_starts_with(text, MARK); coding++) {
+        const size_t len = MARK.len + coding_name(coding).len;
+        if (slice_starts_with(slice_from(text, MARK.len), coding_name(coding)) &&
+            (text.len == len || strchr("\", ", text.at[len])))
+            return len;
+    }
+    return 0;
 }
 
 static struct slice unmarked(struct slice tags, struct arena *arena)
@@ -25,13 +37,10 @@ static struct slice unmarked(struct slice tags, struct arena *arena)
     char *const text = arena_text(arena, tags.len);
     size_t len = 0;
     while (tags.len) {
-        const struct slice after = slice_from(tags, MARK.len);
-        if (slice_starts_with(tags, MARK) && (after.len == 0 || strchr("\", ", after.at[0]))) {
-            tags = after;
-        } else {
+        const size_t skipped = mark_length(tags);
+        if (!skipped)
             text[len++] = tags.at[0];
-            tags = slice_from(tags, 1);
-        }
+        tags = slice_from(tags, MAX(skipped, 1));
     }
     return (struct slice){text, len};
 }
@@ -55,6 +64,16 @@ static enum filter_result unmark_conditions(struct exchange *exchange, struct fi
     return FILTER_PASS;
 }
 
+static bool holds(const struct headers *request, struct slice tag)
+{
+    if (slice_starts_with(tag, SLICE("W/")))
+        tag = slice_from(tag, strlen("W/"));
+    HEADERS_FOR_EACH (header, request)
+        if (header->id == HEADER_IF_NONE_MATCH && slice_contains(header->value, tag))
+            return true;
+    return false;
+}
+
 /* A 304 names the response that the client is to use, under the tag by which it holds that. */
 static void mark_not_modified(const struct exchange *exchange, struct filter_state state,
                               struct outgoing *head)
@@ -63,14 +82,11 @@ static void mark_not_modified(const struct exchange *exchange, struct filter_sta
     struct headers *headers = &head->response->headers;
     const struct header *tag =
         head->response->status == 304 ? headers_find(headers, HEADER_ETAG) : NULL;
-    if (!tag || !accepts_gzip(&exchange->request.headers))
-        return;
-    struct slice held = marked(tag->value, head->arena);
-    if (slice_starts_with(held, SLICE("W/")))
-        held = slice_from(held, strlen("W/"));
-    HEADERS_FOR_EACH (header, &exchange->request.headers) {
-        if (header->id == HEADER_IF_NONE_MATCH && slice_contains(header->value, held)) {
-            entity_tags_mark(headers, head->arena);
+    const struct headers *request = &exchange->request.headers;
+    for (enum coding coding = 0; tag && coding < CODINGS; coding++) {
+        if (coding_is_accepted(request, coding) &&
+            holds(request, marked(tag->value, coding, head->arena))) {
+            entity_tags_mark(headers, coding, head->arena);
             return;
         }
     }

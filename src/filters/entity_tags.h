@@ -2,6 +2,8 @@
  * The mark is taken off again in a request's conditions, and the upstream never sees it. */
 #pragma once
 
+#include "encoder.h"
+
 #include "linkd/http/headers.h"
 
-void entity_tags_mark(struct headers *response, struct arena *arena);
+void entity_tags_mark(struct headers *response, enum coding coding, struct arena *arena);

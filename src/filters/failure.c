@@ -38,6 +38,8 @@ static void describe_for_grpc(struct response *response, struct arena *arena, en
 
 void failure_respond(struct exchange *exchange, enum reason reason)
 {
+    if (pipeline_rescue(exchange, reason))
+        return;
     struct request_context *context = context_of(exchange);
     struct arena *arena = &exchange->arena;
     struct response response = {.body_length = BODY_ABSENT};

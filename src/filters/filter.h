@@ -2,7 +2,7 @@
  *
  * A request passes its route's filters in the order of the table in pipeline.c, until one answers.
  * The response, whoever made it, passes them in the opposite order: first its head, and then its
- * body, if a filter asked to hold that. */
+ * body, through those that asked for it. A response from the cache does so anew each time. */
 #pragma once
 
 #include "linkd/filters/context.h"
@@ -23,7 +23,22 @@ struct outgoing {
     struct response *response;
     enum response_origin origin;
     struct arena *arena; /* for whatever is added to it */
+    struct slice server; /* the one that sent it, if it is the upstream's */
+    bool is_stored;      /* it is the upstream's, but comes from the cache and not from a fetch */
     bool wants_body;     /* a filter sets this to have its `on_body` called */
+};
+
+/* Which filters want a response's body: one bit for each of a pipeline's head filters. */
+typedef uint32_t filter_set;
+
+/* A response on its way through the body filters. None of it has been sent. */
+struct held_response {
+    struct response head;
+    struct chain body;          /* all of it, unless there is a stream */
+    struct body_stream *stream; /* a filter may put one of its own in front */
+    struct cache_body *stored;  /* the same bytes, if the cache has exactly those; else NULL */
+    bool is_urgent;             /* no filter may pause */
+    filter_set wanting;         /* those yet to see it */
 };
 
 struct filter {
@@ -48,15 +63,19 @@ struct filter {
     void (*on_head)(const struct exchange *exchange, struct filter_state state,
                     struct outgoing *head);
 
-    /* On the exchange's loop, with the whole response, which it may change. */
+    /* On the exchange's loop. It may change the head and the body. */
     enum filter_result (*on_body)(struct exchange *exchange, struct filter_state state,
-                                  struct whole_response *response);
+                                  struct held_response *response);
+
+    /* If the exchange fails while the request is at this filter: whether it has answered instead.
+     */
+    bool (*on_failure)(struct exchange *exchange, struct filter_state state, enum reason reason);
 
     size_t request_size;
     bool is_guard; /* until a request has passed it, the route's `fallback` is not for it */
 };
 
-/* The longest body that is held for `on_body`. */
+/* A body that is known to be no longer than this comes to `on_body` whole. */
 #define HELD_BODY_LIMIT (1 * MIB)
 
 extern const struct filter api_keys_filter, compression_filter, entity_tags_filter,
@@ -67,20 +86,22 @@ extern const struct filter allow_deny_filter, basic_auth_filter, cors_filter, jw
     rate_limit_filter, tenant_rate_limit_filter;
 extern const struct filter client_certificate_filter, grpc_filter;
 
+extern const struct filter cache_filter, invalidation_filter;
+
 /* The `applies` of a filter that every route with an upstream has. */
 bool route_has_upstream(const struct generation *generation, const struct route_settings *route);
 
 /* Goes on from the filter that paused. It may be called before that filter's hook returns. */
 void pipeline_resume(struct exchange *exchange);
 
-/* Which filters want a response's body: one bit for each of a pipeline's head filters. */
-typedef uint32_t filter_set;
+/* On the thread that has the head. Returns the filters that want its body. */
+filter_set pipeline_filter_head(const struct exchange *exchange, struct outgoing head);
 
-/* For a response that is not yet whole, on the thread that has it. If any filter wants its body,
- * the caller gathers that for pipeline_filter_body(). */
-filter_set pipeline_filter_head(const struct exchange *exchange, enum response_origin origin,
-                                struct response *response, struct arena *arena);
+/* The rest are for the exchange's loop. This takes the bytes, and ends by sending the response. */
+void pipeline_filter_body(struct exchange *exchange, struct held_response *response);
 
-/* On the exchange's loop. Takes the bytes of `body`, and ends by sending the response. */
-void pipeline_filter_body(struct exchange *exchange, filter_set wanting,
-                          const struct response *response, struct chain *body);
+/* The same for a relayed answer that streams, which the exchange then sends. */
+void pipeline_revise(struct exchange *exchange, struct answer *answer);
+
+/* Whether the filter that has the request has answered in place of this failure. */
+bool pipeline_rescue(struct exchange *exchange, enum reason reason);

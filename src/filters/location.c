@@ -68,10 +68,10 @@ static bool names_a_server(const struct location *location,
 }
 
 /* A server that a source found is in no settings. */
-static bool names_the_sender(const struct location *location, const struct request_context *context)
+static bool names_the_sender(const struct location *location, struct slice server)
 {
     struct location sender;
-    return context->fetch && parse(context->fetch->fetch->server, false, &sender) &&
+    return parse(server, false, &sender) &&
            slice_equal_nocase(host_name(location->authority), host_name(sender.authority)) &&
            port_of(location->authority, location->is_https) ==
                port_of(sender.authority, sender.is_https);
@@ -96,16 +96,18 @@ static struct slice restore_prefix(const struct exchange *exchange, struct slice
     return path_replace_prefix(target, own, public, arena);
 }
 
-static struct slice map(const struct exchange *exchange, struct slice text, struct arena *arena)
+static struct slice map(const struct exchange *exchange, struct slice text,
+                        const struct outgoing *head)
 {
     const struct request_context *context = context_of(exchange);
+    struct arena *arena = head->arena;
     struct location location;
     if (!parse(text, context->is_https, &location))
         return text;
     const bool is_public = location.origin.len == 0 ||
                            names_host(&location, context->public_host) ||
                            names_host(&location, exchange->request.host);
-    if (!is_public && !names_the_sender(&location, context) &&
+    if (!is_public && !names_the_sender(&location, head->server) &&
         !names_a_server(&location, context->destination.upstream->settings))
         return text;
 
@@ -135,7 +137,7 @@ static void rewrite(const struct exchange *exchange, struct filter_state state,
     for (size_t i = 0; head->origin == FROM_UPSTREAM && i < headers->count; i++) {
         struct header *header = &headers->items[i];
         if (header->id == HEADER_LOCATION || header->id == HEADER_CONTENT_LOCATION)
-            header->value = map(exchange, header->value, head->arena);
+            header->value = map(exchange, header->value, head);
     }
 }
 

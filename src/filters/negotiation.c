@@ -24,26 +24,57 @@ static int quality_of(struct slice parameters)
     return FULL_QUALITY;
 }
 
-bool accepts_gzip(const struct headers *request)
+struct ranking {
+    int codings[CODINGS], identity, others;
+};
+
+static int *place_in(struct ranking *ranking, struct slice name)
 {
-    int gzip = UNLISTED, identity = UNLISTED, others = UNLISTED;
+    for (enum coding coding = 0; coding < CODINGS; coding++)
+        if (slice_equal_nocase(name, coding_name(coding)))
+            return &ranking->codings[coding];
+    if (slice_equal_nocase(name, SLICE("x-gzip")))
+        return &ranking->codings[CODING_GZIP];
+    if (slice_equal_nocase(name, SLICE("identity")))
+        return &ranking->identity;
+    return slice_equal(name, SLICE("*")) ? &ranking->others : NULL;
+}
+
+/* A coding that is not acceptable gets 0. `*` stands only for gzip, which every client can read. */
+static struct ranking rank(const struct headers *request)
+{
+    struct ranking ranking = {{[CODING_GZIP] = UNLISTED}, UNLISTED, UNLISTED};
     HEADERS_FOR_EACH (header, request) {
         struct slice list = header->id == HEADER_ACCEPT_ENCODING ? header->value : SLICE("");
-        for (struct slice item, coding; slice_next(&list, ',', &item);) {
-            if (!slice_next(&item, ';', &coding))
-                continue;
-            coding = slice_trim(coding);
-            if (slice_equal_nocase(coding, SLICE("gzip")) ||
-                slice_equal_nocase(coding, SLICE("x-gzip")))
-                gzip = quality_of(item);
-            else if (slice_equal_nocase(coding, SLICE("identity")))
-                identity = quality_of(item);
-            else if (slice_equal(coding, SLICE("*")))
-                others = quality_of(item);
+        for (struct slice item, name; slice_next(&list, ',', &item);) {
+            int *place =
+                slice_next(&item, ';', &name) ? place_in(&ranking, slice_trim(name)) : NULL;
+            if (place)
+                *place = quality_of(item);
         }
     }
-    gzip = gzip == UNLISTED ? others : gzip;
-    return gzip > 0 && gzip >= (identity == UNLISTED ? others : identity);
+    if (ranking.codings[CODING_GZIP] == UNLISTED)
+        ranking.codings[CODING_GZIP] = MAX(ranking.others, 0);
+    for (enum coding coding = 0; coding < CODINGS; coding++)
+        if (ranking.codings[coding] <
+            (ranking.identity == UNLISTED ? ranking.others : ranking.identity))
+            ranking.codings[coding] = 0;
+    return ranking;
+}
+
+enum coding coding_preferred(const struct headers *request)
+{
+    const struct ranking ranking = rank(request);
+    enum coding best = 0;
+    for (enum coding coding = 1; coding < CODINGS; coding++)
+        if (ranking.codings[coding] > ranking.codings[best])
+            best = coding;
+    return ranking.codings[best] > 0 ? best : CODING_NONE;
+}
+
+bool coding_is_accepted(const struct headers *request, enum coding coding)
+{
+    return rank(request).codings[coding] > 0;
 }
 
 static bool ends_with_nocase(struct slice text, struct slice ending)
@@ -85,7 +116,7 @@ static bool must_stay_as_it_is(const struct headers *headers)
     return headers_find(headers, HEADER_CONTENT_ENCODING) || forbids_transform(headers);
 }
 
-bool negotiate_gzip(const struct request *request, struct response *response, struct arena *arena)
+bool negotiate_coding(const struct request *request, struct response *response, struct arena *arena)
 {
     struct headers *headers = &response->headers;
     const struct slice type = response_media_type(response);
@@ -100,10 +131,11 @@ bool negotiate_gzip(const struct request *request, struct response *response, st
     }
 
     if (!is_textual(type) || headers_find(headers, HEADER_CONTENT_RANGE) ||
-        response->body_length < (int64_t)COMPRESSION_MIN_BYTES ||
-        response->body_length > (int64_t)COMPRESSION_MAX_BYTES)
+        (response->body_length != BODY_UNSIZED &&
+         response->body_length < (int64_t)COMPRESSION_MIN_BYTES))
         return false;
     headers_vary_by(headers, arena, SLICE("Accept-Encoding"));
-    return response_has_body(response, request->method) && accepts_gzip(&request->headers) &&
+    return response_has_body(response, request->method) &&
+           coding_preferred(&request->headers) != CODING_NONE &&
            !forbids_transform(&request->headers);
 }

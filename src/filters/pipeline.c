@@ -26,8 +26,10 @@ static const struct filter *const filters[] = {
     &response_edits_filter,
     &stamp_filter,
     &sticky_filter,
+    &invalidation_filter, /* it sees Location as the client will */
     &location_filter,
     &gather_body_filter, /* after every guard, so that a stranger can't fill the disk */
+    &cache_filter,       /* after every guard and edit, and before any on the way back */
 
     /* A route has one of these, and it answers. */
     &proxy_filter,
@@ -154,62 +156,96 @@ bool pipeline_has_admitted(const struct exchange *exchange)
     return context->step >= context->pipeline->guarded;
 }
 
-filter_set pipeline_filter_head(const struct exchange *exchange, enum response_origin origin,
-                                struct response *response, struct arena *arena)
+filter_set pipeline_filter_head(const struct exchange *exchange, struct outgoing head)
 {
     const struct request_context *context = context_of(exchange);
     const struct steps *steps = &context->pipeline->head;
     filter_set wanting = 0;
     for (size_t i = 0; i < steps->count; i++) {
-        struct outgoing head = {.response = response, .origin = origin, .arena = arena};
+        head.wants_body = false;
         steps->items[i].filter->on_head(exchange, state_of(context, &steps->items[i]), &head);
         wanting |= (filter_set)head.wants_body << i;
     }
     return wanting;
 }
 
-static void filter_body(struct exchange *exchange)
+static enum filter_result filter_body(struct exchange *exchange, struct held_response *held)
 {
-    struct request_context *context = context_of(exchange);
-    while (context->body_filters) {
-        const struct step *step =
-            &context->pipeline->head.items[__builtin_ctz(context->body_filters)];
-        context->body_filters &= context->body_filters - 1;
-        if (step->filter->on_body(exchange, state_of(context, step), context->held) == FILTER_STOP)
-            return;
+    const struct request_context *context = context_of(exchange);
+    while (held->wanting) {
+        const struct step *step = &context->pipeline->head.items[__builtin_ctz(held->wanting)];
+        held->wanting &= held->wanting - 1;
+        if (step->filter->on_body(exchange, state_of(context, step), held) == FILTER_STOP) {
+            ASSERT(!held->is_urgent);
+            return FILTER_STOP;
+        }
     }
-    exchange_respond(exchange, &context->held->head, &context->held->body);
+    return FILTER_PASS;
 }
 
-void pipeline_filter_body(struct exchange *exchange, filter_set wanting,
-                          const struct response *response, struct chain *body)
+static void filter_and_send(struct exchange *exchange, struct held_response *held)
+{
+    if (filter_body(exchange, held) == FILTER_STOP)
+        return;
+    if (held->stream)
+        exchange_stream(exchange, &held->head, held->stream);
+    else
+        exchange_respond(exchange, &held->head, &held->body);
+}
+
+void pipeline_filter_body(struct exchange *exchange, struct held_response *response)
 {
     struct request_context *context = context_of(exchange);
-    context->held = ARENA_NEW(&exchange->arena, struct whole_response);
-    *context->held = (struct whole_response){*response, {.store = exchange->home->store}};
-    chain_move(&context->held->body, body);
-    context->body_filters = wanting;
-    filter_body(exchange);
+    if (response->wanting) { /* so it must outlast a pause */
+        context_clear(context);
+        context->held = ARENA_NEW(&exchange->arena, struct held_response);
+        *context->held = *response;
+        response->body = (struct chain){.store = response->body.store};
+        response = context->held;
+    }
+    filter_and_send(exchange, response);
+}
+
+void pipeline_revise(struct exchange *exchange, struct answer *answer)
+{
+    struct held_response held = {
+        .head = answer->head,
+        .stream = exchange_download(exchange),
+        .is_urgent = true,
+        .wanting = context_of(exchange)->body_filters,
+    };
+    held.head.headers = headers_copy(&held.head.headers, &exchange->arena); /* the fetch goes on */
+    filter_body(exchange, &held);
+    answer->head = held.head;
+    answer->stream = held.stream;
 }
 
 void pipeline_resume(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
     if (context->held) {
-        filter_body(exchange);
+        filter_and_send(exchange, context->held);
     } else {
         context->step++;
         filter_request(exchange);
     }
 }
 
-/* A failure waits for nothing, so its body is not filtered. */
+bool pipeline_rescue(struct exchange *exchange, enum reason reason)
+{
+    const struct request_context *context = context_of(exchange);
+    const struct step *step =
+        context->route ? &context->pipeline->request.items[context->step] : NULL;
+    return step && step->filter->on_failure &&
+           step->filter->on_failure(exchange, state_of(context, step), reason);
+}
+
+/* No filter wants the body of a response that is linkd's own. */
 void pipeline_respond(struct exchange *exchange, enum response_origin origin,
                       struct response *response, struct chain *body)
 {
-    const filter_set wanting = pipeline_filter_head(exchange, origin, response, &exchange->arena);
-    if (wanting && body && origin != FROM_FAILURE)
-        pipeline_filter_body(exchange, wanting, response, body);
-    else
-        exchange_respond(exchange, response, body);
+    pipeline_filter_head(
+        exchange,
+        (struct outgoing){.response = response, .origin = origin, .arena = &exchange->arena});
+    exchange_respond(exchange, response, body);
 }

@@ -32,10 +32,8 @@ void proxy_submit_job(struct exchange *exchange, struct job_stage *stage,
     submit(exchange, &stage->stage, pool, then);
 }
 
-static struct subscription *make_fetch(struct exchange *exchange,
-                                       const struct live_upstream *upstream,
-                                       struct fetch_order *order,
-                                       const struct subscription_rules *rules)
+static void complete_order(struct exchange *exchange, const struct live_upstream *upstream,
+                           struct fetch_order *order)
 {
     struct request_context *context = context_of(exchange);
     const struct limit_settings *limits = &context->generation->config->limits;
@@ -45,7 +43,6 @@ static struct subscription *make_fetch(struct exchange *exchange,
     order->response_limits = (struct head_limits){limits->response_head, limits->header_fields};
     order->label = context->request_id;
     order->tenant = context->tenant = client_tenant(exchange);
-    return exchange_fetch(exchange, order, rules);
 }
 
 /* Empty for the server's own. */
@@ -93,7 +90,8 @@ void proxy_ask(struct exchange *exchange, const struct subrequest *subrequest)
     };
     context->subrequest = ARENA_NEW(&exchange->arena, struct subrequest);
     *context->subrequest = *subrequest;
-    context->auth_fetch = make_fetch(exchange, to->upstream, &order, &rules);
+    complete_order(exchange, to->upstream, &order);
+    context->auth_fetch = exchange_fetch(exchange, &order, &rules);
     submit(exchange, &context->auth_fetch->stage, to->pool, subrequest_is_back);
 }
 
@@ -128,25 +126,38 @@ static enum filter_result gather_body(struct exchange *exchange, struct filter_s
 
 const struct filter gather_body_filter = {.applies = route_gathers, .on_request = gather_body};
 
-/* On the fetch's thread. */
-static enum delivery filter_head(const struct exchange *exchange, struct response *response,
-                                 struct arena *arena)
+enum delivery proxy_filter_head(const struct exchange *exchange, struct response *response,
+                                struct arena *arena)
 {
-    const filter_set wanting = pipeline_filter_head(exchange, FROM_UPSTREAM, response, arena);
+    const filter_set wanting = pipeline_filter_head(
+        exchange, (struct outgoing){.response = response,
+                                    .origin = FROM_UPSTREAM,
+                                    .arena = arena,
+                                    .server = context_of(exchange)->fetch->fetch->server});
     context_of(exchange)->body_filters = wanting;
-    return wanting ? DELIVER_TO_HANDLER : DELIVER_TO_CLIENT;
+    if (!wanting)
+        return DELIVER_TO_CLIENT;
+    return response->body_length >= 0 && (size_t)response->body_length <= HELD_BODY_LIMIT
+               ? DELIVER_TO_HANDLER
+               : DELIVER_REVISED;
 }
 
 /* The client has no response yet, so there is none or it was held. */
-static void fetch_is_back(struct stage *stage)
+void proxy_fetch_is_back(struct stage *stage)
 {
     struct exchange *exchange = stage->exchange;
     const struct request_context *context = context_of(exchange);
-    struct answer *held = &context->fetch->answer;
-    if (stage->failure)
+    if (stage->failure) {
         exchange_fail(exchange, stage->failure);
-    else
-        pipeline_filter_body(exchange, context->body_filters, &held->head, &held->bytes);
+        return;
+    }
+    struct held_response held = {
+        .head = context->fetch->answer.head,
+        .body.store = exchange->home->store,
+        .wanting = context->body_filters,
+    };
+    chain_move(&held.body, &context->fetch->answer.bytes);
+    pipeline_filter_body(exchange, &held);
 }
 
 struct slice proxy_take_host(struct exchange *exchange)
@@ -162,14 +173,13 @@ struct slice proxy_take_host(struct exchange *exchange)
     return host;
 }
 
-static enum filter_result forward(struct exchange *exchange, struct filter_state state)
+struct fetch_order proxy_order(struct exchange *exchange)
 {
-    (void)state;
     struct request_context *context = context_of(exchange);
     const struct route_settings *route = context->route->settings;
     const struct slice host = proxy_take_host(exchange);
     const struct arrival arrival = context_arrival(exchange);
-    struct fetch_order order = {
+    return (struct fetch_order){
         .request.method = exchange->request.method,
         .request.target = route_target(route, &exchange->request, &arrival, &exchange->arena),
         .request.host = host,
@@ -180,12 +190,52 @@ static enum filter_result forward(struct exchange *exchange, struct filter_state
         .idle_timeout = route->idle_timeout,
         .long_poll = route->long_poll,
     };
+}
+
+struct subscription *proxy_subscribe(struct exchange *exchange, struct fetch_order *order,
+                                     head_filter *filter_head)
+{
+    struct request_context *context = context_of(exchange);
     const struct subscription_rules rules = {
         .filter_head = filter_head,
+        .revise = pipeline_revise,
         .hold_limit = HELD_BODY_LIMIT,
     };
-    context->fetch = make_fetch(exchange, context->destination.upstream, &order, &rules);
-    submit(exchange, &context->fetch->stage, context->destination.pool, fetch_is_back);
+    complete_order(exchange, context->destination.upstream, order);
+    return context->fetch = exchange_fetch(exchange, order, &rules);
+}
+
+void proxy_submit(struct exchange *exchange, void (*then)(struct stage *))
+{
+    const struct request_context *context = context_of(exchange);
+    submit(exchange, &context->fetch->stage, context->destination.pool, then);
+}
+
+struct fetch *proxy_make_background(struct exchange *exchange, const struct fetch_order *order)
+{
+    const struct request_context *context = context_of(exchange);
+    struct affinity *affinity = NULL;
+    struct chain no_body = {0};
+    struct fetch_order own = *order;
+    own.affinity = &affinity;
+    own.body = &no_body;
+    own.request.body_length = BODY_ABSENT;
+    complete_order(exchange, context->destination.upstream, &own);
+    struct fetch *fetch = fetch_create(&own, exchange->home->store);
+    affinity_end(affinity);
+    fetch->job.home = exchange->home->loop;
+    fetch->job.submitted_at = loop_now();
+    fetch->job.deadline = loop_now() + context->route->settings->deadline;
+    fetch->job.priority = PRIORITY_LOW;
+    return fetch;
+}
+
+static enum filter_result forward(struct exchange *exchange, struct filter_state state)
+{
+    (void)state;
+    struct fetch_order order = proxy_order(exchange);
+    proxy_subscribe(exchange, &order, proxy_filter_head);
+    proxy_submit(exchange, proxy_fetch_is_back);
     return FILTER_STOP;
 }
 

@@ -28,3 +28,20 @@ void proxy_ask(struct exchange *exchange, const struct subrequest *subrequest);
 /* The Host to send, or empty for the server's own. One that the route sets is taken out of the
  * upstream's headers. */
 struct slice proxy_take_host(struct exchange *exchange);
+
+/* The steps by which a request is forwarded, for the cache to take in its own way. */
+
+/* Once for a request, after the filters that edit it. */
+struct fetch_order proxy_order(struct exchange *exchange);
+
+/* `filter_head` is proxy_filter_head(), or ends by calling it. */
+struct subscription *proxy_subscribe(struct exchange *exchange, struct fetch_order *order,
+                                     head_filter *filter_head);
+head_filter proxy_filter_head;
+
+/* `then` may run at once. It is proxy_fetch_is_back(), or ends by calling it. */
+void proxy_submit(struct exchange *exchange, void (*then)(struct stage *));
+void proxy_fetch_is_back(struct stage *stage);
+
+/* A fetch of low priority that no client waits for, ready to be subscribed to and submitted. */
+struct fetch *proxy_make_background(struct exchange *exchange, const struct fetch_order *order);

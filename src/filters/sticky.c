@@ -119,10 +119,11 @@ static void set_cookie(const struct exchange *exchange, struct filter_state stat
 {
     (void)state;
     const struct request_context *context = context_of(exchange);
-    if (head->origin != FROM_UPSTREAM || !context->fetch)
+    if (head->origin != FROM_UPSTREAM || !(context->fetch || head->is_stored))
         return;
     const struct upstream_settings *upstream = context->destination.upstream->settings;
-    struct stickiness session = context->fetch->fetch->stickiness;
+    struct stickiness session =
+        head->is_stored ? (struct stickiness){0} : context->fetch->fetch->stickiness;
     if (!has_cookies(upstream) || session.session != SESSION_MOVED)
         session = (struct stickiness){context->new_sticky_key, 0, SESSION_NONE};
     if (session.session == SESSION_MOVED || context->new_sticky_key)

@@ -48,8 +48,9 @@ static void adopt_upstream(struct generation *generation, struct live_upstream *
 {
     static const struct resource_kind kind = {"upstream", sizeof(struct upstream_resource), NULL,
                                               destroy_upstream};
-    struct resource *resource = generation_hold(generation, &kind, live->settings->name);
-    struct upstream_resource *held = CONTAINER_OF(resource, struct upstream_resource, resource);
+    live->resource = generation_hold(generation, &kind, live->settings->name);
+    struct upstream_resource *held =
+        CONTAINER_OF(live->resource, struct upstream_resource, resource);
     if (held->upstream)
         upstream_configure(held->upstream, live->plan);
     else

@@ -55,6 +55,7 @@ static bool build_router(struct generation *generation, const size_t *service_of
             route->destination =
                 (struct destination){&generation->upstreams.items[settings->upstream_index], pool};
         }
+        generation->caches |= settings->cache != NULL;
         generation->compresses |= settings->compress;
         generation->has_cors |= settings->cors != NULL;
     }

@@ -43,3 +43,16 @@ bool name_is_forwarding(struct slice name)
     return name_starts_like(name, SLICE("X-Forwarded-")) ||
            name_resembles(name, SLICE("X-Real-IP")) || name_resembles(name, SLICE("Forwarded"));
 }
+
+bool name_overrides_method(struct slice name)
+{
+    return name_resembles(name, SLICE("X-HTTP-Method-Override")) ||
+           name_resembles(name, SLICE("X-HTTP-Method")) ||
+           name_resembles(name, SLICE("X-Method-Override"));
+}
+
+bool name_overrides_path(struct slice name)
+{
+    return name_resembles(name, SLICE("X-Original-URL")) ||
+           name_resembles(name, SLICE("X-Rewrite-URL"));
+}

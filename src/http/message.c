@@ -1,17 +1,21 @@
 #include "linkd/http/message.h"
 
-bool method_is_idempotent(struct slice method)
+bool method_is_safe(struct slice method)
 {
-    /* Those of RFC 9110, and the others that only read. */
-    static const struct slice idempotent[] = {
-        SLICE_INIT("GET"),    SLICE_INIT("HEAD"),     SLICE_INIT("OPTIONS"), SLICE_INIT("PUT"),
-        SLICE_INIT("DELETE"), SLICE_INIT("TRACE"),    SLICE_INIT("QUERY"),   SLICE_INIT("SEARCH"),
-        SLICE_INIT("REPORT"), SLICE_INIT("PROPFIND"),
+    static const struct slice safe[] = {
+        SLICE_INIT("GET"),   SLICE_INIT("HEAD"),   SLICE_INIT("OPTIONS"), SLICE_INIT("TRACE"),
+        SLICE_INIT("QUERY"), SLICE_INIT("SEARCH"), SLICE_INIT("REPORT"),  SLICE_INIT("PROPFIND"),
     };
-    for (size_t i = 0; i < COUNT_OF(idempotent); i++)
-        if (slice_equal(method, idempotent[i]))
+    for (size_t i = 0; i < COUNT_OF(safe); i++)
+        if (slice_equal(method, safe[i]))
             return true;
     return false;
+}
+
+bool method_is_idempotent(struct slice method)
+{
+    return method_is_safe(method) || slice_equal(method, SLICE("PUT")) ||
+           slice_equal(method, SLICE("DELETE"));
 }
 
 bool declared_body_length(const struct headers *headers, enum http_version version, int64_t *length)

@@ -254,6 +254,35 @@ static const struct field dependency_fields[] = {
 };
 #undef ROW
 
+#define ROW struct cache_figures
+static const struct field cache_fields[] = {
+    FIELD(COUNTER, results[CACHE_HIT], "hits", "linkd_cache_hits_total",
+          "Requests answered with a fresh response."),
+    FIELD(COUNTER, results[CACHE_STALE], "stale", "linkd_cache_stale_total",
+          "Requests answered with a stale response."),
+    FIELD(COUNTER, results[CACHE_COLLAPSED], "collapsed", "linkd_cache_collapsed_total",
+          "Requests answered from another request's fetch."),
+    FIELD(COUNTER, results[CACHE_REVALIDATED], "revalidated", "linkd_cache_revalidated_total",
+          "Requests answered with a response that the upstream confirmed by a 304."),
+    FIELD(COUNTER, results[CACHE_MISS], "misses", "linkd_cache_misses_total",
+          "Requests for which it had nothing usable."),
+    FIELD(COUNTER, results[CACHE_BYPASS], "bypassed", "linkd_cache_bypassed_total",
+          "Requests of a kind that it never answers, such as a POST."),
+    FIELD(COUNTER, stats.evictions, "evictions", "linkd_cache_evictions_total",
+          "Responses dropped to make room."),
+    FIELD(COUNTER, stats.purged, "purged", "linkd_cache_purged_total",
+          "Responses removed by a purge, or by a request that changed them."),
+    FIELD(GAUGE, stats.responses, "responses", "linkd_cache_responses",
+          "Responses that it holds."),
+    FIELD(GAUGE, stats.waiting, "waiting", "linkd_cache_waiting",
+          "Requests that are waiting for another's fetch."),
+    FIELD(GAUGE, stats.used_bytes, "used_bytes", "linkd_cache_used_bytes",
+          "Memory in use, with all overhead."),
+    FIELD(GAUGE, stats.max_bytes, "max_bytes", "linkd_cache_max_bytes",
+          "The most memory that it may use."),
+};
+#undef ROW
+
 #define ROW struct certificate_figures
 static const struct field certificate_fields[] = {
     LABEL(listener, "listener"),
@@ -281,6 +310,7 @@ ROWS(grpc_calls, struct route_figures, owner->grpc_calls.items, owner->grpc_call
 ROWS(loops, struct snapshot, owner->loops.items, owner->loops.count)
 ROWS(pools_from, struct snapshot, owner->pools_from, owner->pools_from != NULL)
 ROWS(dependencies, struct snapshot, owner->dependencies.items, owner->dependencies.count)
+ROWS(cache, struct snapshot, owner->cache, owner->cache != NULL)
 ROWS(certificates, struct snapshot, owner->certificates.items, owner->certificates.count)
 
 #define GROUP(key, shape, fields, rows, inner) \
@@ -296,6 +326,7 @@ const struct group catalogue[] = {
     GROUP("pools", BY_NAME, pool_fields, pools, &last_second_group),
     GROUP("upstreams", BY_NAME, upstream_fields, upstreams, &server_group),
     GROUP("routes", BY_NAME, route_fields, routes, &grpc_group),
+    GROUP("cache", OBJECT, cache_fields, cache, NULL),
     GROUP("clients", OBJECT, client_fields, itself, NULL),
     GROUP("memory", OBJECT, memory_fields, itself, NULL),
     GROUP("loops", LIST, loop_fields, loops, NULL),

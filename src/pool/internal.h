@@ -45,6 +45,7 @@ enum trouble { TROUBLE_UPSTREAM, TROUBLE_SLOTS, TROUBLE_QUEUE, TROUBLE_STREAMS, 
 
 struct pool {
     alignas(CACHE_LINE) atomic_bool is_open;
+    atomic_bool is_limiting;
     struct stripe *_Atomic stripes; /* NULL until it is first open */
 
     alignas(CACHE_LINE) pthread_mutex_t lock;
@@ -64,6 +65,7 @@ struct pool {
     struct histogram queue_wait;
 
     struct episode episode;
+    nanos queued_since; /* NEVER while no job waits */
     bool awaits_tick, is_destroyed;
 };
 

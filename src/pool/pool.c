@@ -5,6 +5,9 @@
 
 #include <stdlib.h>
 
+/* Admission holds requests back for moments as it tries a limit, and that is not yet overload. */
+#define BRIEF_HOLD (100 * MILLISECOND)
+
 #define LEAK_AFTER_CANCEL (5 * SECOND)
 #define LEAK_AFTER_DEADLINE (30 * SECOND)
 
@@ -67,6 +70,18 @@ static void set_open(struct pool *pool, bool is_open)
         pool->is_open = is_open;
 }
 
+static void follow_limiting(struct pool *pool)
+{
+    const struct admission *admission = pool->admission;
+    const bool has_queue = admission && admission_waiting(admission) > 0;
+    pool->queued_since = !has_queue ? NEVER : MIN(pool->queued_since, pool->now);
+    const bool is_limiting = (admission && admission_is_shedding(admission)) ||
+                             (has_queue && (!admission_is_holding(admission) ||
+                                            pool->now - pool->queued_since > BRIEF_HOLD));
+    if (pool->is_limiting != is_limiting)
+        pool->is_limiting = is_limiting;
+}
+
 static void release(struct pool *pool)
 {
     if (pool->admission)
@@ -83,6 +98,7 @@ void pool_unlock(struct pool *pool)
     const bool is_calm = !pool->admission || admission_is_calm(pool->admission);
     set_open(pool, is_calm && pool->admission && settings->threads == 0 &&
                        settings->max_in_flight == COUNT_AUTO);
+    follow_limiting(pool);
     episode_follow(pool);
 
     struct loop *ticker =
@@ -111,7 +127,7 @@ void pool_unlock(struct pool *pool)
 struct pool *pool_create(const char *name)
 {
     struct pool *pool = xaligned_alloc(alignof(struct pool), sizeof *pool);
-    *pool = (struct pool){.name = xstrdup(name)};
+    *pool = (struct pool){.queued_since = NEVER, .name = xstrdup(name)};
     pthread_mutex_init(&pool->lock, NULL);
     list_init(&pool->in_slots);
     list_init(&pool->awaiting_streams);
@@ -183,6 +199,11 @@ void pool_maintain(struct pool *pool, nanos now)
 }
 
 /* Figures */
+
+bool pool_is_limiting(const struct pool *pool)
+{
+    return pool->is_limiting;
+}
 
 void pool_count_expired(struct pool *pool)
 {

@@ -25,19 +25,6 @@ static bool offer(struct choices *choices, struct slice added)
     return true;
 }
 
-static bool overrides_method(struct slice name)
-{
-    return name_resembles(name, SLICE("X-HTTP-Method-Override")) ||
-           name_resembles(name, SLICE("X-HTTP-Method")) ||
-           name_resembles(name, SLICE("X-Method-Override"));
-}
-
-static bool overrides_path(struct slice name)
-{
-    return name_resembles(name, SLICE("X-Original-URL")) ||
-           name_resembles(name, SLICE("X-Rewrite-URL"));
-}
-
 static struct slice method_in(struct slice value, struct arena *scratch)
 {
     value = slice_trim(slice_upto(value, slice_find(value, ',')));
@@ -53,9 +40,10 @@ enum reason overrides_check(const struct guard *guard, const struct approach *ap
     struct choices methods = {{sent->method}, 1}, paths = {{sent->path}, 1};
     HEADERS_FOR_EACH (header, &sent->request->headers) {
         const struct slice value = header->value;
-        if (overrides_method(header->name) && !offer(&methods, method_in(value, sent->scratch)))
+        if (name_overrides_method(header->name) &&
+            !offer(&methods, method_in(value, sent->scratch)))
             return REASON_BAD_REQUEST;
-        if (!overrides_path(header->name) || !slice_starts_with(value, SLICE("/")))
+        if (!name_overrides_path(header->name) || !slice_starts_with(value, SLICE("/")))
             continue;
         const struct slice path = slice_upto(value, slice_find(value, '?'));
         if (path_climbs(path) || !offer(&paths, path))

@@ -287,17 +287,6 @@ void fetch_end(struct fetch_state *fetch, enum reason failure)
     finish(fetch, failure, result_of(fetch, failure));
 }
 
-static void on_start(struct job *job, struct loop *loop)
-{
-    struct fetch_state *fetch = state_of_job(job);
-    fetch->deadline = job->deadline;
-    timer_init(&fetch->stream_timer, loop, "timing a stream", on_stream_timer);
-    if (fetch_time_left(fetch) <= 0)
-        finish(fetch, REASON_DEADLINE_IN_QUEUE, RESULT_UNKNOWN);
-    else
-        attempts_start(fetch, loop);
-}
-
 /* The last one stays, for the cancellation that follows. */
 static void drop_those_that_left(struct fetch_state *fetch)
 {
@@ -311,6 +300,18 @@ static void drop_those_that_left(struct fetch_state *fetch)
         *place = subscriber->next;
         subscriber->ops->end(subscriber, REASON_CLIENT_CLOSED);
     }
+}
+
+static void on_start(struct job *job, struct loop *loop)
+{
+    struct fetch_state *fetch = state_of_job(job);
+    drop_those_that_left(fetch); /* no signal reaches a job that is queued */
+    fetch->deadline = job->deadline;
+    timer_init(&fetch->stream_timer, loop, "timing a stream", on_stream_timer);
+    if (fetch_time_left(fetch) <= 0)
+        finish(fetch, REASON_DEADLINE_IN_QUEUE, RESULT_UNKNOWN);
+    else
+        attempts_start(fetch, loop);
 }
 
 static void on_signal(struct job *job, unsigned bits)
@@ -422,14 +423,20 @@ struct fetch *fetch_create(const struct fetch_order *order, struct block_store *
     return &fetch->fetch;
 }
 
-void fetch_subscribe(struct fetch *fetch, struct subscriber *subscriber)
+void fetch_observe(struct fetch *fetch, struct subscriber *subscriber)
 {
     struct fetch_state *state = state_of(fetch);
     subscriber->fetch = fetch;
     subscriber->next = state->subscribers;
     state->subscribers = subscriber;
     atomic_init(&state->references, state->references + 1);
-    atomic_init(&state->wanted_by, state->references);
+}
+
+void fetch_subscribe(struct fetch *fetch, struct subscriber *subscriber)
+{
+    struct fetch_state *state = state_of(fetch);
+    fetch_observe(fetch, subscriber);
+    atomic_init(&state->wanted_by, state->wanted_by + 1);
 }
 
 void fetch_release(struct subscriber *subscriber)

@@ -1,10 +1,13 @@
-"""gzip, on a pool of its own."""
+"""gzip, Brotli and zstd, on a pool of its own."""
 
 import gzip
 import random
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import brotli
 import pytest
+import zstandard
 from harness import hold, one_route
 
 GZIP = {"Accept-Encoding": "gzip"}
@@ -19,10 +22,16 @@ def prose(size):
 PAGE = prose(4000)
 
 
+def decoder(coding):
+    """A function that takes a body's pieces, and gives what each adds."""
+    return {"gzip": zlib.decompressobj(31).decompress, "br": brotli.Decompressor().process,
+            "zstd": zstandard.ZstdDecompressor().decompressobj().decompress, None: bytes}[coding]
+
+
 def decoded(response):
-    assert int(response.headers["Content-Length"]) == len(response.body)
-    encoding = response.headers.get("Content-Encoding")
-    return gzip.decompress(response.body) if encoding == "gzip" else response.body
+    assert response.whole
+    coding = response.headers.get("Content-Encoding")
+    return gzip.decompress(response.body) if coding == "gzip" else decoder(coding)(response.body)
 
 
 @pytest.fixture
@@ -44,7 +53,7 @@ def test_a_response_is_compressed_and_its_headers_follow(protocol, exchange):
     assert decoded(packed) == PAGE and len(packed.body) < len(PAGE) / 2
     assert packed.headers["ETag"] == '"v1-linkd-gzip"' and "Accept-Ranges" not in packed.headers
 
-    for asked in ({}, {"Accept-Encoding": "gzip;q=0, br"}):
+    for asked in ({}, {"Accept-Encoding": "gzip;q=0, deflate"}):
         plain = exchange(asked, headers=headers)
         assert (plain.body, plain.headers["ETag"]) == (PAGE, '"v1"')
         assert plain.headers["Accept-Ranges"] == "bytes"
@@ -52,12 +61,19 @@ def test_a_response_is_compressed_and_its_headers_follow(protocol, exchange):
             "Origin", "Accept-Encoding"]
 
 
-def test_only_lengths_from_1_kib_to_1_mib_are_compressed(exchange):
-    for size, fits in ((1023, False), (1024, True), (MIB, True), (MIB + 1, False)):
+def test_any_length_from_1_kib_is_compressed(exchange):
+    for size, fits in ((1023, False), (1024, True), (MIB, True), (MIB + 1, True)):
         body = b"a" * size
         response = exchange(body=body)
         assert decoded(response) == body
         assert ("Content-Encoding" in response.headers) == ("Vary" in response.headers) == fits
+
+
+def test_the_client_ranks_the_codings_and_linkd_breaks_a_tie(exchange):
+    for asked, coding in (("gzip, deflate, br, zstd", "zstd"), ("gzip, br", "br"), ("*", "gzip"),
+                          ("zstd;q=0.5, gzip", "gzip"), ("br;q=0.5, identity", None)):
+        response = exchange({"Accept-Encoding": asked})
+        assert (response.headers.get("Content-Encoding"), decoded(response)) == (coding, PAGE)
 
 
 def test_only_textual_types_are_compressed(exchange):
@@ -109,16 +125,48 @@ def test_the_upstream_gets_its_own_tags_back_on_any_route(gateway, upstream):
         assert received["If-Range"] == '"a-linkd-gzip"'
 
 
-def test_a_stream_is_not_held_and_a_cut_response_is_not_packed(gateway, upstream):
+@pytest.mark.parametrize("coding", ["gzip", "br", "zstd"])
+def test_a_stream_is_flushed_whenever_it_pauses(gateway, upstream, protocol, backend, coding):
     app = upstream(hold)
     gw = gateway(app, route={"compress": True})
+    call, request = gw.start("GET", "/", {"Accept-Encoding": coding}), app.next_request()
+    request.start(200, {"Content-Type": "application/x-ndjson"})
+    assert call.head().headers["Content-Encoding"] == coding
 
-    call, request = gw.start("GET", "/", GZIP), app.next_request()
-    request.start(200, TEXT)
-    request.write(PAGE)
-    assert call.read_until(PAGE) == PAGE
+    decode = decoder(coding)
+    for piece in (b"{}\n", b"1\n", PAGE * 50):
+        request.write(piece)
+        got = b""
+        while len(got) < len(piece):
+            got += decode(call.read())
+        assert got == piece
     request.end()
+    assert decoded(call.response()) == b"{}\n1\n" + PAGE * 50
 
+
+def test_streams_that_have_begun_outlast_a_full_pool_and_a_reload(gateway, upstream):
+    app = upstream(hold)
+    gw = gateway(app, route={"compress": True}, compression={"threads": 1, "queue": 0})
+    streams = []
+    for done in range(1, 4):
+        call, request = gw.start("GET", "/", GZIP), app.next_request()
+        request.start(200, TEXT)
+        assert call.head().headers["Content-Encoding"] == "gzip"
+        gw.wait_for_stats("compression", completed=done)
+        streams.append((call, request))
+    gw.reload(one_route(app))
+    for _, request in streams:
+        request.write(PAGE * 100)
+    (left, _), (cut, broken), (call, request) = streams
+    left.abort()
+    broken.close()
+    request.end()
+    assert decoded(call.response()) == PAGE * 100 and not cut.response().whole
+
+
+def test_a_cut_response_is_not_packed(gateway, upstream):
+    app = upstream(hold)
+    gw = gateway(app, route={"compress": True})
     call, request = gw.start("GET", "/", GZIP), app.next_request()
     request.start(200, TEXT | {"Content-Length": 200_000})
     request.write(PAGE)

@@ -25,7 +25,7 @@ def gw(gateway, upstream, free_port):
     """A linkd that has something to show for every metric."""
     source = upstream(lambda request: request.respond(200, "pools: {}"))
     started = gateway(upstream(max_streams=None), protocol="tls",
-                      route={"name": ODD_NAME, "rate_limit": "1000/s"},
+                      route={"name": ODD_NAME, "rate_limit": "1000/s", "cache": True},
                       rate_limit_store=f"redis://127.0.0.1:{free_port()}",
                       pools_from={"url": source.url})
     started.get("/")

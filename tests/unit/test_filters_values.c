@@ -7,7 +7,7 @@
 static bool accepts(const char *value)
 {
     struct header header = {SLICE("Accept-Encoding"), slice_of(value), HEADER_ACCEPT_ENCODING};
-    return accepts_gzip(&(struct headers){&header, 1, 1});
+    return coding_is_accepted(&(struct headers){&header, 1, 1}, CODING_GZIP);
 }
 
 START_TEST(quality_values_decide_on_gzip)
@@ -48,7 +48,7 @@ START_TEST(quality_values_decide_on_gzip)
         ck_assert_msg(accepts(yes[i]), "%s", yes[i]);
     for (size_t i = 0; i < COUNT_OF(no); i++)
         ck_assert_msg(!accepts(no[i]), "%s", no[i]);
-    ck_assert(!accepts_gzip(&(struct headers){0}));
+    ck_assert(!coding_is_accepted(&(struct headers){0}, CODING_GZIP));
 }
 END_TEST
 

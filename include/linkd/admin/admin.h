@@ -1,4 +1,4 @@
-/* The operational endpoints: /healthz, /readyz, /stats, /metrics and /status. */
+/* The operational endpoints: /healthz, /readyz, /stats, /metrics, /status and /cache. */
 #pragma once
 
 #include "linkd/exchange/exchange.h"

@@ -86,6 +86,9 @@ void block_store_count(struct block_store *store, int64_t bytes);
 /* An empty block with room for at least `size` bytes. */
 struct block *block_take(struct block_store *store, size_t size);
 
+/* One of no store, with room for exactly so many: for bytes that are kept for long. */
+struct block *block_make(size_t capacity);
+
 /* A block with the same bytes and no room, which any thread may hold and give back. */
 struct block *block_view(struct block *block);
 

@@ -27,6 +27,9 @@ void chain_move(struct chain *to, struct chain *from);
 /* Adds all of `from` to the end of `to`, which shares its blocks rather than copy them. */
 void chain_share(struct chain *to, const struct chain *from);
 
+/* The same for `len` bytes of one block, from `offset` among those in use. */
+void chain_share_part(struct chain *to, struct block *block, size_t offset, size_t len);
+
 /* Adds a block that is not empty. */
 void chain_add_block(struct chain *chain, struct block *block);
 

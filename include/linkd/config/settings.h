@@ -264,6 +264,10 @@ static inline bool names_a_file(const char *text)
 enum cancel_on_close { CANCEL_AUTO, CANCEL_ALWAYS, CANCEL_NEVER };
 enum priority { PRIORITY_CRITICAL, PRIORITY_NORMAL, PRIORITY_LOW };
 
+struct route_cache_settings {
+    nanos default_ttl, stale_on_failure;
+};
+
 /* A route, or a group of them. A route already has all that it takes from its groups. */
 struct route_settings {
     const char *name; /* for logs and metrics; by default its host and path */
@@ -295,9 +299,14 @@ struct route_settings {
     const char *rewrite;
     struct header_edits request_headers, response_headers;
     const struct fixed_response *fallback;
+    const struct route_cache_settings *cache;
     const struct auth_settings *auth;
     struct access_rules access;
     const struct cors_settings *cors;
+};
+
+struct cache_settings {
+    uint64_t memory, max_object;
 };
 
 struct compression_settings {
@@ -343,6 +352,7 @@ struct config {
     bool watch;
     struct limit_settings limits;
     struct spool_settings spool;
+    struct cache_settings cache;
     struct compression_settings compression;
     const struct pools_from_settings *pools_from;
     struct registry_settings kubernetes, consul;

@@ -29,13 +29,24 @@ struct peer {
     struct affinity **affinity; /* in its connection, so only until the exchange is released */
 };
 
+/* A body that is pulled, on the exchange's loop. A body filter is one that pulls from another. */
+struct body_stream {
+    /* Moves what there is to `out`. If that is nothing and the flow is open, the stream owes the
+     * exchange an exchange_conclude(). */
+    enum flow (*pull)(struct body_stream *stream, struct chain *out);
+};
+
 /* A response on its way to a client. */
 struct answer {
     struct response head;
     struct chain bytes; /* `encoded` bytes of the head as the protocol sends it, then any body */
     size_t encoded;
     const struct headers *trailers; /* or NULL; to be read once the body has ended */
-    bool is_whole;                  /* if not, the body follows through the download pipe */
+    bool is_whole;
+    struct body_stream *stream; /* if it is not; NULL for the download pipe itself */
+
+    /* If set, the head is not yet encoded, and the loop first lets this change it and `stream`. */
+    void (*revise)(struct exchange *exchange, struct answer *answer);
 };
 
 struct exchange_handler {
@@ -56,7 +67,7 @@ struct exchange_home {
     const struct exchange_handler *handler;
     void *context;                                /* the handler's */
     size_t live;                                  /* exchanges not yet freed */
-    void (*on_empty)(struct exchange_home *home); /* when that falls to 0; may be NULL */
+    void (*on_empty)(struct exchange_home *home); /* when that falls to 0; set by a drain */
 };
 
 /* One job that a pool does for an exchange. An exchange has at most one out at a time. */
@@ -77,6 +88,12 @@ struct stage {
     /* The rest is the exchange's own. */
     struct stage *previous;
     struct pool *pool;
+};
+
+/* Something that is no stage, and must be let go of when its exchange is freed. */
+struct attachment {
+    void (*dispose)(struct attachment *attachment);
+    struct attachment *next;
 };
 
 /* A stage that is no fetch. Its job's `done` is job_stage_done(). */
@@ -112,6 +129,7 @@ struct exchange {
 
     void *client; /* NULL once released */
     struct stage *stage;
+    struct attachment *attachments;
     struct timer timer;
     struct answer own_answer;
     struct interim *_Atomic *next_interim;
@@ -132,6 +150,7 @@ struct exchange {
     bool body_has_ended;
     bool stage_is_out, stage_expired, stage_knows_input_ended;
     bool has_deadline, owes_continue, is_cut;
+    bool is_waiting; /* on work that is not its own */
 
     /* The handler may set these. */
     enum cancel_on_close cancel_on_close;
@@ -161,8 +180,44 @@ void exchange_submit(struct exchange *exchange, struct stage *stage, struct pool
 void exchange_respond(struct exchange *exchange, const struct response *response,
                       struct chain *body);
 
+/* The same, for a response whose body follows from `stream`. */
+void exchange_stream(struct exchange *exchange, const struct response *response,
+                     struct body_stream *stream);
+
+/* The download pipe, for a body filter to pull from. */
+struct body_stream *exchange_download(struct exchange *exchange);
+
 /* Cancels any stage. If there is no answer yet the handler explains `reason`; an answer that is
  * still coming is cut short. */
 void exchange_fail(struct exchange *exchange, enum reason reason);
 
 void job_stage_done(struct job *job, enum job_end end);
+
+/* Whether it has its answer, or no client to give one to. */
+static inline bool exchange_is_decided(const struct exchange *exchange)
+{
+    return exchange->answer || !exchange->client;
+}
+
+/* Keeps the deadline while it waits with no stage out, as on another request's fetch. */
+void exchange_wait(struct exchange *exchange);
+
+void exchange_attach(struct exchange *exchange, struct attachment *attachment,
+                     void (*dispose)(struct attachment *));
+
+/* The last step of every event, and so of a filter's own mail or timer. The exchange may be gone
+ * afterwards. */
+void exchange_conclude(struct exchange *exchange);
+
+/* For work that may outlast its exchange, and that a drain must wait for. */
+static inline struct exchange_home *exchange_home_retain(struct exchange_home *home)
+{
+    home->live++;
+    return home;
+}
+void exchange_home_release(struct exchange_home *home);
+
+static inline bool exchange_home_is_draining(const struct exchange_home *home)
+{
+    return home->on_empty != NULL;
+}

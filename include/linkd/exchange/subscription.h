@@ -8,13 +8,18 @@
 enum delivery {
     DELIVER_TO_CLIENT,
     DELIVER_TO_HANDLER, /* gathered whole under the deadline, and left in `answer` for `then` */
+    DELIVER_REVISED,    /* to the client as it streams, once `revise` has seen it */
+    DELIVER_NOWHERE,    /* dropped, since the handler has another response in mind */
 };
 
+/* On the fetch's loop, with the final head: may edit it, from `arena`, and says where it goes.
+ * After a retry it is called again. */
+typedef enum delivery head_filter(const struct exchange *exchange, struct response *response,
+                                  struct arena *arena);
+
 struct subscription_rules {
-    /* On the fetch's loop, with the final head: may edit it, from `arena`, and says where it goes.
-     * After a retry it is called again. */
-    enum delivery (*filter_head)(const struct exchange *exchange, struct response *response,
-                                 struct arena *arena);
+    head_filter *filter_head;
+    void (*revise)(struct exchange *exchange, struct answer *answer); /* as in an answer */
 
     size_t hold_limit;  /* a longer body for the handler is REASON_UPSTREAM_INVALID */
     bool is_subrequest; /* it is not the client's own request: no body goes up, no 1xx comes down */
@@ -25,11 +30,16 @@ struct subscription {
     struct fetch *fetch;
     struct answer answer; /* for the handler, `bytes` is the body alone */
 
+    /* As the fetch had them when the stage came back. It may go on, for another subscriber. */
+    struct slice server;
+    unsigned retries;
+    nanos streamed_at; /* when the head of a stream went on, or 0 */
+
     /* The rest is its own. */
     struct subscriber subscriber;
     struct body_source source;
     struct subscription_rules rules;
-    enum { AWAITING_HEAD, GATHERING, HOLDING, PASSING_ON } state;
+    enum { AWAITING_HEAD, GATHERING, HOLDING, PASSING_ON, DROPPING } state;
     struct interim *_Atomic *interim_tail;
     int64_t reserved; /* in the store's budget */
 };

@@ -7,10 +7,8 @@
 #include "linkd/exchange/exchange.h"
 #include "linkd/filters/generation.h"
 
-struct whole_response {
-    struct response head;
-    struct chain body;
-};
+/* Empty for CACHE_UNUSED. */
+struct slice cache_result_name(enum cache_result result);
 
 struct request_context {
     /* Once a response has begun, a reload may take these away and leave NULL. */
@@ -23,8 +21,8 @@ struct request_context {
     /* The pipeline's own. */
     size_t step; /* the request filter that it has reached */
     char *filter_memory;
-    struct whole_response *held; /* NULL unless the body filters have it */
-    uint32_t body_filters;       /* those yet to see it; the fetch's thread sets it first */
+    struct held_response *held; /* NULL unless the body filters have it */
+    uint32_t body_filters;      /* those that want the upstream's; the fetch's thread sets it */
 
     struct slice request_id;
     struct slice peer;       /* the peer's address; empty on a Unix socket */
@@ -50,6 +48,8 @@ struct request_context {
     /* Under whose names it is logged and counted. The second may be NULL. */
     struct resource *route_counters, *pool_counters;
 
+    struct cache_visit *cache_visit;
+    enum cache_result cache_result;
     bool has_route, has_client_ip;
     bool is_https;       /* the scheme that the client used, as far as linkd knows */
     bool is_trusted;     /* the peer is among `trusted_proxies` */

@@ -31,6 +31,7 @@ struct live_upstream {
     const struct upstream_settings *settings;
     struct upstream_plan *plan;
     struct upstream *upstream;
+    struct resource *resource; /* which keeps `upstream` alive */
     struct service *service;
 };
 
@@ -66,7 +67,7 @@ struct generation {
     const struct pipeline *unrouted;  /* for requests that have no route */
     struct resource *unrouted_counters;
     struct slice identity_header;
-    bool compresses, has_cors; /* on some route */
+    bool caches, compresses, has_cors; /* on some route */
 
     struct table kept;
     struct cleanup *cleanups;
@@ -74,6 +75,8 @@ struct generation {
     /* These are NULL until it is applied, like each pool, upstream and resource. */
     struct gateway *gateway;
     struct registry *registry;
+    struct cache *cache; /* it stays NULL unless some route caches */
+    struct resource *cache_resource;
     struct loop *control;
     const struct dependency_list *dependencies[DEPENDENCY_KINDS];
 

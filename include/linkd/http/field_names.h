@@ -13,5 +13,9 @@ bool name_has_odd_mark(struct slice name);
 
 void headers_remove_resembling(struct headers *headers, struct slice name);
 
+/* Fields that some frameworks take in place of the request's own method, or its path. */
+bool name_overrides_method(struct slice name);
+bool name_overrides_path(struct slice name);
+
 /* Forwarded, X-Real-IP or any X-Forwarded-*. */
 bool name_is_forwarding(struct slice name);

@@ -9,8 +9,11 @@
     X(ACCEPT, "Accept") \
     X(ACCEPT_ENCODING, "Accept-Encoding") \
     X(ACCEPT_RANGES, "Accept-Ranges") \
+    X(AGE, "Age") \
     X(ALLOW, "Allow") \
+    X(AUTHORIZATION, "Authorization") \
     X(CACHE_CONTROL, "Cache-Control") \
+    X(CACHE_STATUS, "Cache-Status") \
     X(CONNECTION, "Connection") \
     X(CONTENT_ENCODING, "Content-Encoding") \
     X(CONTENT_LENGTH, "Content-Length") \
@@ -21,19 +24,25 @@
     X(DATE, "Date") \
     X(ETAG, "ETag") \
     X(EXPECT, "Expect") \
+    X(EXPIRES, "Expires") \
     X(FORWARDED, "Forwarded") \
     X(GRPC_STATUS, "grpc-status") \
     X(GRPC_TIMEOUT, "grpc-timeout") \
     X(HOST, "Host") \
     X(HTTP2_SETTINGS, "HTTP2-Settings") \
     X(IF_MATCH, "If-Match") \
+    X(IF_MODIFIED_SINCE, "If-Modified-Since") \
     X(IF_NONE_MATCH, "If-None-Match") \
+    X(IF_RANGE, "If-Range") \
+    X(IF_UNMODIFIED_SINCE, "If-Unmodified-Since") \
     X(KEEP_ALIVE, "Keep-Alive") \
+    X(LAST_MODIFIED, "Last-Modified") \
     X(LOCATION, "Location") \
     X(PROXY_AUTHENTICATE, "Proxy-Authenticate") \
     X(PROXY_AUTHORIZATION, "Proxy-Authorization") \
     X(PROXY_CONNECTION, "Proxy-Connection") \
     X(PROXY_STATUS, "Proxy-Status") \
+    X(RANGE, "Range") \
     X(RETRY_AFTER, "Retry-After") \
     X(SET_COOKIE, "Set-Cookie") \
     X(TE, "TE") \

@@ -51,6 +51,8 @@ enum reason request_validate(struct request *request, struct arena *arena);
 bool declared_body_length(const struct headers *headers, enum http_version version,
                           int64_t *length);
 
+/* Whether it only reads. */
+bool method_is_safe(struct slice method);
 bool method_is_idempotent(struct slice method);
 
 /* Whether any bytes of a body may follow its head. */

@@ -11,6 +11,8 @@
       "The request is malformed or ambiguous.") \
     X(MATCH_LIMIT, match_limit, 400, "http_request_error", \
       "The path is too costly to match against a route's pattern.") \
+    X(BAD_PURGE, bad_purge, 400, "http_request_error", \
+      "A purge takes url=, prefix= or tag=, and a URL starts with a scheme or a slash.") \
     X(TLS_REQUIRED, tls_required, 400, "http_request_error", \
       "This port speaks HTTPS, and the request was plain HTTP.") \
     X(UNAUTHORIZED, unauthorized, 401, "http_request_denied", \
@@ -79,6 +81,8 @@
       "The deadline passed while the upstream had the request.") \
     X(CONNECT_TIMEOUT, connect_timeout, 504, "connection_timeout", \
       "The upstream did not accept a connection in time.") \
+    X(NOT_CACHED, not_cached, 504, "proxy_internal_response", \
+      "The request asked only for a cached response, and there is none.") \
     X(IDLE_TIMEOUT, idle_timeout, 504, "connection_read_timeout", \
       "The stream carried nothing for too long.")
 

@@ -96,6 +96,11 @@ struct process_figures {
     uint64_t open_fds, max_fds, threads;
 };
 
+struct cache_figures {
+    struct cache_stats stats;
+    uint64_t results[CACHE_RESULTS]; /* of the present routes' requests */
+};
+
 struct log_figures {
     uint64_t access_written, access_dropped, messages_dropped;
 };
@@ -120,6 +125,7 @@ struct snapshot {
     const char *phase;
     uint64_t max_connections;
     struct log_figures log;
+    struct cache_figures *cache; /* NULL unless some route caches */
     ARRAY_OF(struct pool_figures) pools;
     ARRAY_OF(struct upstream_figures) upstreams;
     ARRAY_OF(struct route_figures) routes;            /* those that have seen a request */

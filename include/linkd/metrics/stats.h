@@ -71,3 +71,20 @@ struct client_stats {
     uint64_t evicted; /* idle connections that were closed to make room */
     uint64_t tls_handshakes, tls_failures, proxy_failures;
 };
+
+/* What the cache did for a request. */
+enum cache_result {
+    CACHE_UNUSED, /* the route has none, or the request never reached it */
+    CACHE_HIT,
+    CACHE_STALE,
+    CACHE_COLLAPSED, /* it was answered from another request's fetch */
+    CACHE_REVALIDATED,
+    CACHE_MISS,
+    CACHE_BYPASS, /* it is of a kind that the cache does not answer */
+    CACHE_RESULTS,
+};
+
+struct cache_stats {
+    uint64_t responses, waiting, used_bytes, max_bytes;
+    uint64_t evictions, purged;
+};

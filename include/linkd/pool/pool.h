@@ -101,6 +101,10 @@ void pool_maintain(struct pool *pool, nanos now);
 
 void pool_stats(struct pool *pool, struct pool_stats *stats);
 
+/* Whether jobs are being shed, or kept waiting for more than a moment or by a stated bound. Any
+ * thread may ask, and it takes no lock. */
+bool pool_is_limiting(const struct pool *pool);
+
 /* On the job's home. It never blocks, and never starts the job before it returns. A job that is
  * already late is accepted, and done at once as JOB_EXPIRED. A job that is done may be submitted
  * again. */

@@ -111,9 +111,13 @@ enum reason reason_of_job_end(enum job_end end);
 struct fetch *fetch_create(const struct fetch_order *order, struct block_store *store);
 
 /* Before it is submitted. The fetch is freed when every subscriber has released it, which each does
- * after its `end`, or if the pool refused the job. */
+ * after its `end`, or if the pool refused the job. The last to subscribe is the first to be called.
+ */
 void fetch_subscribe(struct fetch *fetch, struct subscriber *subscriber);
 void fetch_release(struct subscriber *subscriber);
+
+/* The same, for one that never unsubscribes: the fetch is cancelled as if it were not there. */
+void fetch_observe(struct fetch *fetch, struct subscriber *subscriber);
 
 /* It wants no more, and its `end` will follow. When the last leaves, the fetch is cancelled for
  * `why`, as in pool_cancel(). May be repeated. */

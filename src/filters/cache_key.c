@@ -1,0 +1,150 @@
+/* Whatever linkd tells the upstream beyond the client's own fields is in the key, since the
+ * upstream can't be expected to name it in Vary. So is any field of the client's that frameworks
+ * let change the meaning of a URL. Only the client's address and the request's ids are left out. */
+#include "cache_key.h"
+
+#include "linkd/filters/cache.h"
+#include "linkd/http/field_names.h"
+#include "linkd/router/path.h"
+
+struct slice cache_url(struct slice host, struct slice target, struct arena *arena)
+{
+    const struct slice name = host_name(host);
+    char *url = arena_text(arena, name.len + target.len);
+    for (size_t i = 0; i < name.len; i++)
+        url[i] = ascii_lower(name.at[i]);
+    if (target.len)
+        memcpy(url + name.len, target.at, target.len);
+    return (struct slice){url, name.len + target.len};
+}
+
+struct slice cache_url_of_reference(struct slice text, struct slice host, struct arena *arena)
+{
+    text = slice_upto(text, slice_find(text, '#'));
+    if (slice_starts_with_nocase(text, SLICE("http://")) ||
+        slice_starts_with_nocase(text, SLICE("https://")))
+        text = slice_from(text, slice_find(text, '/'));
+    if (!slice_starts_with(text, SLICE("//")))
+        return slice_starts_with(text, SLICE("/")) ? cache_url(host, text, arena) : SLICE("");
+    text = slice_from(text, strlen("//"));
+    host = slice_upto(text, MIN(slice_find(text, '/'), slice_find(text, '?')));
+    text = slice_from(text, host.len);
+    if (!slice_starts_with(text, SLICE("/")))
+        text = ARENA_JOIN(arena, SLICE("/"), text);
+    return cache_url(host, text, arena);
+}
+
+/* No part has a line feed in it, so different parts never make the same key. */
+static void put(struct chain *key, struct slice part)
+{
+    char *at = chain_extend(key, part.len + 1);
+    if (part.len)
+        memcpy(at, part.at, part.len);
+    at[part.len] = '\n';
+}
+
+static void put_field(struct chain *key, const struct header *header)
+{
+    put(key, header->name);
+    put(key, header->value);
+}
+
+static void put_forwarded(struct chain *key, struct slice list)
+{
+    for (struct slice element, pair; next_member(&list, &element);)
+        while (slice_next(&element, ';', &pair))
+            if (!slice_starts_with_nocase(slice_trim(pair), SLICE("for=")) &&
+                !slice_starts_with_nocase(slice_trim(pair), SLICE("by=")))
+                put(key, pair);
+}
+
+static bool is_left_out(const struct header *header)
+{
+    return header->id == HEADER_X_FORWARDED_FOR || header->id == HEADER_X_REAL_IP ||
+           header->id == HEADER_X_REQUEST_ID || header->id == HEADER_TRACEPARENT ||
+           header->id == HEADER_EXPECT;
+}
+
+static bool changes_the_url(struct slice name)
+{
+    static const struct slice others[] = {
+        SLICE_INIT("X-Host"),       SLICE_INIT("X-Original-Host"), SLICE_INIT("X-Scheme"),
+        SLICE_INIT("X-Url-Scheme"), SLICE_INIT("X-Script-Name"),
+    };
+    if (ascii_lower(name.at[0]) != 'x')
+        return false;
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (name_resembles(name, others[i]))
+            return true;
+    return name_is_forwarding(name) || name_overrides_method(name) || name_overrides_path(name);
+}
+
+static bool is_authenticated(const struct request_context *context)
+{
+    return context->identity.len || context->route->settings->auth;
+}
+
+static bool tells_who_asks(const struct request_context *context, struct slice name)
+{
+    const struct field_name *vouched = context->destination.upstream->service->vouched;
+    for (; vouched; vouched = vouched->next)
+        if (slice_equal_nocase(name, vouched->name))
+            return true;
+    return slice_equal_nocase(name, context->generation->identity_header);
+}
+
+/* The client's fields go upstream in their order, and those that filters add follow them. */
+static void put_fields(const struct exchange *exchange, const struct headers *sent,
+                       struct chain *variant, struct chain *audience)
+{
+    const struct request_context *context = context_of(exchange);
+    const struct headers *own = &exchange->request.headers;
+    size_t at = 0;
+    HEADERS_FOR_EACH (header, sent) {
+        while (at < own->count && own->items[at].name.at != header->name.at)
+            at++;
+        const bool is_added = at == own->count;
+        if (is_left_out(header) || (is_added && slice_equal(header->value, context->request_id)))
+            continue;
+        if (header->id == HEADER_FORWARDED)
+            put_forwarded(variant, header->value);
+        else if (is_added && is_authenticated(context) && tells_who_asks(context, header->name))
+            put_field(audience, header);
+        else if (is_added || changes_the_url(header->name))
+            put_field(variant, header);
+    }
+}
+
+/* A connection that has logged in speaks for its user with no field at all. */
+static enum privacy privacy_of(const struct exchange *exchange, const struct headers *sent)
+{
+    const struct request_context *context = context_of(exchange);
+    if (headers_find(sent, HEADER_AUTHORIZATION) || *exchange->peer.affinity)
+        return PRIVACY_AUTHORIZED;
+    return is_authenticated(context) || headers_find(sent, HEADER_COOKIE) ? PRIVACY_PERSONAL
+                                                                          : PRIVACY_ANONYMOUS;
+}
+
+struct cache_query cache_query_for(struct exchange *exchange, const struct upstream_request *sent)
+{
+    const struct request_context *context = context_of(exchange);
+    const struct request *request = &exchange->request;
+    struct arena *arena = &exchange->arena;
+    struct chain variant = {.store = arena->store}, audience = {.store = arena->store};
+    put(&variant, slice_of(context->route->settings->name));
+    put(&variant, slice_of(context->destination.upstream->settings->name));
+    put(&variant, request->host);
+    put(&variant, sent->host);
+    put(&variant, slice_equal(sent->target, request->target) ? SLICE("") : sent->target);
+    if (context->identity.len)
+        put(&audience, context->identity);
+    put_fields(exchange, &sent->headers, &variant, &audience);
+    return (struct cache_query){
+        .url = cache_url(request->host, request->target, arena),
+        .variant = chain_take_text(&variant, arena),
+        .audience = chain_take_text(&audience, arena),
+        .headers = sent->headers,
+        .privacy = privacy_of(exchange, &sent->headers),
+        .arena = arena,
+    };
+}

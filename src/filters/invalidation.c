@@ -1,0 +1,44 @@
+/* A request that may have changed something purges its URL (RFC 9111, 4.4). Writes often have a
+ * route of their own, so once any route caches, every route does this. */
+#include "filter.h"
+
+#include "linkd/cache/store.h"
+#include "linkd/filters/cache.h"
+
+static bool may_change_the_cached(const struct generation *generation,
+                                  const struct route_settings *route)
+{
+    return generation->caches && route->upstream;
+}
+
+/* The URL that a reference names, if it is on the same host as `base`: one site may not purge
+ * another's. */
+static struct slice resolve(struct slice reference, struct slice base, struct arena *arena)
+{
+    const struct slice host = slice_upto(base, slice_find(base, '/'));
+    const struct slice url = cache_url_of_reference(reference, host, arena);
+    if (url.len)
+        return slice_equal(slice_upto(url, slice_find(url, '/')), host) ? url : SLICE("");
+    struct slice folder = slice_upto(base, slice_find(base, '?'));
+    while (folder.len && folder.at[folder.len - 1] != '/')
+        folder.len--;
+    return ARENA_JOIN(arena, folder, slice_upto(reference, slice_find(reference, '#')));
+}
+
+static void invalidate(const struct exchange *exchange, struct filter_state state,
+                       struct outgoing *head)
+{
+    (void)state;
+    const struct request *request = &exchange->request;
+    if (head->origin != FROM_UPSTREAM || head->response->status >= 400 ||
+        method_is_safe(request->method))
+        return;
+    struct cache *cache = context_of(exchange)->generation->cache;
+    const struct slice url = cache_url(request->host, request->target, head->arena);
+    cache_purge_url(cache, url);
+    HEADERS_FOR_EACH (header, &head->response->headers)
+        if (header->id == HEADER_LOCATION || header->id == HEADER_CONTENT_LOCATION)
+            cache_purge_url(cache, resolve(header->value, url, head->arena));
+}
+
+const struct filter invalidation_filter = {.applies = may_change_the_cached, .on_head = invalidate};
