@@ -1,6 +1,7 @@
 /* Basic authentication (RFC 7617), from a file as htpasswd writes it. A password is hashed on a
  * pool of its own, and a right one is remembered, so those who are logged in never wait for that
  * pool. */
+#include "base64.h"
 #include "filter.h"
 #include "identity.h"
 #include "lines.h"
@@ -126,7 +127,7 @@ static struct slice decode_credentials(struct exchange *exchange)
     const struct slice encoded = request_credentials(&exchange->request, SLICE("Basic"));
     uint8_t *bytes;
     size_t len;
-    if (encoded.len == 0 || encoded.len > MAX_ENCODED ||
+    if (encoded.len == 0 || encoded.len > MAX_ENCODED || !base64_is_whole(encoded) ||
         !cjose_base64_decode(encoded.at, encoded.len, &bytes, &len, NULL))
         return SLICE("");
     const struct slice text = arena_copy(&exchange->arena, (struct slice){(char *)bytes, len});

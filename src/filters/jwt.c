@@ -1,6 +1,7 @@
 /* JSON Web Tokens (RFC 7519), sent as bearer tokens (RFC 6750). A signature is checked on the loop,
  * and remembered. A token whose key is not known yet waits a little for the key set to be fetched.
  */
+#include "base64.h"
 #include "filter.h"
 #include "identity.h"
 #include "key_source.h"
@@ -147,7 +148,8 @@ static const char *find_objection(const json_t *claims, const struct jwt_setting
 
     /* An upstream would trim the header, and so take the subject for another. */
     const struct slice name = text_of(subject);
-    return is_field_value(name) && slice_trim(name).len == name.len
+    return is_field_value(name) && slice_trim(name).len == name.len && !json_is_array(subject) &&
+                   !json_is_object(subject)
                ? NULL
                : "The token's subject can't be sent in a header";
 }
@@ -238,7 +240,7 @@ static enum signature check_signature(struct proofs *proofs, const struct key_se
     const struct proof proof = proof_of(proofs, key_set_digest(keys), text);
     if (proofs_have(proofs, &proof, loop_now()))
         return SIGNATURE_RIGHT;
-    const enum signature signature = key_set_verify(keys, token);
+    const enum signature signature = key_set_verify(keys, token, text);
     if (signature == SIGNATURE_RIGHT)
         proofs_add(proofs, &proof, loop_now());
     return signature;
@@ -264,14 +266,25 @@ static enum verdict judge_token(struct exchange *exchange, struct filter_state s
     return own->objection ? REFUSED : ADMITTED;
 }
 
+/* NULL if it is malformed. */
+static cjose_jws_t *import_token(struct slice text, struct arena *arena)
+{
+    size_t count = 0;
+    for (struct slice rest = text, part; slice_next(&rest, '.', &part); count++)
+        if (part.len == 0 || !base64_is_whole(part))
+            return NULL;
+    cjose_err ignored;
+    return count == 3 && text.at[text.len - 1] != '.'
+               ? cjose_jws_import(arena_copy(arena, text).at, text.len, &ignored)
+               : NULL;
+}
+
 static enum verdict judge(struct exchange *exchange, struct filter_state state)
 {
     const struct slice text = request_credentials(&exchange->request, SLICE("Bearer"));
     if (text.len == 0)
         return REFUSED;
-    cjose_err ignored;
-    cjose_jws_t *token =
-        cjose_jws_import(arena_copy(&exchange->arena, text).at, text.len, &ignored);
+    cjose_jws_t *token = import_token(text, &exchange->arena);
     if (!token) {
         ((struct request_state *)state.request)->objection = "The token is malformed";
         return REFUSED;

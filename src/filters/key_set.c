@@ -1,5 +1,7 @@
 #include "key_set.h"
 
+#include "base64.h"
+
 #include "linkd/base/utf8.h"
 
 #include <jansson.h>
@@ -66,6 +68,18 @@ static bool is_for_signatures(const json_t *key)
     return verifies && (!use || strcmp(use, "sig") == 0);
 }
 
+static cjose_jwk_t *import_key(json_t *key)
+{
+    static const char *const encoded[] = {"n", "e", "d", "p", "q", "dp", "dq", "qi", "x", "y", "k"};
+    for (size_t i = 0; i < COUNT_OF(encoded); i++)
+        if (!base64_is_whole(slice_of(text_at(key, encoded[i]))))
+            return NULL;
+    cjose_err ignored;
+    cjose_jwk_t *jwk = cjose_jwk_import_json(key, &ignored);
+    ERR_clear_error();
+    return jwk;
+}
+
 /* NULL if it was added, or else why not. */
 static const char *add_key(struct key_set *set, json_t *key, bool is_published)
 {
@@ -73,9 +87,7 @@ static const char *add_key(struct key_set *set, json_t *key, bool is_published)
         return "is not for checking signatures";
     if (is_published && slice_equal(slice_of(text_at(key, "kty")), SLICE("oct")))
         return "is a shared secret, which only a file may hold";
-    cjose_err ignored;
-    cjose_jwk_t *jwk = cjose_jwk_import_json(key, &ignored);
-    ERR_clear_error();
+    cjose_jwk_t *jwk = import_key(key);
     if (!jwk)
         return "is not a valid RSA, EC or oct key";
     const unsigned fitting = algorithms_of(jwk, text_at(key, "alg"));
@@ -171,8 +183,21 @@ static unsigned algorithm_bit(struct slice name)
     return 0;
 }
 
-enum signature key_set_verify(const struct key_set *set, cjose_jws_t *token)
+/* cjose takes a signature's size on trust, and goes past the end of one that is too short. */
+static size_t signature_size(const cjose_jwk_t *jwk, unsigned bit)
 {
+    const struct algorithm *algorithm = &algorithms[__builtin_ctz(bit)];
+    if (algorithm->type == CJOSE_JWK_KTY_OCT)
+        return algorithm->least_bits / 8; /* that of its hash */
+    const size_t bytes = howmany(cjose_jwk_get_keysize(jwk, NULL), 8);
+    return algorithm->type == CJOSE_JWK_KTY_EC ? 2 * bytes : bytes;
+}
+
+enum signature key_set_verify(const struct key_set *set, cjose_jws_t *token, struct slice text)
+{
+    for (struct slice part; slice_has(text, '.');)
+        slice_next(&text, '.', &part);
+    const size_t size = base64_size(text);
     const json_t *header = cjose_jws_get_protected(token);
     const unsigned algorithm = algorithm_bit(slice_of(text_at(header, "alg")));
     const char *wanted = text_at(header, "kid");
@@ -186,7 +211,8 @@ enum signature key_set_verify(const struct key_set *set, cjose_jws_t *token)
             continue;
         is_known |= wanted && id;
         cjose_err ignored;
-        if (key->algorithms & algorithm && cjose_jws_verify(token, key->jwk, &ignored))
+        if (key->algorithms & algorithm && size == signature_size(key->jwk, algorithm) &&
+            cjose_jws_verify(token, key->jwk, &ignored))
             return SIGNATURE_RIGHT;
         ERR_clear_error(); /* this thread's TLS would take them for its own */
     }

@@ -28,5 +28,6 @@ size_t key_set_count(const struct key_set *set);
 /* The same for sets of the same text. */
 struct slice key_set_digest(const struct key_set *set);
 
-/* By a key that is of the token's algorithm, and has its `kid` if both have one. */
-enum signature key_set_verify(const struct key_set *set, cjose_jws_t *token);
+/* By a key that is of the token's algorithm, and has its `kid` if both have one. `text` is what the
+ * token was read from. */
+enum signature key_set_verify(const struct key_set *set, cjose_jws_t *token, struct slice text);

@@ -111,6 +111,8 @@ static bool crypt_matches(const char *password, const char *hash)
 }
 
 #define DIGIT "[./0-9A-Za-z]"
+#define BASE64 "[+/0-9A-Za-z]"
+#define BASE64_END "(" BASE64 "{4}|" BASE64 "{3}=|" BASE64 "{2}==)" /* see base64.h */
 #define SHA_CRYPT_SALT "(rounds=[1-9][0-9]{3,8}\\$)?[^$=*!;\\ ]{0,16}\\$"
 
 static const struct scheme {
@@ -120,8 +122,8 @@ static const struct scheme {
     const char *probe; /* a cheap setting, which libcrypt refuses if it lacks the scheme */
 } known[] = {
     {"apr1", APR1, "^\\$apr1\\$[^$]{0,8}\\$" DIGIT "{22}$", apr1_matches, NULL},
-    {"SHA-1", "{SHA}", "^.SHA.[+/0-9A-Za-z]{27}=$", sha1_matches, NULL},
-    {"salted SHA-1", "{SSHA}", "^.SSHA.([+/=0-9A-Za-z]{4}){7,}$", sha1_matches, NULL},
+    {"SHA-1", "{SHA}", "^.SHA." BASE64 "{27}=$", sha1_matches, NULL},
+    {"salted SHA-1", "{SSHA}", "^.SSHA.(" BASE64 "{4}){6,}" BASE64_END "$", sha1_matches, NULL},
     {"plain", "{PLAIN}", "^.PLAIN..", plain_matches, NULL},
     {"bcrypt", "$2", "^\\$2[aby]\\$(0[4-9]|[12][0-9]|3[01])\\$" DIGIT "{53}$", crypt_matches,
      "$2y$04$......................"},

@@ -81,7 +81,7 @@ def test_anything_but_one_good_login_is_refused(gateway, upstream, users):
     good = login("alice", "secret")
     assert gw.get("/", good).status == 200
     malformed = ["Basic", "Basic !!!!", "Basic YWxpY2U=", "Basic =", "Bearer x",
-                 "Basic " + "A" * 2000]
+                 "Basic " + "A" * 2000, "Basic A===", "Basic AAAAA=AA"]
     for headers in [{}, login("alice", ""), login("alice", "secret\0x"), login("bob", "secret"),
                     login("Alice", "secret"), login("carol", "secret"), login("carol", "other"),
                     [*good.items()] * 2, *({"Authorization": text} for text in malformed)]:
@@ -134,6 +134,7 @@ def test_a_limit_counts_guesses_by_client_and_users_by_name(gateway, users):
     ("carol:hunter2", "carol has a hash of an unknown kind, or a plain password"),
     ("carol:$argon2id$v=19$hunter2", "carol has a hash of an unknown kind"),
     ("carol:$2y$05$hunter2", "carol has a bcrypt hash that is damaged"),
+    ("carol:{SSHA}" + "A" * 29 + "===", "carol has a salted SHA-1 hash that is damaged"),
     ("bob:{PLAIN}hunter2", "bob is on line 2 too"),
     ("hunter2", "expected NAME:HASH"),
 ])

@@ -106,12 +106,26 @@ def test_forged_tokens_are_refused(gateway, upstream, jwks, rsa_key):
         token(rsa_key, "PS256"), token(rsa_key, "RS256", {"kid": "b"}),
         token(rsa_key, "RS256", {"crit": ["x"]}), token(other, header={"kid": "enc"}),
         token(other, header={"jwk": public(other)}), "..", "x",
+        f"A===.{body}.{signature}", f"{head}.A=.{signature}", f"{head}.{body}.AAAAA=A=",
+        f"{head}.{body}.{signature}.", f"{encode(b'[' * 5000)}.{body}.{signature}",
     ]:
         refused = ask(gw, forged)
         assert (refused.status, refused.reason) == (401, "unauthorized"), forged
         assert 'error="invalid_token"' in refused.headers["WWW-Authenticate"]
     assert gw.get("/").headers["WWW-Authenticate"] == "Bearer"
     assert len(app.requests) == 1
+
+
+def test_a_signature_of_another_size_is_refused(gateway, upstream, jwks, rsa_key):
+    keys = {"HS512": SECRET, "ES256": new_key(), "RS256": rsa_key, "PS256": rsa_key}
+    gw = gateway(upstream(), route=guarded(jwks(*map(public, keys.values()))))
+    for algorithm, key in keys.items():
+        signed, _, text = token(key, algorithm).rpartition(".")
+        good = base64.urlsafe_b64decode(text + "==")
+        half = len(good) // 2
+        for signature in good[:1], good[:half], good[:-1], b"\0%b\0%b" % (good[:half], good[half:]):
+            assert ask(gw, f"{signed}.{encode(signature)}").status == 401, algorithm
+        assert ask(gw, f"{signed}.{text}").status == 200
 
 
 def test_claims_are_checked(gateway, upstream, jwks):
@@ -128,6 +142,7 @@ def test_claims_are_checked(gateway, upstream, jwks):
         ({"nbf": now + 600}, "not valid yet"), ({"iss": "https://id.test/"}, "issuer"),
         ({"iss": None}, "issuer"), ({"aud": "apis"}, "audience"), ({"aud": []}, "audience"),
         ({"aud": None}, "audience"), ({"sub": "a\r\nX: y"}, "subject"), ({"sub": "a "}, "subject"),
+        ({"sub": [" a"]}, "subject"),
     ]:
         assert objection in ask(gw, token(key, **changes)).headers["WWW-Authenticate"]
     assert [ask(gw, token(key, aud=aud), "/bare").status for aud in (None, "api")] == [200, 401]
@@ -224,6 +239,8 @@ def test_a_source_that_is_down_fails_closed_and_recovers(gateway, upstream):
     ('{"jwks_uri": "x"}', "give the URL that is in its jwks_uri"),
     (json.dumps(public(b"short")), "no usable key: key 1 has an unknown alg, or the wrong size"),
     ('{"keys": [7, {"kty": "RSA"}, {"kty": "EC", "crv": "P-256"}]}', "has no usable key"),
+    ('{"kty": "RSA", "n": "AAAAA===", "e": "AQAB"}', "key 1 is not a valid"),
+    ('{"kty": "oct", "k": "A="}', "key 1 is not a valid"),
 ])
 def test_a_bad_key_file_is_named(linkd, jwks, text, message):
     file = jwks()
