@@ -225,7 +225,8 @@ def test_linkds_own_refusals_have_the_fitting_status_and_their_reason(gateway, u
         "pools": {"app": {"max_in_flight": 1, "queue": 0, "adaptive": False}},
         "routes": [{"path": "/dead/*", "upstream": "dead", "fallback": {"status": 200}},
                    {"path": "/small/*", "upstream": "app", "pool": "dead", "max_body": 10},
-                   {"path": "/secret/*", "upstream": "app", "auth": {"api_keys": tmp_path / "keys"}},
+                   {"path": "/secret/*", "upstream": "app",
+                    "auth": {"api_keys": tmp_path / "keys"}},
                    {"path": "/test/*", "upstream": "app"}]})
     with contextlib.closing(GrpcClient(gw.address)) as client:
         held = client.unary_unary.future(b"")
@@ -238,8 +239,9 @@ def test_linkds_own_refusals_have_the_fitting_status_and_their_reason(gateway, u
         for service, code, _, reason in cases:
             error = failure_of(client.channel.unary_unary(f"/{service}/Method"), bytes(100))
             assert error.code() == code and error.details().startswith(f"{reason}: ")
-        assert {(line["grpc_status"], line["status"], line["reason"]) for line in gw.access_log(5)} \
-            == {(code.value[0], number, reason) for _, code, number, reason in cases}
+        logged = {(line["grpc_status"], line["status"], line["reason"])
+                  for line in gw.access_log(5)}
+        assert logged == {(code.value[0], number, reason) for _, code, number, reason in cases}
         held.cancel()
 
 

@@ -113,7 +113,7 @@ def query(gw, tmp_path, free_port):
 @pytest.mark.extended
 def test_prometheus_scrapes_linkd_and_raises_an_alert(gw, query):
     [series] = wait_until(lambda: query('linkd_requests_total{class="2xx"}'),
-                              timeout=3 * PATIENCE)
+                          timeout=3 * PATIENCE)
     assert (series["metric"]["route"], series["value"][1]) == (ODD_NAME, "1")
     examples = re.findall(r"\| `(.+)` \|", METRICS_MANUAL.partition("## Queries")[2])
     assert examples and all(query(example) is not None for example in examples)

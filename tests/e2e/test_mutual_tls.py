@@ -194,4 +194,5 @@ def test_each_mistake_in_the_file_is_named(linkd, certificates, clients):
             ({"upstream": {"tls_cert": own.cert, "tls_key": other.key}}, "tls_key: .* not match"),
             ({"upstream": {"protocol": "http2", "client": "libcurl"}}, "only the native client")]:
         result = linkd("-t", config=one_route("https://127.0.0.1:1", **settings))
-        assert result.returncode != 0 and re.search(rf"linkd.conf:\d+: .*{complaint}", result.stderr)
+        assert result.returncode != 0
+        assert re.search(rf"linkd.conf:\d+: .*{complaint}", result.stderr)

@@ -24,7 +24,8 @@ def addresses(text):
 @pytest.fixture
 def behind(gateway, free_port):
     def start(app, listener=None, trusted="127.0.0.1", **settings):
-        listener = {"address": f"127.0.0.1:{free_port()}", "proxy_protocol": True, **(listener or {})}
+        listener = {"address": f"127.0.0.1:{free_port()}", "proxy_protocol": True,
+                    **(listener or {})}
         return gateway(app, listen=[listener], admin_listen=f"127.0.0.1:{free_port()}",
                        trusted_proxies=[trusted], **settings)
     return start
@@ -86,7 +87,8 @@ def test_each_form_of_header_whole_or_in_pieces(behind, upstream):
 def test_a_bad_header_or_an_untrusted_peer_is_closed_on(behind, upstream):
     app = upstream()
     gw = behind(app)
-    bad = [b"", b"PROXY TCP4 192.0.2.1 192.0.2.2 1 65536\r\n", b"PROXY TCP4 192.0.2 192.0.2.2 1 2\r\n",
+    bad = [b"", b"PROXY TCP4 192.0.2.1 192.0.2.2 1 65536\r\n",
+           b"PROXY TCP4 192.0.2 192.0.2.2 1 2\r\n",
            b"PROXY TCP4 192.0.2.1 192.0.2.2 1 22\n", b"PROXY UNKNOWN " + b"x" * 100 + b"\r\n",
            b"PROXY \n", binary(0x11, 0x11, addresses("192.0.2.1")), binary(0x21, 0x11, bytes(11)),
            binary(0x21, 0x41, bytes(40))]

@@ -28,8 +28,10 @@ Fixtures (conftest.py), which clean up after themselves:
                         `echo`, `hold`, `raw(bytes)` and `Gate()` are ready-made.
     protocol            runs the test over "http1", "tls" and "http2". The gateway gains a TLS
                         listener, and its get, request, start and connect speak that protocol.
-    backend             runs it over both clients, each with workers and without (backends.py), by
+    backend             runs it over every client, each with workers and without (backends.py), by
                         adding to every configuration that is a dict. With `protocol`, in pairs.
+                        An Upstream speaks HTTP/2 when linkd does; a test that scripts the bytes
+                        of HTTP/1 is marked `http1_upstream`.
     certificates        .ca, and .issue("name", ...) for a Certificate with .cert and .key
     free_port()         a port that nobody else will get; it refuses connections until listened on
     linkd("-t", config=dict_or_text)     runs to its end; gives a CompletedProcess of text
@@ -49,7 +51,7 @@ Clients (client.py, http2.py):
 Nothing sleeps: use wait_until(condition), gw.wait_for_stats, gw.wait_for_stderr, gw.access_log(n),
 app.next_request() and app.wait_for(n). Every wait fails after PATIENCE seconds.
 
-programs.py runs other programs, libraryd among them.
+programs.py runs other programs, libraryd among them, and grpc_peer.py has real gRPC peers.
 
 $LINKD names the binary (default build/linkd). It must be built with libsystemd, since the harness
 learns from a notify socket that linkd has started or reloaded.
