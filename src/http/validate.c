@@ -18,7 +18,7 @@ static bool is_method_char(char c)
 /* Bytes above ASCII pass, since clients do send them unescaped. */
 static bool is_target_char(char c)
 {
-    return (unsigned char)c > ' ' && c != 0x7f && c != '#';
+    return (unsigned char)c > ' ' && c != 0x7f;
 }
 
 static bool is_host_name_char(char c)
@@ -114,6 +114,8 @@ static bool validate_absolute_target(struct request *request, struct arena *aren
 
 static bool validate_target(struct request *request, struct arena *arena)
 {
+    /* A fragment is the client's own affair, though some send it. */
+    request->target = slice_upto(request->target, slice_find(request->target, '#'));
     if (span(request->target, is_target_char) < request->target.len)
         return false;
     if (slice_starts_with(request->target, SLICE("/")))

@@ -106,8 +106,6 @@ void request_parser_begin(struct request_parser *parser, struct request *request
     *parser = (struct request_parser){
         .request = request, .arena = arena, .limits = limits, .budget = limits.bytes};
     *request = (struct request){.body_length = BODY_ABSENT};
-    llhttp_init(&parser->llhttp, HTTP_REQUEST, &callbacks);
-    parser->llhttp.data = parser;
 }
 
 /* False if llhttp objects, or ends the request before the end of `bytes`. */
@@ -216,6 +214,14 @@ static void gather(struct request_parser *parser, struct slice bytes)
     parser->head_len = needed;
 }
 
+static bool take_word(struct slice *line, struct slice *word)
+{
+    while (slice_next(line, ' ', word))
+        if (word->len > 0)
+            return true;
+    return false;
+}
+
 /* llhttp knows a fixed list of methods and only ASCII targets, and a gateway must pass others. So
  * the line is split here, request_validate() checks the pieces, and llhttp sees a stand-in. */
 static bool read_request_line(struct request_parser *parser)
@@ -226,15 +232,14 @@ static bool read_request_line(struct request_parser *parser)
     struct slice line = slice_upto(head, lf - (parser->line_end == ENDS_CRLF));
     parser->fields_start = lf + 1;
 
-    if (!slice_next(&line, ' ', &request->method) || !slice_next(&line, ' ', &request->target))
+    if (!take_word(&line, &request->method) || !take_word(&line, &request->target))
         return false;
+    line = slice_trim(line);
     request->path = slice_upto(request->target, slice_find(request->target, '?'));
 
     if (slice_equal(line, SLICE("HTTP/1.0")))
         request->version = HTTP_1_0;
-    else if (!slice_equal(line, SLICE("HTTP/1.1")))
-        return false;
-    return execute(parser, SLICE("PUT / HTTP/1.1\r\n"));
+    return request->version == HTTP_1_0 || slice_equal(line, SLICE("HTTP/1.1"));
 }
 
 /* Goes on to the body only if llhttp will frame it as the validated request says. */
@@ -256,24 +261,55 @@ static bool begin_body(struct request_parser *parser)
     return length > 0 && parser->data_left == (uint64_t)length;
 }
 
-/* The fields and the empty line after them, with the CRLFs that llhttp needs. */
-static struct slice fields_with_crlf(const struct request_parser *parser)
+/* Such as `Id[0]`, which no server need accept. A name with a space or a control byte in it might
+ * be read as another, so that one is left for llhttp to refuse. */
+static bool is_odd_name(struct slice name)
 {
-    struct slice fields =
-        slice_from((struct slice){parser->head, parser->head_len}, parser->fields_start);
-    if (parser->line_end == ENDS_CRLF)
-        return fields;
-    const size_t len = fields.len + parser->head_lines;
-    char *const text = arena_text(parser->arena, len);
+    for (size_t i = 0; i < name.len; i++)
+        if ((unsigned char)name.at[i] <= ' ' || name.at[i] == 0x7f)
+            return false;
+    return name.len > 0 && !is_token(name);
+}
+
+/* Control bytes but NUL become spaces, in a field whose value linkd does not act on. */
+static char *put_clean_line(char *to, struct slice line)
+{
+    const size_t colon = slice_find(line, ':');
+    const struct slice name = slice_upto(line, colon);
+    if (colon < line.len && is_odd_name(name))
+        return to;
+    const enum header_id id = header_identify(name);
+    memcpy(to, line.at, line.len);
+    for (size_t i = colon; i < line.len && (id == HEADER_OTHER || id == HEADER_COOKIE); i++)
+        if (to[i] && !is_field_value((struct slice){to + i, 1}))
+            to[i] = ' ';
+    return mempcpy(to + line.len, "\r\n", 2);
+}
+
+/* The same fields without what is sloppy in them, and with the CRLFs that llhttp needs. */
+static struct slice clean_fields(const struct request_parser *parser, struct slice fields)
+{
+    char *const text = arena_text(parser->arena, fields.len + parser->head_lines);
     char *at = text;
     for (struct slice line; slice_next(&fields, '\n', &line);)
-        at = mempcpy(mempcpy(at, line.at, line.len), "\r\n", 2);
-    return (struct slice){text, len};
+        at = put_clean_line(at, slice_upto(line, line.len - (parser->line_end == ENDS_CRLF)));
+    return (struct slice){text, (size_t)(at - text)};
+}
+
+static bool read_fields(struct request_parser *parser, struct slice fields)
+{
+    parser->request->headers.count = 0;
+    llhttp_init(&parser->llhttp, HTTP_REQUEST, &callbacks);
+    parser->llhttp.data = parser;
+    return execute(parser, SLICE("PUT / HTTP/1.1\r\n")) && execute(parser, fields);
 }
 
 static struct parse_result finish_head(struct request_parser *parser)
 {
-    if (!execute(parser, fields_with_crlf(parser)))
+    const struct slice fields =
+        slice_from((struct slice){parser->head, parser->head_len}, parser->fields_start);
+    if (!(parser->line_end == ENDS_CRLF && read_fields(parser, fields)) &&
+        !read_fields(parser, clean_fields(parser, fields)))
         return failure(REASON_BAD_REQUEST);
     const enum reason reason = request_validate(parser->request, parser->arena);
     if (reason)

@@ -25,12 +25,23 @@ AMBIGUOUS_REQUESTS = [
     GET + b"Host: other\r\n\r\n",
     b"GET / HTTP/1.1\r\n\r\n",
     b"GET / HTTP/1.1\r\nHost: a/b\r\n\r\n",
-    b"GET /#a HTTP/1.1\r\nHost: h\r\n\r\n",
+    POST + b"Content-Length: 35\x01\r\n\r\n",
+    POST + b"Content-Length\x01: 35\r\n\r\n",
     b"GET / HTTP/2.0\r\nHost: h\r\n\r\n",
     b"GET /\r\n",
     b"CONNECT localhost:1 HTTP/1.1\r\nHost: localhost:1\r\n\r\n",
     b"\x16\x03\x01",
 ]
+
+
+def test_a_sloppy_request_goes_on_clean(gateway, upstream):
+    app = upstream()
+    wire = gateway(app).raw(b"GET  /a?b#c  HTTP/1.1 \r\nHost: h\r\nId[0]: 1\r\n"
+                            b"Cookie: a=1\x012\r\nX: \x7fy\r\n\r\n")
+    assert wire.response().status == 200
+    seen = app.next_request()
+    assert (seen.target, seen.headers["Cookie"], seen.headers["X"]) == ("/a?b", "a=1 2", "y")
+    assert "Id[0]" not in seen.headers
 
 
 def test_an_ambiguous_request_ends_the_connection_and_reaches_nobody(gateway, upstream):
