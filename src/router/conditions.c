@@ -89,15 +89,41 @@ static enum verdict judge_query(const struct lookup *lookup, struct slice name, 
     return weigh(plain);
 }
 
-static bool all_reach(enum verdict least, const struct name_values *conditions,
-                      enum verdict (*judge)(const struct lookup *, struct slice, struct slice),
-                      const struct lookup *lookup)
+/* The worst among `worst` and those on `conditions`. */
+static enum verdict judge_all(enum verdict worst, const struct name_values *conditions,
+                              enum verdict (*judge)(const struct lookup *, struct slice,
+                                                    struct slice),
+                              const struct lookup *lookup)
 {
-    for (size_t i = 0; i < conditions->count; i++)
-        if (judge(lookup, slice_of(conditions->items[i].name),
-                  slice_of(conditions->items[i].value)) < least)
-            return false;
-    return true;
+    for (size_t i = 0; worst != UNMET && i < conditions->count; i++) {
+        const enum verdict verdict = judge(lookup, slice_of(conditions->items[i].name),
+                                           slice_of(conditions->items[i].value));
+        worst = MIN(worst, verdict);
+    }
+    return worst;
+}
+
+static enum verdict judge_fields(const struct when_settings *when, const struct lookup *lookup)
+{
+    enum verdict verdict = judge_all(MET, &when->headers, judge_header, lookup);
+    verdict = judge_all(verdict, &when->cookies, judge_cookie, lookup);
+    return judge_all(verdict, &when->query, judge_query, lookup);
+}
+
+/* A path has up to hundreds of readings, which must not each go through the whole head again. */
+static enum verdict judge_once(const struct when_settings *when, const struct lookup *lookup)
+{
+    if (!lookup->is_lax || when->headers.count + when->cookies.count + when->query.count == 0)
+        return judge_fields(when, lookup);
+    const void *const subject[] = {when, lookup->request->target.at};
+    const struct slice key = {(const char *)subject, sizeof subject};
+    enum verdict *verdict = table_get(lookup->verdicts, key);
+    if (!verdict) {
+        verdict = ARENA_NEW(lookup->scratch, enum verdict);
+        *verdict = judge_fields(when, lookup);
+        table_put(lookup->verdicts, arena_copy(lookup->scratch, key), verdict);
+    }
+    return *verdict;
 }
 
 static struct slice with_single_slashes(struct slice path, struct arena *scratch)
@@ -119,29 +145,40 @@ static bool is_doubted(const struct route *route, const struct lookup *lookup)
 /* `when.path` is about the client's path, which can't always be told from what `rewrite` made of
  * it. A guard then keeps all that it could have made, from every route but those of its own
  * pattern. */
-static bool could_have_rewritten(const struct route *route, const struct lookup *lookup)
+static bool could_have_rewritten(const struct route *route, const struct lookup *lookup,
+                                 struct arena *scratch)
 {
     const struct route_settings *settings = route->settings;
-    if (!route_could_rewrite_to(settings, lookup->path, lookup->scratch))
+    if (!route_could_rewrite_to(settings, lookup->path, scratch))
         return false;
     return !settings->when || !settings->when->regex || route == lookup->own ||
            (is_doubted(route, lookup) && strcmp(settings->path, lookup->own->settings->path) != 0);
 }
 
-bool route_takes_path(const struct route *route, const struct lookup *lookup)
+static bool takes_path(const struct route *route, const struct lookup *lookup,
+                       struct arena *scratch)
 {
     const struct route_settings *settings = route->settings;
     if (lookup->is_behind && settings->rewrite)
-        return could_have_rewritten(route, lookup);
+        return could_have_rewritten(route, lookup, scratch);
     if (!settings->when || !settings->when->regex || (lookup->is_behind && route == lookup->own))
         return true;
 
     struct slice path = lookup->path;
     if (lookup->is_behind && settings->strip_prefix)
         path = path_replace_prefix(path, slice_of(settings->replace_prefix),
-                                   slice_of(settings->strip_prefix), lookup->scratch);
-    return regex_matches(settings->when->regex, with_single_slashes(path, lookup->scratch),
+                                   slice_of(settings->strip_prefix), scratch);
+    return regex_matches(settings->when->regex, with_single_slashes(path, scratch),
                          route == lookup->own || is_doubted(route, lookup), lookup->matcher);
+}
+
+/* The request's own arena would keep a copy of the path for each route and reading. */
+bool route_takes_path(const struct route *route, const struct lookup *lookup)
+{
+    struct arena scratch = {.store = lookup->scratch->store};
+    const bool takes = takes_path(route, lookup, &scratch);
+    arena_free(&scratch);
+    return takes;
 }
 
 bool route_holds(const struct route *route, const struct lookup *lookup)
@@ -150,9 +187,7 @@ bool route_holds(const struct route *route, const struct lookup *lookup)
     if (!when)
         return !lookup->is_behind || route_takes_path(route, lookup);
     const enum verdict least = is_doubted(route, lookup) ? DOUBTFUL : MET;
-    return all_reach(least, &when->headers, judge_header, lookup) &&
-           all_reach(least, &when->cookies, judge_cookie, lookup) &&
-           all_reach(least, &when->query, judge_query, lookup) && route_takes_path(route, lookup);
+    return judge_once(when, lookup) >= least && route_takes_path(route, lookup);
 }
 
 bool conditions_include(const struct when_settings *all, const struct when_settings *some)

@@ -203,6 +203,7 @@ struct check {
     const struct view *view;
     enum strictness strictness;
     struct lookup reading;
+    size_t budget;
     unsigned flags;
 };
 
@@ -277,7 +278,7 @@ static enum reason check_readings(struct check *check, const struct view *view,
     check->strictness = strictness;
     check->reading.is_behind = view != &check->guard->front;
     const unsigned relevant = view->relevant | path_normalisations(path, check->reading.scratch);
-    if (path.len << __builtin_popcount(relevant) > READING_BUDGET)
+    if (path.len << __builtin_popcount(relevant) > check->budget)
         return REASON_TARGET_TOO_LONG;
 
     char *room = arena_text(check->reading.scratch, path.len + 1);
@@ -307,7 +308,9 @@ enum reason guard_check(const struct guard *guard, const struct approach *approa
     const struct route *route = approach->lookup.own;
     if (approach->lookup.path.at[0] != '/')
         return REASON_NONE; /* `*` names no resource */
-    struct check check = {.guard = guard, .reading = approach->lookup};
+    struct check check = {.guard = guard,
+                          .reading = approach->lookup,
+                          .budget = READING_BUDGET / (1 + approach->rivals)};
     check.reading.is_lax = true;
     enum reason reason = check_readings(&check, &guard->front, ANY_GUARDED, approach->lookup.path);
     if (reason || !route || route->service == NO_SERVICE)

@@ -11,6 +11,7 @@
 struct approach {
     struct lookup lookup;     /* with the path as it was sent, and where it leads as `own` */
     bool is_path_from_header; /* so the route does not rewrite it */
+    size_t rivals;            /* the other approaches with which it shares the budget of readings */
 };
 
 /* NULL if no route is a guard. */

@@ -56,6 +56,7 @@ enum reason overrides_check(const struct guard *guard, const struct approach *ap
         overridden.lookup.method = methods.items[i % methods.count];
         overridden.lookup.path = paths.items[i / methods.count];
         overridden.is_path_from_header = i >= methods.count;
+        overridden.rivals = methods.count * paths.count - 2;
         reason = guard_check(guard, &overridden);
     }
     return reason;

@@ -84,13 +84,16 @@ static enum reason check_route(const struct router *router, struct lookup lookup
     if (!router->guard)
         return REASON_NONE;
 
+    struct table verdicts = {0};
+    lookup.verdicts = &verdicts;
     lookup.path = request->path;
     lookup.own = route;
     const struct approach approach = {lookup, .is_path_from_header = false};
-    const enum reason refusal = guard_check(router->guard, &approach);
-    return !refusal && route && route->service != NO_SERVICE
-               ? overrides_check(router->guard, &approach)
-               : refusal;
+    enum reason refusal = guard_check(router->guard, &approach);
+    if (!refusal && route && route->service != NO_SERVICE)
+        refusal = overrides_check(router->guard, &approach);
+    table_free(&verdicts);
+    return refusal;
 }
 
 static struct routing find_route(const struct router *router, const struct lookup *lookup)

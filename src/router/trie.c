@@ -25,6 +25,7 @@ struct trie {
     struct arena arena;
     unsigned flags;
     bool has_guard;
+    size_t longest_host;
     struct node *root, *last_made;
 };
 
@@ -155,6 +156,7 @@ void trie_add(struct trie *trie, const struct route *route, struct slice path)
         add_path(trie, any_branch(trie, hosts), route, path);
     for (size_t i = 0; i < settings->host.count; i++) {
         const char *host = settings->host.items[i];
+        trie->longest_host = MAX(trie->longest_host, MIN(strlen(host), MAX_HOST));
         add_path(trie, exact_branch(trie, hosts, slice_of(host + (host[0] == '*'))), route, path);
     }
 }
@@ -314,7 +316,8 @@ static bool search_paths(struct search *search, const struct node *paths)
 static bool search_named_hosts(struct search *search, const struct node *hosts, struct slice host)
 {
     char lower[MAX_HOST + 1];
-    const struct slice ending = slice_from(host, host.len - MIN(host.len, sizeof lower));
+    const struct slice ending =
+        slice_from(host, host.len - MIN(host.len, search->trie->longest_host + 1));
     for (size_t i = 0; i < ending.len; i++)
         lower[i] = ascii_lower(ending.at[i]);
 

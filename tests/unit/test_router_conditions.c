@@ -157,6 +157,37 @@ START_TEST(an_exception_opens_a_guard_to_no_other_route)
 }
 END_TEST
 
+START_TEST(many_readings_leave_no_pile_of_memory)
+{
+    struct generation *routes = make_routes(
+        OPEN PHP "- {path: /*, when: {query: {v: '1'}, path: x$}, respond: {status: 403}}\n");
+    struct arena text = {0}, arena = {.store = block_store_create()};
+    struct block_store *const store = arena.store;
+    block_store_adopt(store);
+    const struct example odd = {arena_printf(&text, "/A;%%252fa\\a//./%0900d?v=1", 0).at};
+    struct request request;
+    ck_assert_ptr_eq(ask(routes, &request, &odd, &arena).route, &routes->routes.items[0]);
+
+    struct block_stats stats = {0};
+    block_store_stats(store, &stats);
+    ck_assert_uint_lt(stats.used_bytes, 64 * strlen(odd.target));
+    arena_free(&arena);
+    arena_free(&text);
+    block_store_destroy(store);
+    generation_release(routes);
+}
+END_TEST
+
+START_TEST(overrides_share_one_budget_of_readings)
+{
+    struct arena text = {0};
+    const char *odd = arena_printf(&text, "/A;%%252fa\\a//./%0900d", 0).at;
+    ROUTES(OPEN ADMIN, {odd, "open", "X-HTTP-Method:PUT"},
+           {odd, "target_too_long", "X-HTTP-Method:PUT\nX-Original-URL:/b"});
+    arena_free(&text);
+}
+END_TEST
+
 START_TEST(a_guard_for_every_host_lets_nobody_past_a_hosts_own)
 {
 #define LOGIN "- {name: login, path: /login, upstream: app, rate_limit: 1/s}\n"
@@ -271,7 +302,8 @@ END_TEST
 UNIT_MAIN(a_path_has_only_so_many_conditional_routes, the_most_conditions_win_and_none_backs_out,
           the_order_of_the_file_breaks_no_tie, a_blocked_ending_is_blocked_in_every_spelling,
           a_doubtful_condition_does_not_pass_a_guard, failing_a_condition_does_not_pass_a_guard,
-          an_exception_opens_a_guard_to_no_other_route,
+          an_exception_opens_a_guard_to_no_other_route, many_readings_leave_no_pile_of_memory,
+          overrides_share_one_budget_of_readings,
           a_guard_for_every_host_lets_nobody_past_a_hosts_own,
           a_groups_checks_bar_no_spelling_among_its_own_routes,
           a_pattern_that_takes_too_long_fails_closed,

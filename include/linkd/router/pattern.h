@@ -1,6 +1,7 @@
 /* The routes that share a place, and the choice among them. Any thread may ask. */
 #pragma once
 
+#include "linkd/base/table.h"
 #include "linkd/config/regex.h"
 #include "linkd/http/message.h"
 #include "linkd/router/route.h"
@@ -32,6 +33,7 @@ struct lookup {
     struct slice host;         /* as host_name() gives it */
     struct slice method, path; /* the path is normalised */
     struct matcher *matcher;
+    struct table *verdicts; /* on conditions, for all the readings of a request */
     struct arena *scratch;
 
     /* These are for the check of other spellings. */
