@@ -22,6 +22,7 @@ struct consul {
 
 /* Reading an answer, on a lookup's thread */
 
+/* Consul leaves out the port of an instance that has none. */
 static bool read_instance(const json_t *instance, struct lookup_result *result)
 {
     const json_t *service = json_object_get(instance, "Service");
@@ -30,8 +31,8 @@ static bool read_instance(const json_t *instance, struct lookup_result *result)
     const char *host = json_string_value(json_object_get(service, "Address"));
     if (!host || !*host)
         host = json_string_value(json_object_get(json_object_get(instance, "Node"), "Address"));
-    if (!host || !json_is_integer(port) || json_integer_value(port) < 0 ||
-        json_integer_value(port) > UINT16_MAX)
+    if (!host || !json_is_object(service) || (port && !json_is_integer(port)) ||
+        json_integer_value(port) < 0 || json_integer_value(port) > UINT16_MAX)
         return false;
 
     struct finding finding = {

@@ -58,7 +58,7 @@ def test_an_instance_may_have_a_name_and_one_without_a_port_is_left_out(gateway,
     app = upstream()
     gw = gateway("consul://web", consul=agent.url, upstream={"host_header": "upstream"})
     answer(agent, 1, instance(app, address="localhost"),
-           {"Service": {"Address": "127.0.0.1", "Port": 0}})
+           {"Service": {"Address": "127.0.0.1", "Port": 0}}, {"Service": {"Address": "::1"}})
     assert gw.get().status == 200 and app.requests[0].headers["Host"] == f"localhost:{app.port}"
     gw.wait_for_stderr("a server has no port")
 
