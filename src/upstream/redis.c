@@ -26,6 +26,7 @@ struct redis {
     struct lookup *lookup;
     struct watch watch;
     redisReader *reader; /* NULL unless there is a socket */
+    redisReplyObjectFunctions *usual, bounded;
     struct tls_session *tls;
     struct chain output, records;
 
@@ -120,6 +121,15 @@ static void finish(struct redis *redis, const redisReply *reply)
     free(numbers);
 }
 
+/* A server that lacks AUTH quotes its arguments. */
+static void fail_as_told(struct redis *redis, const char *text)
+{
+    const bool is_about_login = redis->replies_due > 1 && redis->settings.secret;
+    struct error why;
+    error_set(&why, "%.*s", (int)strcspn(text, is_about_login ? "`'\"" : ""), text);
+    fail(redis, why.text);
+}
+
 static void take_replies(struct redis *redis)
 {
     for (bool expects_more = true; expects_more;) {
@@ -133,7 +143,7 @@ static void take_replies(struct redis *redis)
         if (expects_more)
             redis->replies_due--;
         else if (reply->type == REDIS_REPLY_ERROR)
-            fail(redis, reply->str);
+            fail_as_told(redis, reply->str);
         else if (redis->replies_due == 0)
             fail(redis, "it spoke out of turn");
         else
@@ -189,6 +199,31 @@ static void on_ready(struct watch *watch, short events)
         take_replies(redis);
 }
 
+#if HIREDIS_MAJOR < 1
+typedef int list_length;
+#else
+typedef size_t list_length;
+#endif
+
+/* hiredis makes room for as many items as a list claims to have, and visits each to free it. */
+static void *create_list(const redisReadTask *task, list_length length)
+{
+    const struct redis *redis = task->privdata;
+    const bool could_fit = !task->parent && (size_t)length <= MAX_REPLY / strlen(":0\r\n");
+    return could_fit ? redis->usual->createArray(task, length) : NULL;
+}
+
+static void create_reader(struct redis *redis)
+{
+    redis->reader = redisReaderCreate();
+    ASSERT(redis->reader);
+    redis->usual = redis->reader->fn;
+    redis->bounded = *redis->usual;
+    redis->bounded.createArray = create_list;
+    redis->reader->fn = &redis->bounded;
+    redis->reader->privdata = redis;
+}
+
 static void open_socket(struct redis *redis, const struct address *address)
 {
     const int fd =
@@ -199,8 +234,7 @@ static void open_socket(struct redis *redis, const struct address *address)
     }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     watch_init(&redis->watch, redis->loop, fd, "talking to Redis", on_ready);
-    redis->reader = redisReaderCreate();
-    ASSERT(redis->reader);
+    create_reader(redis);
     if (connect(fd, (const struct sockaddr *)&address->storage, address->len) != 0 &&
         errno != EINPROGRESS) {
         fail(redis, strerror(errno));

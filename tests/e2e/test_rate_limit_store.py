@@ -178,6 +178,25 @@ def test_a_store_that_answers_nonsense_is_left_out(gateway, reply):
             gw.wait_for_stderr(ALONE)
 
 
+@pytest.mark.parametrize("reply", [b"*200000000\r\n", b"*1\r\n*200000\r\n"])
+def test_a_list_that_no_reply_could_hold_is_refused_at_once(gateway, reply):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE)
+        gw = gateway(config=site("redis://%s:%d" % listener.getsockname(), rate="1/h"))
+        with listener.accept()[0] as connection:
+            connection.sendall(reply)
+            gw.wait_for_stderr("does not speak Redis's protocol")
+
+
+def test_a_store_cannot_quote_the_password_into_the_log(gateway, redis):
+    redis.start("--rename-command", "AUTH", "")
+    ping = ["redis-cli", "-h", "127.0.0.1", "-p", str(redis.port), "ping"]
+    wait_until(lambda: subprocess.run(ping, capture_output=True).returncode == 0)
+    gw = gateway(config=site({"url": redis.url, "password": PASSWORD}, rate="1/s"))
+    gw.wait_for_stderr("unknown command")
+    assert PASSWORD not in gw.stderr()
+
+
 def test_no_password_is_shown(linkd):
     for store in "redis://:s3cret@localhost", {"url": "redis://localhost", "password": "s3cret"}:
         result = linkd("-T", config=site(store, rate="1/s"))
