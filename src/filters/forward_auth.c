@@ -159,8 +159,9 @@ static struct slice login_location(struct exchange *exchange, struct slice rest)
     while (slice_next(&rest, '{', &literal)) {
         struct slice name, value = SLICE("");
         if (slice_next(&rest, '}', &name))
-            value = slice_equal(name, SLICE("url")) ? original_url(exchange, routed_host(exchange))
-                                                    : original_path(&exchange->request);
+            value = slice_equal(name, SLICE("url"))
+                        ? original_url(exchange, routed_host(exchange))
+                        : path_on_this_site(original_path(&exchange->request), arena);
         location = ARENA_JOIN(arena, location, literal, escape_component(value, arena));
     }
     return location;

@@ -336,6 +336,8 @@ def test_a_browser_is_sent_to_log_in_and_nobody_else_is(gateway, upstream):
     assert (response.status, response.headers["Set-Cookie"]) == (302, "sso=")
     assert response.headers["Location"] == \
         f"https://sso.example/?rd=http%3A%2F%2Fshop.example{path}&p={path}"
+    for target in "//other.example/", "/\\other.example/":
+        assert gw.get(target, browser).headers["Location"].endswith("&p=%2Fother.example%2F")
     assert gw.get("/", {"Accept": "*/*"}).status == 401
     service.handler = lambda request: request.respond(403)
     assert gw.get("/", browser).status == 403
