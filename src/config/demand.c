@@ -74,9 +74,31 @@ static struct upstream_demand demand_of_use(const struct config *config, struct 
         .idle = loops * config->upstreams.items[use.upstream].max_idle_connections};
 }
 
+/* Half as many as there are loops, so that wrong passwords can't take all the CPUs. */
+unsigned demand_password_threads(const struct config *config)
+{
+    return MAX(config->loops / 2, 1);
+}
+
+/* Those that hash passwords, wait for key sets, and spool uploads. */
+static uint64_t filter_threads(const struct config *config)
+{
+    bool hashes = false, fetches_keys = false, spools = false;
+    for (size_t i = 0; i < config->routes.count; i++) {
+        const struct route_settings *route = &config->routes.items[i];
+        const struct auth_settings *auth = route->auth;
+        hashes |= auth && auth->basic;
+        fetches_keys |= auth && auth->jwt && !names_a_file(auth->jwt->jwks);
+        spools |= route->upstream && route->gathers_body;
+    }
+    return (hashes ? demand_password_threads(config) : 0) + (fetches_keys ? KEY_SET_THREADS : 0) +
+           (spools ? SPOOL_MAX_THREADS : 0);
+}
+
 struct demand config_demand(const struct config *config, struct upstream_demand *each)
 {
-    struct demand demand = {.other_threads = config->loops + BACKGROUND_THREADS};
+    struct demand demand = {.other_threads =
+                                config->loops + BACKGROUND_THREADS + filter_threads(config)};
     struct use *uses = xcalloc(most_uses(config), sizeof *uses);
     const size_t count = list_uses(config, uses);
     for (size_t i = 0; i < count; i++) {

@@ -11,6 +11,7 @@
 
 #include "linkd/base/utf8.h"
 #include "linkd/config/config.h"
+#include "linkd/config/demand.h"
 
 #include <cjose/cjose.h>
 #include <stdlib.h>
@@ -104,8 +105,7 @@ static void *load_users(struct generation *generation, const struct route_settin
     users = xcalloc(1, sizeof *users);
     generation_keep(generation, "htpasswd", slice_of(file), users, destroy_users);
 
-    /* Half as many as there are loops, so that wrong passwords can't take all the CPUs. */
-    const unsigned threads = MAX(generation->config->loops / 2, 1);
+    const unsigned threads = demand_password_threads(generation->config);
     users->pool = generation_add_pool(generation, PASSWORD_POOL, threads, MAX_WAITING);
 
     struct password_schemes *schemes = password_schemes_create();

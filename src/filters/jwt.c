@@ -9,6 +9,7 @@
 #include "proxy.h"
 
 #include "linkd/config/config.h"
+#include "linkd/config/demand.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -90,7 +91,8 @@ static void *compile(struct generation *generation, const struct route_settings 
     struct verifier *verifier = ARENA_NEW(&generation->arena, struct verifier);
     verifier->settings = settings;
     if (!names_a_file(settings->jwks))
-        verifier->pool = generation_add_pool(generation, KEY_SET_POOL, 1, MAX_WAITING);
+        verifier->pool =
+            generation_add_pool(generation, KEY_SET_POOL, KEY_SET_THREADS, MAX_WAITING);
     else if (!(verifier->file_keys = load_keys(generation, settings->jwks, error)))
         return NULL;
     return verifier;

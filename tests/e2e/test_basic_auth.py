@@ -2,10 +2,11 @@
 
 import base64
 import hashlib
+import re
 import subprocess
 
 import pytest
-from harness import echo, wait_until
+from harness import echo, one_route, wait_until
 
 
 def entry(name, password, *flags):
@@ -143,3 +144,14 @@ def test_a_hash_that_cannot_be_checked_is_named(linkd, users, line, message):
     route = {"path": "/", "respond": {}, "auth": {"basic": users}}
     result = linkd("-t", config={"routes": [route]})
     assert f"htpasswd:3: {message}" in result.stderr and "hunter2" not in result.stderr
+
+
+def test_a_check_counts_the_threads_that_a_route_brings(linkd, users):
+    def threads(**route):
+        config = one_route("127.0.0.1:1", route={"buffer_request": "64KiB", **route}, loops=6)
+        result = linkd("-t", config=config)
+        return int(re.search(r"threads +(\d+) =", result.stdout + result.stderr)[1])
+    plain = threads()
+    assert threads(auth={"basic": users}) == plain + 3
+    assert threads(auth={"jwt": "http://127.0.0.1:1/keys"}) == plain + 1
+    assert threads(buffer_request="auto") == plain + 4
