@@ -15,7 +15,7 @@ TEST_PACKAGES=(
     apache2-utils python3-jwt python3-cryptography haproxy
 )
 EXTENDED_TEST_PACKAGES=(
-    chromium chromium-driver python3-selenium prometheus autoconf git build-essential debhelper
+    nodejs chromium chromium-driver python3-selenium prometheus autoconf git build-essential debhelper
     fakeroot lintian iproute2 debootstrap dnsmasq-base etcd-server etcd-client redis-server
 )
 FUZZ_PACKAGES=(clang libclang-rt-dev)

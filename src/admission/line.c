@@ -69,6 +69,12 @@ static double aim(const struct line *line)
     return line->bearable ? clamp(line->bearable, (usual + line->baseline) / 2, usual) : usual;
 }
 
+/* What is left of a long line is stuck, as at one slow server, and the others may be idle. */
+static bool is_stalled(const struct line *line)
+{
+    return line->length > 2 * line->limit && line->answers.recent * APART < line->answers.usual;
+}
+
 static void set_limit(struct line *line, enum line_state state, double limit, double now)
 {
     line->state = state;
@@ -209,8 +215,12 @@ void line_suspect(struct line *line, double now)
 static void watch_desertion(struct line *line, const struct place *place, bool is_hasty, double now)
 {
     const double age = now - place->sent;
-    const bool is_at_head = !is_hasty && !place->is_overtaken && age > line_aim(line->lowest) &&
-                            age > HALF_DOUBLING * mean_age(line, now);
+    const double late = line_aim(line->lowest);
+
+    /* Being overtaken excuses it only while the others are prompt: some servers keep no order. */
+    const bool is_excused = place->is_overtaken && line->latency < 2 * late;
+    const bool is_at_head =
+        !is_hasty && !is_excused && age > late && age > HALF_DOUBLING * mean_age(line, now);
     line->stranded = MAX(line->stranded + (is_at_head ? 1 : -0.5), 0);
     line->stranded_for = is_at_head ? age : line->stranded_for;
     line->stage.out_of_turn += is_hasty;
@@ -424,8 +434,9 @@ static void hasten_trial(struct line *line, double now)
 {
     const struct round *round = &line->round;
     const double rate = rate_at(line->mark);
-    if (!line->patience && !line->abandoned &&
-        now - line->heard_at > MAX(line->latency + BRIEF, 2 * EVIDENCE / rate) &&
+    const bool is_silent =
+        now - line->heard_at > MAX(line->latency + 2 * BRIEF, 2 * EVIDENCE / rate);
+    if (is_silent && !line->patience && !line->abandoned && 2 * line->length > line->mark.length &&
         round->size == 0) {
         line_open(line, now); /* a full upstream would have gone on answering */
         return;
@@ -446,6 +457,9 @@ void line_steer(struct line *line, double patience, double now, double wall)
     line->bearable = patience / 2;
     if (line->state == LINE_TRIAL && line->mark.length && !patience && !line->has_company)
         hasten_trial(line, now);
+    else if (line->state == LINE_TRIAL && patience && line->known && !is_stalled(line))
+        line->limit =
+            clamp(MAX(line->answers.recent, line->answers.usual) * line->bearable, 2, line->limit);
     else if (line->state == LINE_FULL && patience && !line->was_prompt &&
              line->length >= line->limit && is_time_to_probe(line, wall))
         begin_probe(line, now);
@@ -462,6 +476,8 @@ bool line_has_room(const struct line *line, double now)
 
     /* Something is always admitted, so that any limit can be disproved. */
     const double silence = now - line->heard_at;
+    if (is_stalled(line) && now - line->joined_at > MAX(APART * aim(line), REST / 2))
+        return true;
     return line->length == line->abandoned ||
            now - MAX(line->heard_at, line->joined_at) >
                MAX(2 * line->latency + BRIEF, MIN(silence / 2, REST));
@@ -521,6 +537,7 @@ static void overtake(struct line *line, double sent)
             line->abandoned--;
         } else {
             place->is_overtaken = true;
+            place->overtaken_at = line->heard_at;
             list_append(&line->overtaken, &place->link);
         }
     }
@@ -586,8 +603,10 @@ void line_desert(struct place *place, bool is_hasty, double now)
 
 struct place *line_straggler(const struct line *line, double took, double now)
 {
+    const double latency = is_stalled(line) ? aim(line) : line->latency;
+
     /* Reports of other answers may be up to a tick late. */
-    const double reach = APART * MAX(took, line->latency) + 2 * in_seconds(ADMISSION_TICK);
+    const double reach = APART * MAX(took, latency) + 2 * in_seconds(ADMISSION_TICK);
     struct place *oldest = first(&line->overtaken);
     return oldest && now - oldest->sent > reach ? oldest : NULL;
 }

@@ -44,6 +44,8 @@ struct tenant {
 
     unsigned visit; /* its requests since it last paused */
     bool was_refused;
+    size_t longest;  /* that its queue has been since it was empty */
+    double grown_at; /* when it became that */
     double visit_began, active_at, left_at;
 };
 
@@ -164,6 +166,10 @@ void queue_add(struct queue *queue, struct permit *permit, double now)
     permit->queue = queue;
     list_append(&queue->fresh, &permit->in_queue);
     list_append(&tenant->waiting, &permit->in_tenant);
+    if (tenant->length == 0 || tenant->length >= tenant->longest + tenant->longest / RECENT) {
+        tenant->longest = tenant->length + 1;
+        tenant->grown_at = now;
+    }
     set_length(queue, tenant, tenant->length + 1);
     queue->ranks[permit->priority].length++;
     queue->length++;
@@ -217,6 +223,19 @@ static struct tenant *next_tenant(struct queue *queue, const struct rank *rank)
     return CONTAINER_OF(is_newest ? list_last(turns) : list_first(turns), struct tenant, link);
 }
 
+/* A batch job sends a request for each answer, so its queue is deep and steady. Equal turns would
+ * give it more than a plain proxy does, so it yields its turn to a request older than its own. */
+static struct tenant *yield_turn(struct queue *queue, struct tenant *tenant, double now)
+{
+    const struct permit *oldest = oldest_in(&queue->fresh);
+    const bool is_batch = is_heavy(tenant) && tenant->length >= RECENT &&
+                          2 * tenant->length > tenant->longest && now - tenant->grown_at > REST;
+    if (!is_batch || queue->is_shedding || !oldest || oldest->priority != tenant->priority)
+        return tenant;
+    file_last(queue, tenant);
+    return oldest->tenant;
+}
+
 struct permit *queue_take(struct queue *queue, double now)
 {
     const struct rank *rank = &queue->ranks[queue_highest(queue)];
@@ -224,7 +243,7 @@ struct permit *queue_take(struct queue *queue, double now)
     if (rank->longest.count == 0) {
         permit = CONTAINER_OF(list_last(&rank->parked), struct permit, in_queue);
     } else {
-        struct tenant *tenant = next_tenant(queue, rank);
+        struct tenant *tenant = yield_turn(queue, next_tenant(queue, rank), now);
         permit =
             request_of(tenant, tenant->band != BAND_VISITING && !is_patient(queue, tenant, now));
         tenant->visit = MIN(tenant->visit + 1, VISIT);

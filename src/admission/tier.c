@@ -77,6 +77,28 @@ static void set_stragglers_aside(struct tier *tier, const struct class *answered
     }
 }
 
+/* Behind a backlog, every answer is late, and none is far ahead of another. A class that has taken
+ * the workers still shows: all that has been overtaken is of that class, and was overtaken long
+ * ago.
+ */
+static void find_blocker(struct tier *tier, const struct permit *answered)
+{
+    const struct list *overtaken = &tier->line.overtaken;
+    if (list_first(overtaken) == list_last(overtaken) || tier->number + 1 == TIERS)
+        return;
+    const struct permit *oldest = CONTAINER_OF(list_first(overtaken), struct permit, place.link);
+    struct class *class = oldest->class;
+    const double lead = MIN(answered->place.sent - oldest->place.sent,
+                            tier->line.heard_at - oldest->place.overtaken_at);
+    if (class == answered->class || class->tier != tier->number || 2 * class->held > tier->held ||
+        lead < APART * line_aim(MAX(tier->line.lowest, class->baseline)))
+        return;
+    LIST_FOR_EACH (link, overtaken)
+        if (CONTAINER_OF(link, struct permit, place.link)->class != class)
+            return;
+    demote(class, tier, lead);
+}
+
 /* It is spared if it is as quick as ever, while its line is late by enough to have shown in it. */
 static void judge_sparing(struct class *class, const struct line *line, double took)
 {
@@ -92,7 +114,8 @@ static void judge_sparing(struct class *class, const struct line *line, double t
 static void learn_class(struct class *class, struct tier *tier, double took)
 {
     blend(&class->latency, took, class->known ? RECENT : 1);
-    if (!class->known || took < class->baseline / APART || line_is_usual(&tier->line)) {
+    if (!class->known || class->latency * HALF_DOUBLING < class->baseline ||
+        line_is_usual(&tier->line)) {
         class->known = MIN(class->known + 1, USUAL);
         blend(&class->baseline, took, class->known);
     }
@@ -122,6 +145,7 @@ void tiers_learn(struct tier tiers[TIERS], struct permit *permit, double now)
         count_passed(tier, permit, now);
         blend(&class->overtaken, 0, APART);
         set_stragglers_aside(tier, class, took, now);
+        find_blocker(tier, permit);
     }
     if (permit->queue && !permit->has_left)
         queue_note_answer(permit->queue, permit, now);

@@ -300,6 +300,18 @@ START_TEST(replicas_share_an_upstream_without_talking)
 }
 END_TEST
 
+START_TEST(a_backlog_at_one_slow_server_does_not_idle_the_others)
+{
+    struct day day = {.workers = 4,
+                      .servers = 3,
+                      .last_server_slowness = 10,
+                      .crowds = {{.service = 0.05, .spread = 0.3, .patience = 2}},
+                      .phases = {{10, {100}}, {18, {330}, {500}}, {8, {330}}}};
+    while (play(&day))
+        EXPECT(GOODPUT(2), >, 0.5);
+}
+END_TEST
+
 START_TEST(a_stated_limit_that_is_the_bottleneck_sheds_too)
 {
     struct day day = {.workers = ROOMY,
@@ -313,7 +325,8 @@ START_TEST(a_stated_limit_that_is_the_bottleneck_sheds_too)
 }
 END_TEST
 
-UNIT_MAIN(a_bad_day_keeps_its_goodput_and_latency,
+UNIT_MAIN(a_backlog_at_one_slow_server_does_not_idle_the_others,
+          a_bad_day_keeps_its_goodput_and_latency,
           an_upstream_that_slows_while_limited_is_soon_sent_more,
           a_modest_tenant_is_served_beside_a_flood, the_lowest_priority_is_shed_first,
           a_page_gets_all_of_its_requests_or_an_early_refusal,

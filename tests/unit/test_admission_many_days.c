@@ -328,7 +328,7 @@ struct seeds {
 static struct seeds choose_seeds(unsigned usually, unsigned for_report)
 {
     const char *day = getenv("DAY"), *seed = day ? day : getenv("SEED");
-    return (struct seeds){seed ? strtoull(seed, NULL, 10) : 1000000, day                ? 1
+    return (struct seeds){seed ? strtoull(seed, NULL, 10) : 2000000, day                ? 1
                                                                      : getenv("REPORT") ? for_report
                                                                                         : usually};
 }

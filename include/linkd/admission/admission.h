@@ -16,7 +16,7 @@ struct admission;
 struct place {
     struct link link;
     struct line *line; /* NULL while it is in none */
-    double sent;
+    double sent, overtaken_at;
     unsigned beside; /* the length of the line that it joined, itself included */
     unsigned round;  /* the one that measures it, or 0 */
     bool is_overtaken, is_deserted, is_abandoned;
