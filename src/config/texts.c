@@ -100,7 +100,9 @@ static fault tidy_removable_header(struct scalar *in)
 
 static fault tidy_custom_header(struct scalar *in)
 {
-    return header_identify(in->text) == HEADER_OTHER ? tidy_settable_header(in) : "has another use";
+    const enum header_id id = header_identify(in->text);
+    return id == HEADER_OTHER || id == HEADER_AUTHORIZATION ? tidy_settable_header(in)
+                                                            : "has another use";
 }
 
 /* Only those that people copy into headers, since a `$` may well be meant. */
