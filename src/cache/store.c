@@ -179,7 +179,7 @@ static bool turn_queues(struct cache *cache)
 
 bool cache_reserve(struct cache *cache, size_t bytes)
 {
-    if ((cache->used += bytes) <= cache->limit)
+    if (atomic_fetch_add(&cache->used, bytes) + bytes <= cache->limit)
         return true;
     pthread_mutex_lock(&cache->lock);
     bool fits = true;
@@ -198,7 +198,7 @@ void cache_charge(struct cache *cache, size_t bytes)
 
 void cache_refund(struct cache *cache, size_t bytes)
 {
-    if ((cache->used -= bytes) == 0)
+    if (atomic_fetch_sub(&cache->used, bytes) == bytes)
         free(cache);
 }
 

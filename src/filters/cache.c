@@ -15,6 +15,10 @@
 /* A second wait finds those who want the same variant. Any more would be a line. */
 #define MOST_WAITS 2
 
+/* A request that says who sent it may be behind another user's long poll. So it waits only this
+ * long for a URL that has never been stored. */
+#define PERSONAL_PATIENCE (2 * SECOND)
+
 struct cache_visit {
     struct attachment attachment;
     struct exchange *exchange;
@@ -22,6 +26,7 @@ struct cache_visit {
     struct cache_query query;
     struct directives asked;
     struct fill_waiter waiter;
+    struct timer patience;
     unsigned waits;
     bool is_answered; /* though the body filters may still have it */
 
@@ -215,6 +220,8 @@ static bool join_crowd(struct cache_visit *visit, const struct cache_entry *seen
         fill_wait(&visit->waiter, pending, true);
         cache_entry_release(pending);
         exchange_wait(visit->exchange);
+        if (!seen && visit->query.privacy != PRIVACY_ANONYMOUS)
+            timer_set(&visit->patience, loop_now() + PERSONAL_PATIENCE);
     }
     return pending != NULL;
 }
@@ -310,9 +317,10 @@ static bool stand_in(struct cache_visit *visit)
 static void take_others_response(struct cache_visit *visit, enum fill_outcome outcome)
 {
     struct exchange *exchange = visit->exchange;
-    struct cache_entry *response = visit->waiter.response;
+    struct cache_entry *response = outcome == FILL_SHARED ? visit->waiter.response : NULL;
+    timer_cancel(&visit->patience);
     const bool is_served =
-        outcome == FILL_SHARED && response && cache_entry_suits(response, &visit->query) &&
+        response && cache_entry_suits(response, &visit->query) &&
         serve(visit, (struct hit){.entry = response,
                                   .result = CACHE_COLLAPSED,
                                   .status = ARENA_JOIN(&exchange->arena, visit->miss,
@@ -340,11 +348,20 @@ static void on_outcome(struct mail *mail, unsigned bits)
     exchange_conclude(visit->exchange);
 }
 
+static void stop_waiting(struct timer *timer)
+{
+    struct cache_visit *visit = CONTAINER_OF(timer, struct cache_visit, patience);
+    if (!exchange_is_decided(visit->exchange))
+        take_others_response(visit, FILL_PRIVATE);
+    exchange_conclude(visit->exchange);
+}
+
 /* The filter */
 
 static void dispose(struct attachment *attachment)
 {
     struct cache_visit *visit = CONTAINER_OF(attachment, struct cache_visit, attachment);
+    timer_cancel(&visit->patience);
     fill_leave(&visit->waiter);
     cache_entry_release(visit->stale);
     cache_entry_release(visit->pending);
@@ -377,6 +394,7 @@ static enum filter_result on_request(struct exchange *exchange, struct filter_st
     visit->asked = request_directives(&visit->query.headers);
     visit->waiter.loop = exchange->home->loop;
     visit->waiter.mail = (struct mail){.name = "answering from a fill", .deliver = on_outcome};
+    timer_init(&visit->patience, exchange->home->loop, "leaving a crowd", stop_waiting);
     exchange_attach(exchange, &visit->attachment, dispose);
     look(visit);
     return FILTER_STOP;

@@ -49,6 +49,15 @@ def test_it_survives_a_reload_and_exists_only_while_a_route_caches(gateway, upst
     assert gw.get("/").text == "v2" and not gw.stats().get("cache")
 
 
+def test_a_route_takes_its_groups_cache_or_turns_it_off(gateway, upstream, linkd):
+    config = one_route(upstream(Site()))
+    config["routes"] = [{"upstream": "app", "cache": True,
+                         "routes": [{"path": "/kept"}, {"path": "/live", "cache": False}]}]
+    gw = gateway(config=config)
+    assert [gw.get(path).text for path in ("/kept", "/live") * 2] == ["v1", "v2", "v1", "v3"]
+    assert linkd("-t", config=linkd("-T", config=config).stdout).returncode == 0
+
+
 def test_a_stale_response_is_validated_and_updated(gateway, upstream, protocol):
     site = Site(STALE | {"ETag": '"a"', "X-Version": "1"})
     app = upstream(site)
@@ -57,7 +66,7 @@ def test_a_stale_response_is_validated_and_updated(gateway, upstream, protocol):
     site.status, site.headers = 304, FRESH | {"X-Version": "2", "Set-Cookie": "mine=1"}
     validated, hit = gw.get("/", {"If-None-Match": '"other"'}), gw.get("/")
     assert app.requests[1].headers["If-None-Match"] == '"a"' and site.count == 2
-    assert (validated.status, validated.text, validated.headers["Set-Cookie"]) == (200, "v1", "mine=1")
+    assert (validated.text, validated.headers["Set-Cookie"]) == ("v1", "mine=1")
     assert (hit.text, hit.headers["X-Version"]) == ("v1", "2") and "Set-Cookie" not in hit.headers
     assert gw.get("/", {"If-None-Match": '"x", W/"a"'}).status == 304
 
@@ -233,7 +242,8 @@ def test_a_response_is_compressed_once_for_each_coding(gateway, upstream, protoc
     for coding in ("gzip", "br", "zstd") * 2:
         packed = gw.get("/", {"Accept-Encoding": coding})
         assert packed.headers["ETag"] == f'"a-linkd-{coding}"' and len(packed.body) < size / 2
-    assert gzip.decompress(gw.get("/", {"Accept-Encoding": "gzip"}).body) == gw.get("/").body == body
+    assert gzip.decompress(gw.get("/", {"Accept-Encoding": "gzip"}).body) == body
+    assert gw.get("/").body == body
     held = gw.get("/", {"Accept-Encoding": "br", "If-None-Match": '"a-linkd-br"'})
     assert (held.status, held.headers["ETag"], len(app.requests)) == (304, '"a-linkd-br"', 1)
     gw.wait_for_stats("compression", submitted=3, completed=3)

@@ -90,6 +90,17 @@ def test_requests_for_what_is_private_never_wait_in_line(gateway, upstream):
     assert [call.response().text for call in calls] == list("01234567")
 
 
+def test_one_users_long_poll_does_not_keep_another_waiting(gateway, upstream):
+    app = upstream(hold)
+    gw = gateway(app, route=CACHE)
+    alice, held = gw.start("GET", "/", {"Cookie": "user=alice"}), app.next_request()
+    bob = gw.start("GET", "/", {"Cookie": "user=bob"})
+    app.next_request().respond(200, "for bob")
+    assert bob.response().text == "for bob"
+    held.respond(200, "for alice")
+    assert alice.response().text == "for alice"
+
+
 def test_a_crowd_makes_one_fetch_for_each_variant(gateway, upstream):
     def answer(request):
         request.respond(200, request.headers["X-Size"], FRESH | {"Vary": "X-Size"})
