@@ -286,11 +286,12 @@ static bool may_send_again(const struct fetch_state *fetch)
             method_is_idempotent(fetch->request.method));
 }
 
+/* A new connection that several attempts share counts as reused, but cannot be stale. */
 static struct candidate *pick_after_failure(struct fetch_state *fetch)
 {
     const struct attempt *attempt = &fetch->attempt;
-    const bool is_stale =
-        attempt->was_declined ? ++fetch->declines <= MAX_DECLINES : was_stale(attempt);
+    const bool is_stale = attempt->was_declined ? ++fetch->declines <= MAX_DECLINES
+                                                : was_stale(attempt) && !fetch->met_stale;
     if (!is_stale)
         report_failure(fetch);
     if (!may_send_again(fetch))

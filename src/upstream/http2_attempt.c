@@ -135,7 +135,8 @@ static int on_frame_sent(nghttp2_session *framer, const nghttp2_frame *frame, vo
 
 /* The response */
 
-/* nghttp2 has checked the status and the length, and that no field belongs to HTTP/1. */
+/* nghttp2 has checked the form of the status and the length, and that no field belongs to HTTP/1.
+ */
 static void take_field(struct client_stream *stream, struct slice name, struct slice value)
 {
     struct response *response = &stream->response;
@@ -212,6 +213,8 @@ static void take_head(struct client_stream *stream, bool is_last)
     if (response->headers.count > attempt->response_limits.fields) {
         stream_fail(stream, REASON_UPSTREAM_INVALID,
                     "its response has more fields than limits.header_fields");
+    } else if (response->status < 100) {
+        stream_fail(stream, REASON_UPSTREAM_INVALID, "its response has a status below 100");
     } else if (response->status < 200) {
         stream->head_bytes += INTERIM_COST;
         attempt->ops->interim(attempt, response);
@@ -315,13 +318,15 @@ static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t error_c
     return 0;
 }
 
+/* A reset withdraws a request that is still queued. Cancelling it as it is about to be sent would
+ * be too late: it is in HPACK's table by then, and later requests would get each other's fields. */
 void stream_close(struct client_stream *stream)
 {
     nghttp2_session *framer = stream->session->framer;
-    if (stream->id)
+    if (stream->id) {
         nghttp2_session_set_stream_user_data(framer, stream->id, NULL);
-    if (stream->id && nghttp2_session_find_stream(framer, stream->id))
         nghttp2_submit_rst_stream(framer, NGHTTP2_FLAG_NONE, stream->id, NGHTTP2_CANCEL);
+    }
     chain_clear(&stream->upload);
     chain_clear(&stream->download);
 }

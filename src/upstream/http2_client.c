@@ -81,14 +81,11 @@ static int on_frame(nghttp2_session *framer, const nghttp2_frame *frame, void *s
     return 0;
 }
 
-/* A request may have been stopped while it waited to be sent. A GOAWAY with an error is nghttp2's
- * own answer to a breach of the protocol. */
+/* A GOAWAY with an error is nghttp2's own answer to a breach of the protocol. */
 static int before_frame_sent(nghttp2_session *framer, const nghttp2_frame *frame, void *state)
 {
+    (void)framer;
     struct client_session *session = state;
-    if (frame->hd.type == NGHTTP2_HEADERS &&
-        !nghttp2_session_get_stream_user_data(framer, frame->hd.stream_id))
-        return NGHTTP2_ERR_CANCEL;
     if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code)
         session->fault = nghttp2_http2_strerror(frame->goaway.error_code);
     return 0;

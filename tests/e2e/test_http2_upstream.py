@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from h2.errors import ErrorCodes
@@ -221,3 +222,52 @@ def test_an_upgrade_goes_by_http1(http2_gateway, upstream):
     app = upstream()
     http2_gateway(app).get("/", {"Connection": "Upgrade", "Upgrade": "websocket"})
     assert app.next_request().version == "HTTP/1.1"
+
+
+def test_a_request_dropped_before_it_went_out_garbles_no_later_one(http2_gateway, upstream):
+    """A head that was compressed and never sent would leave the two HPACK tables out of step."""
+    app = upstream(lambda request: (hold if request.method == "PUT" else ok)(request),
+                   read_body=False)
+    gw = http2_gateway(app, route={"buffer_request": 0})
+    upload, sent = gw.start("PUT", "/", (), "a", stream=True), []
+    stalled = app.next_request()
+    stalled.widen_window(16 * MIB)
+
+    def fill_the_connection():
+        for _ in range(16 * 16):
+            sent.append(upload.send(bytes(MIB // 16)))
+
+    def is_dropped_behind_the_upload():
+        before = len(sent)
+        assert gw.get("/dropped", {"X-User": "ann", "X-Request-Timeout-Ms": 100}).status == 504
+        return 0 < before == len(sent)
+
+    with ThreadPoolExecutor() as threads:
+        with stalled.session.changed:  # the server reads nothing meanwhile
+            threads.submit(fill_the_connection)
+            wait_until(is_dropped_behind_the_upload, "the connection to be full")
+            assert gw.get("/dropped", {"X-User": "bob", "X-Request-Timeout-Ms": 100}).status == 504
+        threads.submit(stalled.read_body)
+        assert gw.get("/later", {"X-User": "bob"}).status == 200
+        wait_until(lambda: len(sent) == 16 * 16, "the upload to go on")
+        upload.finish()
+    later = app.requests[-1]
+    assert (later.path, later.headers["X-User"], later.connection) == ("/later", "bob", 1)
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_a_status_below_100_is_no_response(http2_gateway, upstream, last):
+    app = upstream(lambda request: request.start("099", last=last))
+    assert http2_gateway(app).get().reason == "upstream_invalid"
+
+
+def test_requests_that_break_their_connection_are_not_sent_over_and_over(http2_gateway, upstream):
+    app = upstream(hold)
+    gw = http2_gateway(app)
+    client = gw.connect("h2c")
+    calls = [client.start("GET", "/") for _ in range(20)]
+    first = app.wait_for(20)[0]
+    app.handler = lambda request: request.close()
+    first.close()
+    assert {call.response().reason for call in calls} == {"upstream_closed"}
+    assert app.connections <= 3

@@ -81,6 +81,9 @@ class Http2Request(Request):
                   if trailers else h2.end_stream(self.stream_id))
         self.answered.set()
 
+    def widen_window(self, size):
+        self._act(lambda h2: h2.increment_flow_control_window(size, self.stream_id))
+
     def wait_closed(self):
         self.session.wait(lambda: self.gone)
 
