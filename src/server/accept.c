@@ -146,10 +146,10 @@ void accept_stop(struct server *server, bool even_admin)
     }
 }
 
-static bool is_planned(const struct acceptor *acceptor, const struct server_plan *plan)
+static bool is_planned(int listener_fd, const struct server_plan *plan)
 {
     for (size_t i = 0; i < plan->listener_count; i++)
-        if (plan->listeners[i].fd == acceptor->watch.fd)
+        if (plan->listeners[i].fd == listener_fd)
             return true;
     return false;
 }
@@ -163,20 +163,22 @@ static void empty_backlog(struct acceptor *acceptor)
 }
 
 /* A client that showed a certificate to other authorities finishes its requests, and comes again.
- */
-static void dismiss_unverified(struct server *server, const struct listener_plan *plan)
+ * So does one whose listener is gone, since this one may have taken its place. */
+static void dismiss_unverified(struct server *server, const struct listener_plan *listener,
+                               const struct server_plan *plan)
 {
-    const uint32_t authorities = tls_context_authorities(plan->tls);
+    const uint32_t authorities = tls_context_authorities(listener->tls);
     if (!authorities)
         return;
     LIST_FOR_EACH (link, &server->all) {
         struct connection *connection = CONTAINER_OF(link, struct connection, in_all);
-        if (connection->listener_fd != plan->fd || connection->authorities == authorities)
+        const bool is_its_own = connection->listener_fd == listener->fd;
+        if (connection->authorities == authorities)
             continue;
-        if (connection->authorities)
-            connection_drain(connection);
-        else
+        if (is_its_own && !connection->authorities)
             connection_abandon(connection, REASON_CERTIFICATE_REQUIRED);
+        else if (is_its_own || !is_planned(connection->listener_fd, plan))
+            connection_drain(connection);
     }
 }
 
@@ -184,7 +186,7 @@ void server_listen(struct server *server, const struct server_plan *plan)
 {
     LIST_FOR_EACH (link, &server->acceptors) {
         struct acceptor *acceptor = CONTAINER_OF(link, struct acceptor, link);
-        if (!is_planned(acceptor, plan))
+        if (!is_planned(acceptor->watch.fd, plan))
             empty_backlog(acceptor);
     }
     accept_stop(server, true);
@@ -193,7 +195,7 @@ void server_listen(struct server *server, const struct server_plan *plan)
         if (plan->listeners[i].is_admin || server->index % LOOPS_PER_ACCEPTOR == 0)
             add_acceptor(server, &plan->listeners[i]);
     for (size_t i = 0; i < plan->listener_count; i++)
-        dismiss_unverified(server, &plan->listeners[i]);
+        dismiss_unverified(server, &plan->listeners[i], plan);
     set_accepting(server, true);
 }
 

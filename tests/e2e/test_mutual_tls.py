@@ -10,7 +10,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from harness import Authority, Certificate, Closed, Http1Client, Http2Client, Wire, one_route
+from harness import (Authority, Certificate, Closed, Http1Client, Http2Client, Wire, one_route,
+                     wait_until)
 
 TURNED_AWAY = (ssl.SSLError, ConnectionError, Closed)
 PEM = serialization.Encoding.PEM
@@ -163,6 +164,19 @@ def test_a_connection_from_before_client_ca_does_not_get_in(site, clients):
         assert old.get().status == 200
         site.gw.reload(site.config(clients.ca))
         assert old.get().reason == "certificate_required"
+
+
+@pytest.mark.parametrize("had_certificate", [False, True])
+def test_a_listener_that_is_gone_leaves_no_way_round_its_successor(site, clients, certificates,
+                                                                   free_port, had_certificate):
+    old = site.connect(site.context(clients.issue("billing")),
+                       site.guarded if had_certificate else site.open)
+    assert old.get().status == (200 if had_certificate else 404)
+    site.gw.reload(one_route(site.app, listen=[
+        {"address": f"127.0.0.1:{free_port()}", "name": "inner", "tls": site.tls,
+         "client_ca": certificates.ca}]))
+    with pytest.raises(TURNED_AWAY):
+        wait_until(lambda: not old.get(), "the connection to be closed")
 
 
 def test_an_upstream_is_shown_tls_cert_as_it_is_after_each_reload(gateway, upstream, certificates,
