@@ -182,7 +182,6 @@ static void dispose(struct stage *stage)
     fetch_release(&subscription->subscriber);
 }
 
-/* Then it goes without a length, since HTTP/1.1 cannot carry both. */
 static bool may_have_trailers(const struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
@@ -192,12 +191,25 @@ static bool may_have_trailers(const struct exchange *exchange)
            headers_find(&request->headers, HEADER_TRAILER);
 }
 
+/* HTTP/1.1 cannot carry both. */
+static void choose_length_or_trailers(struct upstream_request *request, struct exchange *exchange,
+                                      bool keeps_length)
+{
+    if (!keeps_length || request->body_length == BODY_UNSIZED) {
+        request->body_length = BODY_UNSIZED;
+        return;
+    }
+    request->trailers = NULL;
+    request->headers = headers_copy(&request->headers, &exchange->arena);
+    headers_remove(&request->headers, HEADER_TRAILER);
+}
+
 /* An upgrade is offered only where the pipe is free for its tunnel. */
 static void add_body(struct fetch_order *order, struct exchange *exchange,
-                     struct body_source *source)
+                     struct subscription *subscription)
 {
     const struct request *request = &exchange->request;
-    order->source = source;
+    order->source = &subscription->source;
     order->request.body_length = request->body_length;
     if (exchange->has_whole_body) {
         order->request.upgrade = request->upgrade;
@@ -207,7 +219,7 @@ static void add_body(struct fetch_order *order, struct exchange *exchange,
             order->request.body_length = (int64_t)exchange->whole_body.len;
     }
     if (may_have_trailers(exchange))
-        order->request.body_length = BODY_UNSIZED;
+        choose_length_or_trailers(&order->request, exchange, subscription->rules.keeps_length);
 }
 
 struct subscription *exchange_fetch(struct exchange *exchange, struct fetch_order *order,
@@ -231,7 +243,7 @@ struct subscription *exchange_fetch(struct exchange *exchange, struct fetch_orde
     order->affinity = exchange->peer.affinity;
     order->request.body_length = BODY_ABSENT;
     if (!rules->is_subrequest && !slice_equal(order->request.method, SLICE("HEAD")))
-        add_body(order, exchange, &subscription->source);
+        add_body(order, exchange, subscription);
     subscription->fetch = fetch_create(order, exchange->home->store);
     fetch_subscribe(subscription->fetch, &subscription->subscriber);
     subscription->stage.job = &subscription->fetch->job;

@@ -113,11 +113,25 @@ static bool route_gathers(const struct generation *generation, const struct rout
 }
 
 /* Many applications, such as those behind WSGI, take a request with no length for an empty one. */
+static bool may_need_length(const struct exchange *exchange)
+{
+    return !exchange->request.is_grpc &&
+           context_of(exchange)->destination.upstream->settings->protocol != UPSTREAM_HTTP2;
+}
+
+/* Whether the route has the body sent with a length, which leaves no place for its trailers. */
+static bool keeps_length(const struct exchange *exchange)
+{
+    const struct route_settings *route = context_of(exchange)->route->settings;
+    const bool is_buffered = exchange->has_whole_body && route->buffer_request > 0 &&
+                             exchange->bytes_in <= route->buffer_request;
+    return may_need_length(exchange) && (route->gathers_body || is_buffered);
+}
+
 static enum filter_result gather_body(struct exchange *exchange, struct filter_state state)
 {
     (void)state;
-    if (exchange->has_whole_body || exchange->request.is_grpc ||
-        context_of(exchange)->destination.upstream->settings->protocol == UPSTREAM_HTTP2)
+    if (exchange->has_whole_body || !may_need_length(exchange))
         return FILTER_PASS;
     exchange_gather_body(exchange, &context_of(exchange)->generation->config->spool,
                          pipeline_resume);
@@ -200,6 +214,7 @@ struct subscription *proxy_subscribe(struct exchange *exchange, struct fetch_ord
         .filter_head = filter_head,
         .revise = pipeline_revise,
         .hold_limit = HELD_BODY_LIMIT,
+        .keeps_length = keeps_length(exchange),
     };
     complete_order(exchange, context->destination.upstream, order);
     return context->fetch = exchange_fetch(exchange, order, &rules);

@@ -7,6 +7,7 @@ import pytest
 from harness import Gate, raw
 
 SUM = [("x-sum", "abc"), ("x-sum", "def")]
+STREAMS = {"buffer_request": 0}
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n"
 
 
@@ -25,7 +26,7 @@ def test_they_pass_both_ways(gateway, upstream, protocol, backend, size):
         request.end(request.trailers)
 
     app = upstream(mirror)
-    gw = gateway(app)
+    gw = gateway(app, route=STREAMS)
     response = upload(gw, bytes(size), SUM, {"Trailer": "x-sum", "TE": "trailers"})
     assert (response.body, response.trailers) == (bytes(size), SUM)
     assert response.headers["Trailer"] == "x-sum"
@@ -47,9 +48,28 @@ def test_a_length_gives_way_to_them(gateway, upstream, protocol, size, announced
     assert (response.body, response.trailers) == (bytes(size), SUM)
 
     app = upstream()
-    upload(gateway(app, protocol="http2"), bytes(size), SUM, {"Content-Length": size, **announced})
+    gw = gateway(app, protocol="http2", route=STREAMS)
+    upload(gw, bytes(size), SUM, {"Content-Length": size, "Trailer": "x-sum"})
     request = app.next_request()
     assert (request.body, request.trailers) == (bytes(size), SUM)
+
+
+@pytest.mark.parametrize("buffer, size", [("auto", 0), ("auto", 5), ("auto", 200_000), ("1KiB", 5)])
+def test_they_cost_no_upload_the_length_that_its_route_gives_it(gateway, upstream, protocol, buffer,
+                                                                size):
+    app = upstream()
+    gw = gateway(app, route={"buffer_request": buffer})
+    for length in [{}, {"Content-Length": size}] if protocol == "http2" and size else [{}]:
+        assert upload(gw, bytes(size), SUM, {"Trailer": "x-sum", **length}).status == 200
+        request = app.next_request()
+        assert (request.body, request.headers["Content-Length"]) == (bytes(size), str(size))
+        assert not request.headers.all("Trailer")
+
+
+def test_an_http2_upstream_gets_them_by_default(gateway, upstream, protocol):
+    app = upstream()
+    assert upload(gateway(app, upstream={"protocol": "http2"}), "body", SUM).status == 200
+    assert app.next_request().trailers == SUM
 
 
 def test_an_http_1_0_client_gets_the_body_alone(gateway, upstream):
@@ -69,7 +89,7 @@ def test_a_client_cannot_say_in_one_what_it_may_not_in_a_header(gateway, upstrea
     keys = tmp_path / "keys"
     keys.write_text(f"{hashlib.sha256(b'secret').hexdigest()} ann\n")
     app = upstream()
-    gw = gateway(app, identity_header="X-User", route={
+    gw = gateway(app, identity_header="X-User", upstream={"protocol": "http2"}, route={
         "auth": {"api_keys": keys}, "buffer_request": buffer,
         "request_headers": {"set": {"X-Role": "guest"}, "remove": ["X-Debug"]}})
     forged = ["x-user", "x_user", "x-forwarded-for", "x_real_ip", "authorization", "cookie",

@@ -23,6 +23,7 @@ struct subscription_rules {
 
     size_t hold_limit;  /* a longer body for the handler is REASON_UPSTREAM_INVALID */
     bool is_subrequest; /* it is not the client's own request: no body goes up, no 1xx comes down */
+    bool keeps_length;  /* a body whose length is known goes up with that, and not with trailers */
 };
 
 struct subscription {
