@@ -94,3 +94,13 @@ def test_names_stay_text_and_fit_any_screen(gateway, upstream, page):
         assert page.run("return document.documentElement.scrollWidth") == width
         backgrounds.add(page.run("return getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2
+
+
+def test_it_shows_the_cache_while_a_route_has_one(gateway, upstream, page):
+    app = upstream(lambda request: request.respond(200, "ok", {"Cache-Control": "max-age=600"}))
+    gw = gateway(app, route={"cache": True})
+    page.open(gw)
+    page.wait_for("#cache", "of 256 MiB")
+    wait_until(lambda: gw.get("/") and page.text("#cache dd") not in ("–", "0/s"))
+    gw.reload(one_route(app))
+    wait_until(lambda: page.run("return !document.getElementById('cache').offsetParent"))
