@@ -106,6 +106,20 @@ groups:
         annotations:
           summary: The certificate {{ $labels.file }} has under 14 days left.
 
+      - alert: LinkdAcmeFailing
+        expr: linkd_acme_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: No new certificate could be got for {{ $labels.host }} in half an hour.
+
+      - alert: LinkdAcmeNoCertificate
+        expr: linkd_acme_expiry_timestamp_seconds < time()
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.host }} has no valid certificate."
+
       - alert: LinkdLosingLogLines
         expr: increase(linkd_access_log_dropped_total[5m]) > 0
         labels: {severity: warning}

@@ -10,13 +10,13 @@ _linkd() {
     local program=$1 word=$2 previous=$3 choices
     COMPREPLY=()
     case $previous in
-    -c | --config)
+    -c | --config | --acme-ca-file | --acme-storage)
         compopt -o filenames 2>/dev/null
         mapfile -t COMPREPLY < <(compgen -f -- "$word")
         return
         ;;
     --upstream | --listen | --deadline | --rate | --wait | --cpu | --cores | -H | --header | \
-        --client | --listener)
+        --client | --listener | --domain | --listen-http | --acme-email | --acme-directory)
         return
         ;;
     route)

@@ -16,7 +16,7 @@ TEST_PACKAGES=(
 )
 EXTENDED_TEST_PACKAGES=(
     nodejs chromium chromium-driver python3-selenium prometheus autoconf git build-essential debhelper
-    fakeroot lintian iproute2 debootstrap dnsmasq-base etcd-server etcd-client redis-server
+    fakeroot lintian iproute2 debootstrap dnsmasq-base etcd-server etcd-client redis-server pebble
 )
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 LINT_PACKAGES=(check clang-format clang-tidy shellcheck flake8 mypy mandoc musl-tools)

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-static void reader_start(struct reader *reader, const char *file, struct error *error)
+void reader_start(struct reader *reader, const char *file, struct error *error)
 {
     *reader = (struct reader){.config = xcalloc(1, sizeof(struct config)),
                               .error = error,
@@ -34,9 +34,8 @@ static bool count_hosts(struct reader *reader)
     return true;
 }
 
-/* `root` is NULL if the documents could not be loaded. */
-static struct config *reader_finish(struct reader *reader, const struct node *root,
-                                    const struct node *overrides)
+struct config *reader_finish(struct reader *reader, const struct node *root,
+                             const struct node *overrides)
 {
     const bool valid = root && read_config(reader, root) && count_hosts(reader) &&
                        check_log_fields(reader) && check_listeners(reader) &&
@@ -95,52 +94,6 @@ struct config *config_parse(const char *file, struct slice text, struct slice po
     struct config *config = config_load(files, pools, error);
     config_files_free(files);
     return config;
-}
-
-/* Adds `key: value` to a mapping, unless `value` is NULL. Errors in it are put down to `flag`. */
-static void add_entry(struct arena *arena, struct node *mapping, const struct document_source *flag,
-                      const char *key, const struct node *value)
-{
-    if (!value)
-        return;
-    struct node *name = ARENA_NEW(arena, struct node);
-    *name = (struct node){NODE_SCALAR, .source = flag, .text = slice_of(key)};
-    struct entry *entries = ARENA_ARRAY(arena, struct entry, mapping->count + 1);
-    for (size_t i = 0; i < mapping->count; i++)
-        entries[i] = mapping->entries[i];
-    entries[mapping->count++] = (struct entry){name, value};
-    mapping->entries = entries;
-}
-
-static const struct node *scalar(struct arena *arena, const struct document_source *flag,
-                                 const char *text)
-{
-    if (!text)
-        return NULL;
-    struct node *node = ARENA_NEW(arena, struct node);
-    *node = (struct node){NODE_SCALAR, .source = flag, .text = slice_of(text)};
-    return node;
-}
-
-struct config *config_from_flags(const char *upstream, const char *listen, const char *deadline,
-                                 struct error *error)
-{
-    static const struct document_source by_upstream = {.name = "--upstream"},
-                                        by_listen = {.name = "--listen"},
-                                        by_deadline = {.name = "--deadline"};
-    struct reader reader;
-    reader_start(&reader, NULL, error);
-    struct arena *arena = &reader.scratch;
-
-    struct node root = {NODE_MAPPING, .source = &by_upstream}, upstreams = root, route = root;
-    add_entry(arena, &upstreams, &by_upstream, "app", scalar(arena, &by_upstream, upstream));
-    add_entry(arena, &route, &by_upstream, "path", scalar(arena, &by_upstream, "/*"));
-    add_entry(arena, &route, &by_upstream, "upstream", scalar(arena, &by_upstream, "app"));
-    add_entry(arena, &route, &by_deadline, "deadline", scalar(arena, &by_deadline, deadline));
-    add_entry(arena, &root, &by_listen, "listen", scalar(arena, &by_listen, listen));
-    add_entry(arena, &root, &by_upstream, "upstreams", &upstreams);
-    add_entry(arena, &root, &by_upstream, "routes", &route);
-    return reader_finish(&reader, &root, NULL);
 }
 
 void config_free(struct config *config)

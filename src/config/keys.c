@@ -40,13 +40,19 @@ static const struct type priorities = WORDS("critical", "normal", "low");
 
 /* Listeners and limits */
 
+static const struct condition in_files = {certificate_is_in_files, "without `source`"};
+
 #define SECTION struct certificate_settings
 static const struct key certificate_keys[] = {
-    KEY(cert, file_type, NULL, "The certificate and then its chain, in PEM.", .flags = REQUIRED),
-    KEY(key, file_type, NULL, "Its private key, in PEM.", .flags = REQUIRED),
+    KEY(source, certificate_source_type, NULL,
+        "Get certificates by ACME, for the routes' hosts that no file covers. `tls: auto` is short "
+        "for this."),
+    KEY(cert, file_type, NULL, "The certificate and then its chain, in PEM.", .flags = REQUIRED,
+        .only = &in_files),
+    KEY(key, file_type, NULL, "Its private key, in PEM.", .flags = REQUIRED, .only = &in_files),
 };
-static const struct type certificate =
-    SECTION_TYPE(certificate_keys, "a mapping", .finish = finish_certificate);
+static const struct type certificate = SECTION_TYPE(certificate_keys, "auto or a mapping",
+    .first_key_stands_alone = true, .finish = finish_certificate);
 #undef SECTION
 
 static const struct condition with_tls = {listener_has_tls, "with `tls`"};
@@ -58,7 +64,7 @@ static const struct key listener_keys[] = {
         "`[::]:PORT` on every IPv6 one.", .flags = REQUIRED | IDENTIFIES),
     KEY(name, name_type, NULL, "What a route's `listener` calls it. Several may share a name."),
     KEY(tls, certificate, NULL,
-        "Serve TLS. SNI chooses among the certificates, and the first is the default.",
+        "Serve TLS. SNI chooses among the certificates, and the first from a file is the default.",
         SHAPE_LIST, .flags = NOT_EMPTY),
     KEY(client_ca, file_type, NULL,
         "Let in only clients with a certificate from these authorities, in PEM. Its name is their "
@@ -68,6 +74,33 @@ static const struct key listener_keys[] = {
 };
 static const struct type listener =
     SECTION_TYPE(listener_keys, "an address or a mapping", .first_key_stands_alone = true);
+#undef SECTION
+
+#define SECTION struct external_account_settings
+static const struct key external_account_keys[] = {
+    KEY(key_id, label_type, NULL, "The id that the authority gave you.", .flags = REQUIRED),
+    KEY(hmac_key, hmac_key_type, NULL, "The key that came with it. It is never shown.",
+        .flags = REQUIRED | SECRET),
+};
+static const struct type external_account = SECTION_TYPE(external_account_keys, "a mapping");
+#undef SECTION
+
+static const struct condition with_acme = {has_automatic_tls, "with `tls: auto`"};
+
+#define SECTION struct acme_settings
+static const struct key acme_keys[] = {
+    KEY(email, email_type, NULL, "Where the authority may write to you."),
+    KEY(directory, directory_type, "https://acme-v02.api.letsencrypt.org/directory",
+        "The authority. linkd agrees to its terms of service for you."),
+    KEY(ca_file, file_type, NULL,
+        "The authorities to trust for `directory` in place of the system's, in PEM."),
+    KEY(storage, folder_type, NULL,
+        "Where keys and certificates are kept. By default it is `acme` in the unit's state folder, "
+        "or else in `$XDG_STATE_HOME/linkd`, `~/.local/state/linkd` or `/var/lib/linkd`."),
+    KEY(external_account, external_account, "off",
+        "Binds the ACME account to one that you have at the authority.", SHAPE_OPTIONAL),
+};
+static const struct type acme = SECTION_TYPE(acme_keys, "a mapping");
 #undef SECTION
 
 #define SECTION struct limit_settings
@@ -630,6 +663,7 @@ static const struct key config_keys[] = {
         "The header that tells an upstream who was authenticated."),
     KEY(watch, boolean, "false",
         "Reload within 2s of a change to this file, or to one that it includes or names."),
+    KEY(acme, acme, NULL, "Where automatic certificates come from.", .only = &with_acme),
     KEY(limits, limits, NULL, "Bounds on what peers may do."),
     KEY(spool, spool, NULL, "The files in which large uploads of unknown length are gathered."),
     KEY(cache, cache, NULL, "The memory that routes with `cache` share."),

@@ -115,6 +115,9 @@ extern const struct type pattern_type, prefix_type, target_type, host_type, redi
 extern const struct type server_url_type, proxy_url_type, source_url_type, login_url_type;
 extern const struct type api_url_type, authority_type, tls_name_type, rewrite_type;
 
+/* acme.c */
+extern const struct type certificate_source_type, directory_type, email_type, hmac_key_type;
+
 /* when.c, split.c and log_fields.c */
 extern const struct type cookie_name_type, wanted_value_type, regex_type, share_type,
     log_field_type;

@@ -6,6 +6,8 @@
 bool error_locate(struct error *error, struct position position)
 {
     const struct error cause = *error;
+    if (position.line == 0) /* a flag */
+        return error_set(error, "%s: %s", position.file, cause.text);
     return error_set(error, "%s:%u: %s", POSITION_ARG(position), cause.text);
 }
 

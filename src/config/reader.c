@@ -219,7 +219,7 @@ static bool read_keys(struct reader *reader, const struct type *type, const stru
             here.is_secret = key->shape == SHAPE_ONE && key->flags & SECRET;
             if (!read_member(reader, key, entry->value, keep(reader, &here)))
                 return false;
-        } else if (key->flags & REQUIRED) {
+        } else if (key->flags & REQUIRED && key_applies(key, section)) {
             return refuse_at(reader, origin, "the key \"%s\" is required", key->name);
         } else {
             ASSERT(read_default(reader, key, section + key->offset));

@@ -41,6 +41,12 @@ bool count_values(struct reader *reader, size_t count, const struct origin *orig
 /* Refuses a list that has an item twice, in any letter case. */
 bool check_no_repeat(struct reader *reader, const struct strings *list);
 
+/* config.c. `file` is NULL for the command line, and `root` if the documents could not be loaded.
+ */
+void reader_start(struct reader *reader, const char *file, struct error *error);
+struct config *reader_finish(struct reader *reader, const struct node *root,
+                             const struct node *overrides);
+
 /* include.c. The files as one document, or NULL on any error. */
 const struct node *load_files(struct reader *reader);
 
@@ -91,6 +97,8 @@ bool finish_auth(struct reader *reader, const struct origin *origin, void *secti
 bool finish_route(struct reader *reader, const struct origin *origin, void *section);
 
 /* The conditions under which keys apply. */
+bool certificate_is_in_files(const void *section);
+bool has_automatic_tls(const void *section);
 bool sticky_is_by_header(const void *section);
 bool listener_has_tls(const void *section);
 bool check_is_grpc(const void *section);

@@ -77,6 +77,7 @@ static void assemble(struct daemon *daemon)
 static void dismantle(struct daemon *daemon)
 {
     front_stop(&daemon->front);
+    acme_destroy(daemon->acme);
     listeners_close(&daemon->setup.listeners, &(struct listeners){0});
     if (daemon->setup.config)
         pid_file_remove(daemon->setup.config->pid_file);

@@ -12,6 +12,8 @@
 #include "stalls.h"
 #include "trimmer.h"
 
+#include "linkd/acme/acme.h"
+
 struct upgrade {
     pid_t successor; /* 0 unless one is starting */
     struct watch channel;
@@ -37,6 +39,7 @@ struct daemon {
     struct source *source;
     struct file_watch *watch;
     struct pools_from pools_from;
+    struct acme *acme;
     struct reload_figures reloads;
     struct error reload_error;
 
@@ -64,7 +67,8 @@ bool reload_apply(struct daemon *daemon, struct setup *next, const char *origin,
 void reload_file(struct daemon *daemon);
 take_pools reload_pools;
 
-/* Starts or stops `watch` and `pools_from`, as the settings now ask. A drain stops both. */
+/* Starts or stops `watch` and `pools_from`, as the settings now ask. A drain stops both, and ACME.
+ */
 void reload_follow_sources(struct daemon *daemon);
 
 /* drain.c. Each ends by stopping the control loop. The first may follow the second, to hurry it. */

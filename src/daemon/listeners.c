@@ -66,7 +66,7 @@ bool listeners_build(struct listeners *listeners, const struct config *config,
         struct tls_context *tls = NULL;
         if (settings->tls.count > 0) {
             tls = same ? tls_context_retain(same->items[i].plan.tls)
-                       : tls_context_create(settings, error);
+                       : tls_context_create(config, settings, error);
             if (!tls)
                 return false;
         }

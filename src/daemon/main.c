@@ -91,9 +91,8 @@ static int show_setup(const struct setup *setup, const struct options *options)
 static int use_config(const struct options *options, struct source *source)
 {
     struct error error;
-    struct config *config = options->file ? source_load(source, &error)
-                                          : config_from_flags(options->upstream, options->listen,
-                                                              options->deadline, &error);
+    struct config *config =
+        options->file ? source_load(source, &error) : config_from_flags(&options->flags, &error);
     if (!config)
         return options->file ? refuse_config(&error) : refuse_usage(&error);
     source_accept(source);

@@ -13,11 +13,23 @@ static const struct flag {
 } flags[] = {
     {"config", "FILE", "read this configuration", offsetof(struct options, file), .letter = 'c'},
     {"upstream", "URL", "use no file, and send every request to this server",
-     .offset = offsetof(struct options, upstream)},
-    {"listen", "ADDRESS", "with --upstream: where to listen (127.0.0.1:8000)",
-     .offset = offsetof(struct options, listen)},
+     .offset = offsetof(struct options, flags.upstream)},
+    {"listen", "ADDRESS", "with --upstream: where to listen (127.0.0.1:8000, or :443)",
+     .offset = offsetof(struct options, flags.listen)},
     {"deadline", "TIME", "with --upstream: answer 504 after this long (60s)",
-     .offset = offsetof(struct options, deadline)},
+     .offset = offsetof(struct options, flags.deadline)},
+    {"domain", "NAME", "with --upstream: serve it over HTTPS, with a certificate by ACME",
+     offsetof(struct options, flags.domains), .repeats = MAX_DOMAIN_FLAGS - 1},
+    {"listen-http", "ADDRESS", "with --domain: where to redirect from (:80)",
+     .offset = offsetof(struct options, flags.listen_http)},
+    {"acme-email", "ADDRESS", "with --domain: where the authority may write to you",
+     .offset = offsetof(struct options, flags.acme_email)},
+    {"acme-directory", "URL", "with --domain: the authority (Let's Encrypt)",
+     .offset = offsetof(struct options, flags.acme_directory)},
+    {"acme-ca-file", "FILE", "with --domain: the certificates to trust for that URL",
+     .offset = offsetof(struct options, flags.acme_ca_file)},
+    {"acme-storage", "FOLDER", "with --domain: where to keep keys and certificates",
+     .offset = offsetof(struct options, flags.acme_storage)},
     {"header", "HEADER", "with route: a header of the request, as 'Name: value'",
      offsetof(struct options, headers), .letter = 'H', .repeats = MAX_HEADER_FLAGS - 1},
     {"client", "ADDRESS", "with route: the IP address that it comes from (127.0.0.1)",
@@ -98,10 +110,14 @@ static bool explain_refusal(const char *word, struct error *error)
 
 static bool check_source(const struct options *options, struct error *error)
 {
-    if (options->file && (options->upstream || options->listen || options->deadline))
-        return error_set(error, "--upstream, --listen and --deadline take the place of a file, "
-                                "so they cannot go with -c");
-    if (!options->file && !options->upstream)
+    const struct config_flags *given = &options->flags;
+    if (options->file && (given->upstream || given->listen || given->deadline || given->domains[0]))
+        return error_set(error, "--upstream, --listen, --deadline and --domain take the place of a "
+                                "file, so they cannot go with -c");
+    if (!given->domains[0] && (given->listen_http || given->acme_email || given->acme_directory ||
+                               given->acme_ca_file || given->acme_storage))
+        return error_set(error, "--listen-http and the --acme flags go only with --domain");
+    if (!options->file && !given->upstream)
         return error_set(error,
                          "give a configuration with -c FILE, or a server with --upstream URL");
     return true;
@@ -149,12 +165,13 @@ void options_print_help(FILE *out)
           "usage: linkd -c FILE [-t | -T]\n"
           "       linkd -c FILE route METHOD URL [-H HEADER]...\n"
           "       linkd --upstream URL [--listen ADDRESS] [--deadline TIME] [-t | -T]\n"
+          "       linkd --upstream URL --domain NAME...\n"
           "       linkd size --rate N --wait TIME --cpu TIME [--cores N]\n\n",
           out);
     for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
         const char short_form[] = {'-', flag->letter, ',', '\0'};
         fprintf(out, "  %3s --%s %-*s %s\n", flag->letter ? short_form : "", flag->name,
-                16 - (int)strlen(flag->name), flag->value ? flag->value : "", flag->help);
+                19 - (int)strlen(flag->name), flag->value ? flag->value : "", flag->help);
     }
     fputs("\nTERM and INT drain, HUP reloads, USR1 reopens the access log, and USR2 upgrades.\n"
           "See linkd(8) and linkd.conf(5), and `linkd size --help` for sizing a pool.\n",

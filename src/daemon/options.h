@@ -1,7 +1,7 @@
 /* The command line. */
 #pragma once
 
-#include "linkd/base/core.h"
+#include "linkd/config/config.h"
 
 #include <stdio.h>
 
@@ -14,7 +14,7 @@ struct options {
     enum action action;
     char *const *arguments; /* all of them, from the program's name on */
     const char *file;
-    const char *upstream, *listen, *deadline;
+    struct config_flags flags; /* in place of a file */
 
     /* The request that `route` asks about. */
     const char *method, *url, *client, *listener;

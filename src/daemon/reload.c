@@ -41,6 +41,7 @@ static bool prepare(struct daemon *daemon, struct setup *next, const char *new_p
     const struct listeners *current =
         daemon->setup.config ? &daemon->setup.listeners : &daemon->handed_over;
     if (listeners_open(&next->listeners, current, &daemon->inherited, error) &&
+        acme_prepare(&daemon->acme, daemon->control, next->config, next->managed_hosts, error) &&
         pid_file_draft(new_pid_file, error) &&
         gateway_apply(daemon->gateway, next->generation, error))
         return true;
@@ -67,6 +68,7 @@ bool reload_apply(struct daemon *daemon, struct setup *next, const char *origin,
     daemon->setup = *next;
     *next = (struct setup){0};
     daemon->reloads.generation++;
+    acme_configure(daemon->acme, daemon->setup.config, daemon->setup.managed_hosts);
     if (!before.config) /* the first request may be for /stats */
         report_publish(daemon);
     listeners_divert(&before.listeners, &daemon->setup.listeners);
@@ -92,8 +94,10 @@ void reload_follow_sources(struct daemon *daemon)
     } else if (!daemon->watch) {
         daemon->watch = file_watch_start(daemon->control, daemon->source, on_file_changed, daemon);
     }
-    if (daemon->is_stopping)
+    if (daemon->is_stopping) {
         pools_from_configure(&daemon->pools_from, NULL);
+        acme_stop(daemon->acme);
+    }
     pools_from_poll_now(&daemon->pools_from);
 }
 

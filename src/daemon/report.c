@@ -30,7 +30,7 @@ static void copy_upgrade(struct snapshot *snapshot, const struct upgrade_figures
 static bool repeats_earlier(const struct listener_settings *listener, size_t index)
 {
     for (size_t i = 0; i < index; i++)
-        if (strcmp(listener->tls.items[i].cert, listener->tls.items[index].cert) == 0)
+        if (text_equal(listener->tls.items[i].cert, listener->tls.items[index].cert))
             return true;
     return false;
 }
@@ -47,7 +47,7 @@ static void describe_certificates(const struct setup *setup, struct snapshot *sn
         const struct tls_context *tls = setup->listeners.items[i].plan.tls;
         struct address_text address;
         for (size_t j = 0; j < listener->tls.count; j++)
-            if (!repeats_earlier(listener, j))
+            if (listener->tls.items[j].cert && !repeats_earlier(listener, j))
                 snapshot->certificates.items[snapshot->certificates.count++] =
                     (struct certificate_figures){
                         arena_strdup(&snapshot->arena,
@@ -79,6 +79,7 @@ void report_publish(struct daemon *daemon)
     stalls_describe(&daemon->stalls, figures);
     if (daemon->setup.config)
         describe_certificates(&daemon->setup, figures);
+    acme_describe(daemon->acme, figures);
     post(&daemon->bulletin, figures);
 }
 
@@ -87,11 +88,24 @@ void report_withdraw(struct daemon *daemon)
     post(&daemon->bulletin, NULL);
 }
 
+static void copy_acme(struct snapshot *to, const struct snapshot *from)
+{
+    to->acme.count = from->acme.count;
+    to->acme.items = ARENA_ARRAY(&to->arena, struct acme_figures, to->acme.count);
+    for (size_t i = 0; i < to->acme.count; i++) {
+        struct acme_figures *copy = &to->acme.items[i];
+        *copy = from->acme.items[i];
+        copy->host = arena_strdup(&to->arena, copy->host);
+        copy->last_error = arena_strdup(&to->arena, copy->last_error);
+    }
+}
+
 static void copy_figures(struct snapshot *to, const struct snapshot *from)
 {
     to->process = from->process;
     copy_outcomes(to, &from->reload, from->pools_from);
     copy_upgrade(to, &from->upgrade);
+    copy_acme(to, from);
 
     to->loops.count = from->loops.count;
     to->loops.items = ARENA_ARRAY(&to->arena, struct loop_figures, to->loops.count);

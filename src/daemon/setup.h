@@ -9,6 +9,7 @@ struct setup {
     const struct config *config; /* the generation's */
     struct generation *generation;
     struct listeners listeners;
+    struct strings managed_hosts; /* those of each listener with `tls: auto`, one after another */
 };
 
 /* Takes `config`, and leaves nothing to free if it fails. It reads files and opens no socket.

@@ -81,6 +81,7 @@ struct generation *generation_create(struct config *config, struct error *error)
     generation->config = config;
     atomic_init(&generation->references, 1);
     generation->identity_header = slice_of(config->identity_header);
+    generation->uses_acme = config_uses_acme(config);
     list_pools(generation);
 
     const size_t *service_of = services_find(config, &generation->arena);

@@ -1,5 +1,6 @@
 /* A request's way through the gateway, on its loop: from the router to an operational endpoint or a
  * route's filters, and at last to the counters and the log. */
+#include "challenge.h"
 #include "lease.h"
 
 #include "linkd/accesslog/access_log.h"
@@ -42,6 +43,8 @@ static struct routing find_route(struct exchange *exchange, const struct generat
 static void start(struct exchange *exchange)
 {
     struct request_context *context = lease_join(exchange);
+    if (context->generation->uses_acme && challenge_respond(exchange))
+        return;
     const struct routing routing = find_route(exchange, context->generation);
     if (admin_respond(admin_of(exchange), exchange, routing.pattern))
         return;

@@ -292,6 +292,23 @@ static const struct field certificate_fields[] = {
 };
 #undef ROW
 
+#define ROW struct acme_figures
+static const struct field acme_fields[] = {
+    LABEL(host, "host"),
+    FIELD(GAUGE, expires_at, "expires_at", "linkd_acme_expiry_timestamp_seconds",
+          "When its certificate expires, in seconds since the epoch; 0 if it has none."),
+    FIELD(GAUGE, next_order_at, "next_order_at", "linkd_acme_next_order_timestamp_seconds",
+          "When its next certificate is to be ordered, likewise."),
+    FIELD(COUNTER, issued, "issued", "linkd_acme_issued_total",
+          "Certificates that this process got for it."),
+    FIELD(COUNTER, failures, "failures", "linkd_acme_failures_total",
+          "Attempts by this process that failed."),
+    FIELD(FLAG, failing, "failing", "linkd_acme_failing",
+          "Whether the last attempt failed, on any replica."),
+    FIELD(TEXT, last_error, "last_error", NULL, NULL),
+};
+#undef ROW
+
 /* Defines a function that finds a group's rows in its owner. */
 #define ROWS(function, owner_type, first, count)                \
     static struct rows function(const void *untyped)            \
@@ -311,6 +328,7 @@ ROWS(loops, struct snapshot, owner->loops.items, owner->loops.count)
 ROWS(pools_from, struct snapshot, owner->pools_from, owner->pools_from != NULL)
 ROWS(dependencies, struct snapshot, owner->dependencies.items, owner->dependencies.count)
 ROWS(cache, struct snapshot, owner->cache, owner->cache != NULL)
+ROWS(acme, struct snapshot, owner->acme.items, owner->acme.count)
 ROWS(certificates, struct snapshot, owner->certificates.items, owner->certificates.count)
 
 #define GROUP(key, shape, fields, rows, inner) \
@@ -335,6 +353,7 @@ const struct group catalogue[] = {
     GROUP("pools_from", OBJECT, pools_from_fields, pools_from, NULL),
     GROUP("dependencies", BY_NAME, dependency_fields, dependencies, NULL),
     GROUP("certificates", LIST, certificate_fields, certificates, NULL),
+    GROUP("acme", LIST, acme_fields, acme, NULL),
     GROUP("log", OBJECT, log_fields, itself, NULL),
     GROUP("process", OBJECT, process_fields, itself, NULL),
 };

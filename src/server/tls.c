@@ -7,42 +7,106 @@
 #define TLS_1_2_CIPHERS "ECDHE+AES128+AESGCM:ECDHE+AESGCM:ECDHE+CHACHA20"
 #define TLS_1_3_CIPHERS "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
 
-static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_len,
-                           const unsigned char *offered, unsigned offered_len, void *unused)
+/* An authority offers this protocol alone (RFC 8737). The first byte is its length. */
+static const struct slice challenge_offer = SLICE_INIT("\12acme-tls/1");
+
+static bool offers_challenge(const struct tls_context *context, const unsigned char *offered,
+                             size_t len)
 {
-    (void)ssl, (void)unused;
-    static const unsigned char spoken[] = "\2h2\10http/1.1\10http/1.0";
-    const int outcome = SSL_select_next_proto((unsigned char **)chosen, chosen_len, spoken,
-                                              sizeof spoken - 1, offered, offered_len);
+    return context->managed_hosts.count > 0 &&
+           slice_equal((struct slice){(const char *)offered, len}, challenge_offer);
+}
+
+static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_len,
+                           const unsigned char *offered, unsigned offered_len, void *context)
+{
+    (void)ssl;
+    const struct slice spoken = offers_challenge(context, offered, offered_len)
+                                    ? challenge_offer
+                                    : SLICE("\2h2\10http/1.1\10http/1.0");
+    const int outcome = SSL_select_next_proto((unsigned char **)chosen, chosen_len,
+                                              (const unsigned char *)spoken.at,
+                                              (unsigned)spoken.len, offered, offered_len);
     return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-static const struct offer *find_offer(const struct tls_context *context, struct slice asked)
+bool tls_is_challenge(const SSL *ssl)
 {
-    char lower[TLSEXT_MAXLEN_host_name];
+    const unsigned char *name;
+    unsigned len;
+    SSL_get0_alpn_selected(ssl, &name, &len);
+    return slice_equal((struct slice){(const char *)name, len}, slice_from(challenge_offer, 1));
+}
+
+struct server_name {
+    char text[TLSEXT_MAXLEN_host_name];
+};
+
+/* In lower case, without a final dot. */
+static struct slice name_asked_for(const SSL *ssl, struct server_name *lower)
+{
+    struct slice asked = slice_of(SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name));
     if (asked.len && asked.at[asked.len - 1] == '.')
         asked.len--;
-    const struct slice name = {lower, MIN(asked.len, sizeof lower)};
-    for (size_t i = 0; i < name.len; i++)
-        lower[i] = ascii_lower(asked.at[i]);
+    asked = slice_upto(asked, sizeof lower->text);
+    for (size_t i = 0; i < asked.len; i++)
+        lower->text[i] = ascii_lower(asked.at[i]);
+    return (struct slice){lower->text, asked.len};
+}
 
+const struct offer *context_find_offer(const struct tls_context *context, struct slice name)
+{
     const struct offer *offer = table_get(&context->offers, name);
-    const size_t dot = slice_find(name, '.');
-    if (!offer && dot > 0 && dot < name.len) {
-        lower[dot - 1] = '*';
-        offer = table_get(&context->offers, slice_from(name, dot - 1));
-    }
-    return offer ? offer : context->default_offer;
+    const struct slice parent = slice_from(name, slice_find(name, '.'));
+    struct server_name wildcard = {"*"};
+    if (offer || parent.len == 0 || parent.len == name.len || parent.len >= sizeof wildcard.text)
+        return offer;
+    memcpy(wildcard.text + 1, parent.at, parent.len);
+    return table_get(&context->offers, (struct slice){wildcard.text, parent.len + 1});
 }
 
 /* OpenSSL then picks the one whose type of key suits the client. */
-static int choose_certificates(SSL *ssl, void *context)
+static int choose_certificates(SSL *ssl, void *untyped)
 {
-    const struct slice name = slice_of(SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name));
-    for (const struct offer *offer = find_offer(context, name); offer; offer = offer->next)
+    const struct tls_context *context = untyped;
+    struct server_name lower;
+    const struct slice name = name_asked_for(ssl, &lower);
+    if (table_get(&context->managed, name))
+        return managed_show(name, false, ssl);
+    if (!context->default_offer)
+        return managed_show(slice_of(context->managed_hosts.items[0]), false, ssl);
+
+    const struct offer *offer = context_find_offer(context, name);
+    for (offer = offer ? offer : context->default_offer; offer; offer = offer->next)
         if (!certificate_use(offer->certificate, ssl))
             return 0;
     return 1;
+}
+
+static int choose_proof(SSL *ssl, void *unused)
+{
+    (void)unused;
+    struct server_name lower;
+    return managed_show(name_asked_for(ssl, &lower), true, ssl);
+}
+
+/* TLS 1.2 chooses the certificate before the protocol, so this looks ahead. An authority has no
+ * certificate for `client_ca`, and gets no ticket. */
+static int notice_challenge(SSL *ssl, int *alert, void *context)
+{
+    (void)alert;
+    enum { LENGTH_BYTES = 2 };
+    const unsigned char *list;
+    size_t len;
+    if (SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_application_layer_protocol_negotiation, &list,
+                                  &len) &&
+        len > LENGTH_BYTES && offers_challenge(context, list + LENGTH_BYTES, len - LENGTH_BYTES)) {
+        SSL_set_cert_cb(ssl, choose_proof, NULL);
+        SSL_set_verify(ssl, SSL_VERIFY_NONE, NULL);
+        SSL_set_options(ssl, SSL_OP_NO_TICKET);
+        SSL_set_num_tickets(ssl, 0);
+    }
+    return SSL_CLIENT_HELLO_SUCCESS;
 }
 
 /* The system's own policy may be stricter. */
@@ -58,7 +122,7 @@ static bool set_policy(struct tls_context *context)
     SSL_CTX_set_options(ssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION |
                                  SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA);
     SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
-    SSL_CTX_set_alpn_select_cb(ssl, choose_protocol, NULL);
+    SSL_CTX_set_alpn_select_cb(ssl, choose_protocol, context);
     SSL_CTX_set_cert_cb(ssl, choose_certificates, context);
     return raise_min_version(ssl) && SSL_CTX_set_cipher_list(ssl, TLS_1_2_CIPHERS) &&
            SSL_CTX_set_ciphersuites(ssl, TLS_1_3_CIPHERS) && tickets_enable(ssl);
@@ -81,19 +145,23 @@ static void make_offers(struct tls_context *context)
 {
     struct arena *arena = &context->arena;
     struct slice default_name = SLICE("");
+    const struct certificate *first = NULL;
     for (size_t i = 0; i < context->certificate_count; i++) {
         const struct certificate *certificate = &context->certificates[i];
+        if (!certificate->leaf) /* the place of `auto` */
+            continue;
+        first = first ? first : certificate;
         struct slice *names;
         const size_t count = certificate_names(certificate, arena, &names);
         for (size_t n = 0; n < count; n++)
             table_put(&context->offers, names[n],
                       add_to_offer(table_get(&context->offers, names[n]), certificate, arena));
-        if (i == 0 && count > 0)
+        if (certificate == first && count > 0)
             default_name = names[0];
     }
     context->default_offer = table_get(&context->offers, default_name);
-    if (!context->default_offer)
-        context->default_offer = add_to_offer(NULL, &context->certificates[0], arena);
+    if (!context->default_offer && first)
+        context->default_offer = add_to_offer(NULL, first, arena);
 }
 
 static bool load_certificates(struct tls_context *context, const struct listener_settings *listener,
@@ -103,6 +171,8 @@ static bool load_certificates(struct tls_context *context, const struct listener
     context->certificate_count = listener->tls.count;
     for (size_t i = 0; i < listener->tls.count; i++) {
         const struct certificate_settings *files = &listener->tls.items[i];
+        if (files->source)
+            continue;
         if (!certificate_load(&context->certificates[i], files->cert, files->key, context->ssl,
                               error))
             return error_locate(error, files->position);
@@ -115,7 +185,17 @@ static bool load_certificates(struct tls_context *context, const struct listener
            error_locate(error, listener->client_ca_position);
 }
 
-struct tls_context *tls_context_create(const struct listener_settings *listener,
+static bool expect_managed(struct tls_context *context, const struct config *config,
+                           const struct listener_settings *listener, struct error *error)
+{
+    if (!listener_uses_acme(listener))
+        return true;
+    SSL_CTX_set_client_hello_cb(context->ssl, notice_challenge, context);
+    return managed_find_hosts(context, config, listener, error);
+}
+
+struct tls_context *tls_context_create(const struct config *config,
+                                       const struct listener_settings *listener,
                                        struct error *error)
 {
     ASSERT(listener->tls.count > 0);
@@ -125,7 +205,8 @@ struct tls_context *tls_context_create(const struct listener_settings *listener,
 
     bool is_ready = context->ssl && set_policy(context);
     if (is_ready)
-        is_ready = load_certificates(context, listener, error);
+        is_ready = load_certificates(context, listener, error) &&
+                   expect_managed(context, config, listener, error);
     else
         error_set(error, "%s:%u: tls: OpenSSL is not set up to serve TLS 1.2 and 1.3",
                   POSITION_ARG(listener->tls.items[0].position));
@@ -150,6 +231,7 @@ void tls_context_release(struct tls_context *context)
         certificate_free(&context->certificates[i]);
     SSL_CTX_free(context->ssl);
     table_free(&context->offers);
+    table_free(&context->managed);
     arena_free(&context->arena);
     free(context);
 }

@@ -22,9 +22,19 @@ struct tls_context {
     struct certificate *certificates;
     size_t certificate_count;
     struct table offers; /* by name, in lower case, such as `example.com` or `*.example.com` */
-    struct offer *default_offer;
+    struct offer *default_offer;  /* NULL if there are no files */
+    struct strings managed_hosts; /* for `auto`; the table has the same */
+    struct table managed;
     uint32_t authorities;
 };
+
+/* tls.c. The files that are for `name`, which is in lower case, or NULL. */
+const struct offer *context_find_offer(const struct tls_context *context, struct slice name);
+
+/* tls_managed.c. The first comes after the files have been loaded. */
+bool managed_find_hosts(struct tls_context *context, const struct config *config,
+                        const struct listener_settings *listener, struct error *error);
+bool managed_show(struct slice host, bool is_challenge, SSL *ssl);
 
 /* tls_clients.c */
 bool clients_require_certificate(struct tls_context *context, const char *client_ca,

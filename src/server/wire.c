@@ -55,6 +55,10 @@ static const struct session_ops *detected_session(const struct connection *conne
 /* Returns whether there is now a session. */
 static bool choose_session(struct connection *connection, struct slice text)
 {
+    if (connection->tls && tls_is_challenge(tls_session_ssl(connection->tls))) {
+        connection_end(connection, ENDING_CLOSE, REASON_CLIENT_CLOSED);
+        return false;
+    }
     connection->ops = negotiated_session(connection);
     if (!connection->ops)
         connection->ops = detected_session(connection, text);

@@ -216,6 +216,26 @@ tests:
             exp_annotations:
               summary: The certificate site.pem has under 14 days left.
 
+  - interval: 1m
+    input_series:
+      - {series: 'linkd_acme_failing{host="a.test"}', values: 1x31}
+      - {series: 'linkd_acme_expiry_timestamp_seconds{host="a.test"}', values: 600x31}
+    alert_rule_test:
+      - {alertname: LinkdAcmeFailing, eval_time: 29m, exp_alerts: []}
+      - alertname: LinkdAcmeFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, host: a.test}
+            exp_annotations:
+              summary: No new certificate could be got for a.test in half an hour.
+      - {alertname: LinkdAcmeNoCertificate, eval_time: 14m, exp_alerts: []}
+      - alertname: LinkdAcmeNoCertificate
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, host: a.test}
+            exp_annotations:
+              summary: a.test has no valid certificate.
+
   - interval: 15s
     input_series:
       - {series: 'linkd_access_log_dropped_total', values: 0 0 9x30}

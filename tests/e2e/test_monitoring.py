@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 import yaml
 
-from harness import PATIENCE, ROOT, wait_until
+from harness import PATIENCE, ROOT, one_route, wait_until
 from harness.programs import run
 
 ALERTS = ROOT / "conf/alerts.yml"
@@ -21,13 +21,18 @@ ODD_NAME = 'a "b" \\ é'
 
 
 @pytest.fixture
-def gw(gateway, upstream, free_port):
+def gw(gateway, upstream, free_port, certificates):
     """A linkd that has something to show for every metric."""
     source = upstream(lambda request: request.respond(200, "pools: {}"))
-    started = gateway(upstream(max_streams=None), protocol="tls",
-                      route={"name": ODD_NAME, "rate_limit": "1000/s", "cache": True},
-                      rate_limit_store=f"redis://127.0.0.1:{free_port()}",
-                      pools_from={"url": source.url})
+    listen = [f"127.0.0.1:{free_port()}",
+              {"address": f"127.0.0.1:{free_port()}", "tls": [certificates.issue().config, "auto"]}]
+    config = one_route(upstream(max_streams=None), listen=listen,
+                       route={"name": ODD_NAME, "rate_limit": "1000/s", "cache": True},
+                       rate_limit_store=f"redis://127.0.0.1:{free_port()}",
+                       pools_from={"url": source.url},
+                       acme={"directory": f"https://127.0.0.1:{free_port()}/", "storage": "state"})
+    config["routes"].append({"host": "site.test", "path": "/*", "upstream": "app"})
+    started = gateway(config=config, protocol="tls")
     started.get("/")
     started.request("POST", "/", {"Content-Type": "application/grpc"}, bytes(5))
     started.access_log(2)

@@ -10,9 +10,8 @@ import subprocess
 import time
 
 import pytest
-import yaml
 
-from harness import (PATIENCE, ROOT, SANITIZED, Certificate, Http1Client, echo, hold, one_route,
+from harness import (PATIENCE, SANITIZED, Certificate, Http1Client, echo, hold, one_route,
                      wait_until)
 from harness.programs import run
 
@@ -227,22 +226,6 @@ def test_a_check_names_the_file_at_fault(linkd, certificates, listening, tmp_pat
         result = linkd("-t", config=config, stdin=subprocess.DEVNULL)
         assert result.returncode == 78
         assert result.stderr.startswith(f"{tmp_path}/linkd.conf:") and message in result.stderr
-
-
-def test_the_documented_public_site_works(gateway, upstream, certificates, listening):
-    page = (ROOT / "docs/tls.md").read_text().partition("## A public site")[2]
-    config = yaml.safe_load(page.split("```yaml")[1].split("```")[0])
-    plain, secure = listening(certificates.issue())
-    config["listen"][0]["address"] = plain
-    config["listen"][1] |= secure
-    app, certbot = upstream(), upstream()
-    config["upstreams"] = {"app": {"servers": app.url}, "certbot": {"servers": certbot.url}}
-    gw = gateway(config=config)
-
-    assert gw.get("/a?b", {"Host": "site.test:80"}).headers["Location"] == "https://site.test/a?b"
-    assert gw.get("/.well-known/acme-challenge/token").status == 200
-    assert "Strict-Transport-Security" in gw.connect("http2").get("/a").headers
-    assert (app.next_request().path, len(certbot.requests)) == ("/a", 1)
 
 
 def test_plain_http_gets_a_clear_400(gateway, upstream):

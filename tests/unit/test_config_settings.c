@@ -189,16 +189,19 @@ END_TEST
 START_TEST(flags_give_one_route_and_errors_name_the_flag)
 {
     struct error error;
-    struct config *config = config_from_flags("a.test:81", ":82", "2s", &error);
+    struct config *config = config_from_flags(
+        &(struct config_flags){.upstream = "a.test:81", .listen = ":82", .deadline = "2s"}, &error);
     ck_assert_str_eq(config->upstreams.items[0].servers.items[0].url, "http://a.test:81");
     ck_assert_uint_eq(address_port(&config->listen.items[0].address), 82);
     ck_assert_str_eq(config->routes.items[0].path, "/*");
     ck_assert_int_eq(config->routes.items[0].deadline, 2 * SECOND);
     config_free(config);
 
-    ck_assert_ptr_null(config_from_flags("a.test", NULL, "2", &error));
+    ck_assert_ptr_null(
+        config_from_flags(&(struct config_flags){.upstream = "a.test", .deadline = "2"}, &error));
     ck_assert(slice_starts_with(slice_of(error.text), SLICE("--deadline: \"2\" has no unit")));
-    ck_assert_ptr_null(config_from_flags("localhost:8000", NULL, NULL, &error));
+    ck_assert_ptr_null(
+        config_from_flags(&(struct config_flags){.upstream = "localhost:8000"}, &error));
     ck_assert(strstr(error.text, "--upstream: \"localhost:8000\" is linkd's own listener"));
 }
 END_TEST

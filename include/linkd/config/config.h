@@ -25,9 +25,17 @@ struct config *config_load(struct config_files *files, struct slice pools, struc
 struct config *config_parse(const char *file, struct slice text, struct slice pools,
                             struct error *error);
 
-/* One catch-all route. `listen` and `deadline` may be NULL. */
-struct config *config_from_flags(const char *upstream, const char *listen, const char *deadline,
-                                 struct error *error);
+enum { MAX_DOMAIN_FLAGS = 64 };
+
+/* What was not given is NULL. */
+struct config_flags {
+    const char *upstream, *listen, *deadline;
+    const char *domains[MAX_DOMAIN_FLAGS];
+    const char *listen_http, *acme_email, *acme_directory, *acme_ca_file, *acme_storage;
+};
+
+/* One catch-all route. With a domain it is served over HTTPS, and HTTP redirects to that. */
+struct config *config_from_flags(const struct config_flags *flags, struct error *error);
 
 void config_free(struct config *config);
 

@@ -29,6 +29,7 @@ struct name_values {
 };
 
 struct certificate_settings {
+    const char *source; /* "auto", in place of the files */
     const char *cert, *key;
     struct position position;
 };
@@ -36,10 +37,28 @@ struct certificate_settings {
 struct listener_settings {
     struct address address;
     const char *name;
-    ARRAY_OF(struct certificate_settings) tls; /* empty for cleartext; the first is the default */
+    ARRAY_OF(struct certificate_settings) tls; /* empty for cleartext */
     const char *client_ca;
     struct position client_ca_position;
     bool proxy_protocol;
+};
+
+static inline bool listener_uses_acme(const struct listener_settings *listener)
+{
+    for (size_t i = 0; i < listener->tls.count; i++)
+        if (listener->tls.items[i].source)
+            return true;
+    return false;
+}
+
+struct external_account_settings {
+    const char *key_id;
+    const char *hmac_key; /* in base64url, unpadded */
+};
+
+struct acme_settings {
+    const char *email, *directory, *ca_file, *storage;
+    const struct external_account_settings *external_account;
 };
 
 struct limit_settings {
@@ -350,6 +369,7 @@ struct config {
     bool trust_unix_peers; /* `unix` was among them */
     const char *tenant_header, *identity_header;
     bool watch;
+    struct acme_settings acme;
     struct limit_settings limits;
     struct spool_settings spool;
     struct cache_settings cache;
@@ -362,3 +382,11 @@ struct config {
     ARRAY_OF(struct pool_settings) pools; /* with those that routes use without declaring them */
     ARRAY_OF(struct route_settings) routes, groups; /* each in the order of the file */
 };
+
+static inline bool config_uses_acme(const struct config *config)
+{
+    for (size_t i = 0; i < config->listen.count; i++)
+        if (listener_uses_acme(&config->listen.items[i]))
+            return true;
+    return false;
+}

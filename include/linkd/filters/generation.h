@@ -68,6 +68,7 @@ struct generation {
     struct resource *unrouted_counters;
     struct slice identity_header;
     bool caches, compresses, has_cors; /* on some route */
+    bool uses_acme;
 
     struct table kept;
     struct cleanup *cleanups;

@@ -66,6 +66,16 @@ struct certificate_figures {
     uint64_t expires_at; /* in seconds since the epoch */
 };
 
+/* One host of `tls: auto`. Times are in seconds since the epoch. */
+struct acme_figures {
+    const char *host;
+    uint64_t expires_at; /* 0 while it has no certificate */
+    uint64_t next_order_at;
+    uint64_t issued, failures;
+    uint64_t failing;       /* 0 or 1 */
+    const char *last_error; /* NULL unless `failing` */
+};
+
 struct reload_figures {
     uint64_t generation; /* 1 at the start, and one more for each configuration applied since */
     uint64_t succeeded, failed;
@@ -116,6 +126,7 @@ struct snapshot {
     uint64_t spool_bytes;
     ARRAY_OF(struct loop_figures) loops;
     ARRAY_OF(struct certificate_figures) certificates; /* no two with the same listener and file */
+    ARRAY_OF(struct acme_figures) acme;
     struct reload_figures reload;
     struct upgrade_figures upgrade;
     const struct pools_from_figures *pools_from; /* NULL unless it is configured */

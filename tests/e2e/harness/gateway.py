@@ -44,6 +44,12 @@ def config_text(config):
     return yaml.safe_dump(json.loads(json.dumps(config, default=str)), sort_keys=False)
 
 
+def assert_keeps_to_loopback(settings):
+    """The default authority for certificates is a real one, which no test may ask."""
+    if re.search(r"(tls:|source:|[\[,-])\s*auto\b|--domain", settings):
+        assert re.search(r"directory:? https://127\.0\.0\.1:", settings), "name an ACME directory"
+
+
 def environment(extra=None):
     return {**SANITIZER_OPTIONS, **os.environ, **(extra or {})}
 
@@ -103,6 +109,7 @@ class Gateway:
         text = config_text(self.backend.shape(config) if is_shaped else config)
         if not re.search(r"^listen\s*:", text, re.MULTILINE):
             text += "\n" + config_text({"listen": self.listen})
+        assert_keeps_to_loopback(text)
         self.config = config
         draft = self.config_path.with_suffix(".new")
         draft.write_text(text)
@@ -113,6 +120,7 @@ class Gateway:
         if self.config is not None:
             self._learn_addresses()
         self.address = address or self.address
+        assert_keeps_to_loopback(" ".join(map(str, args or [])))
         self._notify = NotifySocket()
         self.notices = self._notify.notices
         command = [*wrapper, program, *(["-c", self.config_path] if args is None else args)]
