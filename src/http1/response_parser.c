@@ -104,9 +104,9 @@ static enum response_event read_continuation(struct response_parser *parser, str
     return RESPONSE_MORE;
 }
 
-static bool is_one_word(struct slice text)
+static bool has_space(struct slice text)
 {
-    return text.len > 0 && !slice_has(text, ' ') && !slice_has(text, '\t');
+    return slice_has(text, ' ') || slice_has(text, '\t');
 }
 
 static enum response_event read_field(struct response_parser *parser, struct slice line)
@@ -120,10 +120,10 @@ static enum response_event read_field(struct response_parser *parser, struct sli
     const size_t colon = slice_find(line, ':');
     const struct slice name = slice_trim(slice_upto(line, colon));
     const bool is_valid = is_token(name) && colon < line.len;
-    if (name.at != line.at || !(is_valid || is_one_word(name)))
+    if (name.at != line.at || (!is_valid && colon > 0 && (!name.len || has_space(name))))
         return refuse(parser, "its response has a line that is no field", line);
 
-    /* A name such as `X-Id[0]`, or one alone, is plain enough, but no client need accept it. */
+    /* A name such as `X-Id[0]`, one alone or none is plain enough, but no client need take it. */
     parser->has_doubtful_framing |= colon == line.len;
     parser->dropped_last_field = !is_valid;
     parser->folded_value = (struct growing_text){0};

@@ -26,6 +26,7 @@ BEYOND_LIBCURL = rb"\0|\r[^\n]|t{4096}"
     (OK + b"X: a\rSet-Cookie: b\r\n" + SIZED, "a Set-Cookie: b"),
     (OK + b"X: a\0b\x01c\x7f\r\n" + SIZED, "a b c"),
     (b"HTTP/1.1 200 OK\rSet-Cookie: b\r\nX: a\r\n" + SIZED, "a"),
+    (OK + b": b\r\nX: a\r\n" + SIZED, "a"),
     (OK + b"Id[0]: b\r\nX: a\r\n" + SIZED, "a"),
     (OK + b"X: a\r\nContent-Length: 2\r\n" + SIZED, "a"),
     (OK + b"X: a\r\nContent-Length: 7\r\n" + CHUNKED + b"2\r\nok\r\n0\r\n\r\n", "a"),

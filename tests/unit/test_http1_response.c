@@ -160,7 +160,6 @@ START_TEST(malformed_ambiguous_and_oversized_heads_are_invalid)
         "HTTP/1.1 2000\r\n",
         OK "X Y\r\n",
         "HTTP/1.1 20.1\r\n",
-        OK ": a\r\n",
         OK "X Y: a\r\n",
         OK " X: a\r\n",
         OK "Content-Length:\r\n\r\n",
