@@ -163,6 +163,11 @@ static bool print_outcome(const struct preview *preview, const struct routing *r
     else
         fputs("route: none\n", preview->out);
     print_others(preview, route);
+    if (routing->barred_by) {
+        print_name(preview, "an upstream might read it as a request for the guard ",
+                   routing->barred_by->settings);
+        fputc('\n', preview->out);
+    }
     if (!route)
         return refuse(preview, routing->refusal);
 

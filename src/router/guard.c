@@ -179,9 +179,12 @@ static bool is_barred(const struct pattern *pattern, const struct lookup *readin
     if (!pattern || !pattern->has_guard)
         return false;
     const struct standing standing = pattern_standing(pattern, reading);
-    for (size_t i = 0; i < pattern->count; i++)
-        if (stands_in_the_way(pattern->routes[i], &standing, strictness))
+    for (size_t i = 0; i < pattern->count; i++) {
+        if (stands_in_the_way(pattern->routes[i], &standing, strictness)) {
+            *reading->barred_by = pattern->routes[i];
             return true;
+        }
+    }
     return false;
 }
 

@@ -75,7 +75,7 @@ static struct lookup look_for(const struct request *request, const struct arriva
 }
 
 static enum reason check_route(const struct router *router, struct lookup lookup,
-                               const struct route *route)
+                               const struct route *route, const struct route **barred_by)
 {
     const struct request *request = lookup.request;
     if (route && route->settings->rewrite &&
@@ -88,6 +88,7 @@ static enum reason check_route(const struct router *router, struct lookup lookup
     lookup.verdicts = &verdicts;
     lookup.path = request->path;
     lookup.own = route;
+    lookup.barred_by = barred_by;
     const struct approach approach = {lookup, .is_path_from_header = false};
     enum reason refusal = guard_check(router->guard, &approach);
     if (!refusal && route && route->service != NO_SERVICE)
@@ -105,10 +106,11 @@ static struct routing find_route(const struct router *router, const struct looku
     const struct route *route = pattern ? pattern_choose(pattern, lookup) : NULL;
     if (pattern && !route)
         return (struct routing){.refusal = REASON_METHOD_NOT_ALLOWED, .pattern = pattern};
-    const enum reason refusal = check_route(router, *lookup, route);
+    const struct route *barred_by = NULL;
+    const enum reason refusal = check_route(router, *lookup, route, &barred_by);
     if (refusal)
-        return (struct routing){.refusal = refusal};
-    return (struct routing){route ? REASON_NONE : REASON_NO_ROUTE, pattern, route};
+        return (struct routing){.refusal = refusal, .barred_by = barred_by};
+    return (struct routing){route ? REASON_NONE : REASON_NO_ROUTE, pattern, route, NULL};
 }
 
 struct routing route_request(const struct router *router, const struct request *request,

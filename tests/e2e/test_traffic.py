@@ -234,6 +234,13 @@ def test_route_says_what_else_may_come_of_one(linkd, arguments, code, words):
     assert result.returncode == code and words in result.stdout + result.stderr
 
 
+def test_route_names_the_guard_that_a_spelling_would_get_round(linkd):
+    config = one_route("127.0.0.1:1")
+    config["routes"].append({"path": "/admin/*", "upstream": "app", "allow": "10.0.0.0/8"})
+    result = linkd("route", "GET", "http://shop.test/Admin/users", config=config)
+    assert "a request for the guard /admin/* (" in result.stdout and "400" in result.stdout
+
+
 def test_a_check_warns_of_a_guard_whose_conditions_cannot_be_failed(linkd):
     config = one_route("127.0.0.1:1")
     config["routes"].append({"path": "/a", "upstream": "app", "when": {"query": {"debug": "1"}},

@@ -40,6 +40,7 @@ struct lookup {
     const struct route *own; /* the one that linkd's own reading found; may be NULL */
     bool is_lax;             /* a guard's conditions hold if an upstream might think so */
     bool is_behind;          /* `path` is the upstream's, after any rewriting */
+    const struct route **barred_by; /* is given the guard that a reading leads to */
 };
 
 /* Among routes with as many conditions, the highest rank for a method wins. */
