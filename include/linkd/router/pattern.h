@@ -37,9 +37,9 @@ struct lookup {
     struct arena *scratch;
 
     /* These are for the check of other spellings. */
-    const struct route *own; /* the one that linkd's own reading found; may be NULL */
-    bool is_lax;             /* a guard's conditions hold if an upstream might think so */
-    bool is_behind;          /* `path` is the upstream's, after any rewriting */
+    const struct route *own;        /* the one that linkd's own reading found; may be NULL */
+    bool is_lax;                    /* a guard's conditions hold if an upstream might think so */
+    bool is_behind;                 /* `path` is the upstream's, after any rewriting */
     const struct route **barred_by; /* is given the guard that a reading leads to */
 };
 
