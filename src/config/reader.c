@@ -168,7 +168,8 @@ static const char *homes_of(struct arena *arena, const struct type *type, const 
                             struct slice name)
 {
     const char *homes = !find_key(type, name) ? "" : *path ? path : "the top level";
-    for (const struct key *key = type->keys; key < type->keys + type->key_count; key++) {
+    for (size_t i = 0; i < type->key_count; i++) {
+        const struct key *key = &type->keys[i];
         if (key->type->kind != KIND_SECTION)
             continue;
         const char *more = homes_of(arena, key->type, key_path(key, path, arena), name);
