@@ -13,6 +13,7 @@ from harness import Authority, Gateway, Upstream, one_route, run_linkd  # noqa: 
 from harness.backends import BACKENDS, PAIRS  # noqa: E402
 from harness.browser import start_chromium  # noqa: E402
 from harness.gateway import config_text  # noqa: E402
+from harness.upgrades import upgrading  # noqa: E402
 
 LAUNCH_OPTIONS = ("args", "address", "env", "wrapper", "program", "wait", "stdout", "preexec_fn")
 
@@ -124,6 +125,12 @@ def linkd(tmp_path):
             args = ("-c", path, *args)
         return run_linkd(*args, **options)
     return run
+
+
+@pytest.fixture
+def upgrade():
+    with upgrading() as step:
+        yield step
 
 
 @pytest.fixture

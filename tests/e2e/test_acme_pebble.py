@@ -184,6 +184,17 @@ def test_replicas_order_once_and_answer_for_each_other(site, pebble, free_port, 
     assert (pebble.orders(), figures(second)["issued"]) == (1, 0)
 
 
+def test_an_upgrade_keeps_an_order_and_a_certificate(site, pebble, upgrade):
+    pebble.start()
+    gw = site()
+    wait_until(lambda: list(pebble.storage.glob(f"*/challenges/{HOST}")))
+    upgrade(gw)
+    await_certificate(gw)
+    first = serial_served(pebble)
+    upgrade(gw)
+    assert (serial_served(pebble), pebble.orders()) == (first, 1)
+
+
 def test_a_kill_between_any_two_writes(site, pebble):
     """strace kills linkd as it is about to rename its Nth draft."""
     pebble.start()

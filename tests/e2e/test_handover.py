@@ -1,6 +1,5 @@
 """USR2: a new process takes over the sockets, and the old one finishes its work."""
 
-import ctypes
 import os
 import signal
 import socket
@@ -13,59 +12,11 @@ import pytest
 
 from harness import LINKD, ROOT, echo, hold, one_route, wait_until
 from harness.programs import inheriting, run
+from harness.upgrades import Orphan
 
-PR_SET_CHILD_SUBREAPER = 36
 OFFER = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13",
          "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA=="}
 SWITCH = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n"
-
-
-class Orphan:
-    """As much of a Popen as a Gateway uses."""
-
-    def __init__(self, pid):
-        self.pid, self.returncode = pid, None
-
-    def poll(self, flags=os.WNOHANG):
-        if self.returncode is None:
-            pid, status = os.waitpid(self.pid, flags)
-            self.returncode = os.waitstatus_to_exitcode(status) if pid else None
-        return self.returncode
-
-    def wait(self):
-        return self.poll(0)
-
-    def send_signal(self, number):
-        if self.poll() is None:
-            os.kill(self.pid, number)
-
-    def kill(self):
-        self.send_signal(signal.SIGKILL)
-
-
-@pytest.fixture
-def upgrade():
-    """Upgrades a gateway, and returns its old process. Like systemd, the test adopts orphans."""
-    prctl, retired = ctypes.CDLL(None).prctl, []
-
-    def step(gw, meanwhile=lambda: None):
-        seen = len(gw.notices)
-        gw.signal(signal.SIGUSR2)
-        meanwhile()
-        main = wait_until(lambda: [each for each in gw.notices[seen:] if "MAINPID=" in each],
-                          gw.stderr)[0]
-        retired.append(gw.process)
-        gw.pid = int(main.partition("=")[2])
-        gw.process = Orphan(gw.pid)
-        assert gw.notices.index(main) < gw.wait_for_notice("READY=1", seen)
-        return retired[-1]
-
-    prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    yield step
-    prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
-    for process in retired:
-        process.kill()
-        process.wait()
 
 
 class Binary:

@@ -104,3 +104,14 @@ def test_it_shows_the_cache_while_a_route_has_one(gateway, upstream, page):
     wait_until(lambda: gw.get("/") and page.text("#cache dd") not in ("–", "0/s"))
     gw.reload(one_route(app))
     wait_until(lambda: page.run("return !document.getElementById('cache').offsetParent"))
+
+
+def test_it_tells_of_a_failed_order_and_a_failed_upgrade(gateway, upstream, free_port, page):
+    listen = [f"127.0.0.1:{free_port()}", {"address": f"127.0.0.1:{free_port()}", "tls": "auto"}]
+    gw = gateway(upstream(), route={"host": "site.test"}, listen=listen,
+                 acme={"directory": f"https://127.0.0.1:{free_port()}/", "storage": "state"})
+    page.open(gw)
+    page.wait_for("body", "site.test has no valid certificate.\nno answer from the authority")
+    gw.config_path.write_text("wacth: true")
+    gw.signal(signal.SIGUSR2)
+    page.wait_for("body", "The last upgrade failed.")

@@ -15,7 +15,7 @@ struct managed_host {
 };
 
 /* Takes a table from names to `struct managed_host`, in place of the last. */
-void managed_choose(struct table hosts);
+void managed_choose(struct table chosen);
 void managed_update(struct managed_host *host, struct managed_host values);
 
 /* Any thread. A copy, which is empty if the host, in lower case, is under no challenge. */

@@ -35,6 +35,7 @@ Fixtures (conftest.py), which clean up after themselves:
     certificates        .ca, and .issue("name", ...) for a Certificate with .cert and .key
     free_port()         a port that nobody else will get; it refuses connections until listened on
     linkd("-t", config=dict_or_text)     runs to its end; gives a CompletedProcess of text
+    upgrade(gw)         sends USR2, follows the new process, and gives the old one
     browser             headless Chromium, through Selenium (browser.py); mark the test `extended`
 
 Clients (client.py, http2.py):
