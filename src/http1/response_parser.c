@@ -60,13 +60,16 @@ static enum response_event refuse_field(struct response_parser *parser, const ch
 /* `HTTP/1.1 200 OK`, where the phrase and the space before it are optional. IIS may say `403.1`. */
 static enum response_event read_status_line(struct response_parser *parser, struct slice line)
 {
-    parser->is_http_1_1 = slice_starts_with(line, SLICE("HTTP/1.1 "));
-    struct slice rest = slice_trim(slice_from(line, strlen("HTTP/1.1 "))), code;
-    uint64_t status;
-    if (!(parser->is_http_1_1 || slice_starts_with(line, SLICE("HTTP/1.0 "))) ||
-        !slice_next(&rest, ' ', &code) || slice_find(code, '.') != 3 ||
-        !slice_to_u64(slice_upto(code, 3), &status) || status < 100)
+    struct slice rest = slice_from(line, strlen("HTTP/1.")), minor_digits, code;
+    uint64_t minor, status;
+    if (!slice_starts_with(line, SLICE("HTTP/1.")) || !slice_next(&rest, ' ', &minor_digits) ||
+        !slice_to_u64(minor_digits, &minor))
         return refuse(parser, "its response starts with no status line", line);
+    parser->is_http_1_1 = minor >= 1; /* a later minor version is read as the latest known */
+    rest = slice_trim(rest);
+    if (!slice_next(&rest, ' ', &code) || slice_find(code, '.') != 3 ||
+        !slice_to_u64(slice_upto(code, 3), &status) || status < 100)
+        return refuse(parser, "its response has no valid status", line);
 
     bool was_clean;
     parser->response = (struct response){

@@ -61,6 +61,7 @@ START_TEST(fields_keep_their_order_and_spelling)
     expect(&GET, "HTTP/1.1 404 Gone fishing\r\nb:1 \r\nContent-Length: 02\r\nA:\r\nb: \xff\r\n\r\n",
            "HTTP/1.1 404 Gone fishing\r\nb: 1\r\nA: \r\nb: \xff\r\nContent-Length: 2\r\n\r\n");
     expect(&GET, "HTTP/1.0 200\nA: 1\n\n", OK "A: 1\r\n" CHUNKED "\r\n");
+    expect(&GET, "HTTP/1.2 200\r\n\r\n", OK CHUNKED "\r\n");
     expect(&GET, "HTTP/1.1 999\r\n\r\n", "HTTP/1.1 999 \r\n" CHUNKED "\r\n");
 }
 END_TEST

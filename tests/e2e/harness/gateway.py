@@ -41,7 +41,8 @@ def config_text(config):
     if isinstance(config, str):
         return config
     # The trip through JSON turns paths into text, and shared values into copies.
-    return yaml.safe_dump(json.loads(json.dumps(config, default=str)), sort_keys=False)
+    return yaml.dump(json.loads(json.dumps(config, default=str)), Dumper=yaml.CSafeDumper,
+                     sort_keys=False)
 
 
 def assert_keeps_to_loopback(settings):
@@ -301,7 +302,7 @@ class Gateway:
         return self.notices.index(notice, start)
 
     def _learn_addresses(self):
-        settings = yaml.safe_load(self.config_path.read_text())
+        settings = yaml.load(self.config_path.read_text(), yaml.CSafeLoader)
         listen = settings["listen"]
         for entry in reversed(listen if isinstance(listen, list) else [listen]):
             entry = entry if isinstance(entry, dict) else {"address": entry}
