@@ -89,10 +89,10 @@ async def visit(crowd: Crowd, mean: float, port: int, chance: random.Random) -> 
 async def send(crowd: Crowd, port: int) -> Counter[str]:
     """What became of the visits that began in the busy time."""
     clock, chance = asyncio.get_running_loop().time, random.Random(crowd.path)
-    began, visits = clock(), []
+    began = clock()
     async with asyncio.TaskGroup() as visiting:
         for seconds, rate, mean in zip((CALM, BUSY), crowd.rates, crowd.work):
-            visits = []
+            visits: list[asyncio.Task[str]] = []
             for at in sorted(chance.uniform(0, seconds) for _ in range(round(rate * seconds))):
                 if (wait := began + at - clock()) > 0:
                     await asyncio.sleep(wait)

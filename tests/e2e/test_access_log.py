@@ -33,7 +33,8 @@ def test_a_line_joins_the_client_and_the_upstream(gateway, upstream, protocol):
         "request_id": request_id, "client": "127.0.0.1", "method": "POST", "host": "shop.test",
         "protocol": "HTTP/2" if protocol == "http2" else "HTTP/1.1", "path": "/cart",
         "status": 201, "reason": None, "route": "shop", "pool": "app", "server": app.url,
-        "retries": 0, "cache": None, "fallback": False, "auth_ms": None, "bytes_in": 5, "bytes_out": 7,
+        "retries": 0, "cache": None, "fallback": False, "auth_ms": None, "bytes_in": 5,
+        "bytes_out": 7,
         "tenant": "127.0.0.1", "identity": None, "trace_id": TRACE, "user_agent": "test/1"}
 
 
