@@ -113,6 +113,36 @@ static void add_target(struct lookup_result *result, struct finding finding,
     }
 }
 
+/* How many findings in a row, from `start`, are addresses of one record. */
+static size_t run_at(const struct findings *findings, size_t start)
+{
+    const struct finding *first = &findings->items[start];
+    size_t count = 1;
+    while (start + count < findings->count && first[count].at.port == first->at.port &&
+           text_equal(first[count].name, first->name))
+        count++;
+    return count;
+}
+
+/* A weight is its record's, so a target that has two addresses must not get twice its share.
+ * Weights are whole, so the others' are raised instead, as far as there is room. */
+static void share_weights(struct findings *findings)
+{
+    size_t longest = 1, heaviest = 1;
+    for (size_t at = 0, run; at < findings->count; at += run) {
+        run = run_at(findings, at);
+        longest = MAX(longest, run);
+        heaviest = MAX(heaviest, findings->items[at].weight);
+    }
+    const size_t scale = MIN(longest, MAX_FOUND_WEIGHT / heaviest);
+    for (size_t at = 0, run; at < findings->count; at += run) {
+        run = run_at(findings, at);
+        const size_t share = (findings->items[at].weight * scale + run / 2) / run;
+        for (size_t i = at; i < at + run; i++)
+            findings->items[i].weight = (uint16_t)MAX(share, 1);
+    }
+}
+
 static bool read_answer(ns_msg *message, struct lookup_result *result)
 {
     struct arena arena = {0};
@@ -131,6 +161,7 @@ static bool read_answer(ns_msg *message, struct lookup_result *result)
             add_target(result, finding, &glue);
         }
     }
+    share_weights(&result->findings);
     table_free(&glue);
     arena_free(&arena);
     return is_valid && has_srv;

@@ -165,6 +165,19 @@ def test_srv_records_give_priorities_and_weights(gateway, upstream, hosts):
     assert client.get().status == 200 and len(spare.requests) == 1
 
 
+@pytest.mark.parametrize("weight", [0, 60000])
+def test_an_srv_targets_addresses_share_its_weight(gateway, upstream, hosts, weight):
+    single, first = upstream(), upstream(host="127.0.0.2")
+    second = upstream(host="127.0.0.3", port=first.port)
+    hosts.set("node.test", "127.0.0.1")
+    hosts.set("double.test", "127.0.0.2", "127.0.0.3")
+    hosts.answer(SERVICE, dns_message(srv(single.port, weight=weight),
+                                      srv(first.port, "double.test", weight=weight)))
+    client = gateway(f"srv://{SERVICE}", **hosts.launch).connect()
+    assert {client.get().status for _ in range(24)} == {200}
+    assert [len(app.requests) for app in (single, first, second)] == [12, 6, 6]
+
+
 def test_srv_records_are_followed_as_they_expire_and_outlast_nonsense(gateway, upstream, hosts):
     old, new = upstream(), upstream()
     hosts.set("node.test", "127.0.0.1")
