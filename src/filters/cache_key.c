@@ -115,14 +115,54 @@ static void put_fields(const struct exchange *exchange, const struct headers *se
     }
 }
 
+/* An application's own credential has no standard name, but mostly one like X-Auth-Token. */
+static bool is_named_like_a_credential(struct slice name)
+{
+    static const struct slice words[] = {
+        SLICE_INIT("auth"),    SLICE_INIT("jwt"),           SLICE_INIT("key"),
+        SLICE_INIT("apikey"),  SLICE_INIT("token"),         SLICE_INIT("secret"),
+        SLICE_INIT("session"), SLICE_INIT("authorization"),
+    };
+    for (struct slice part, word; slice_next(&name, '-', &part);)
+        while (slice_next(&part, '_', &word))
+            for (size_t i = 0; i < COUNT_OF(words); i++)
+                if (slice_equal_nocase(word, words[i]))
+                    return true;
+    return false;
+}
+
+static bool may_have_a_credential(const struct headers *sent)
+{
+    HEADERS_FOR_EACH (header, sent)
+        if (header->id == HEADER_COOKIE ||
+            (header->id == HEADER_OTHER && is_named_like_a_credential(header->name)))
+            return true;
+    return false;
+}
+
 /* A connection that has logged in speaks for its user with no field at all. */
 static enum privacy privacy_of(const struct exchange *exchange, const struct headers *sent)
 {
     const struct request_context *context = context_of(exchange);
     if (headers_find(sent, HEADER_AUTHORIZATION) || *exchange->peer.affinity)
         return PRIVACY_AUTHORIZED;
-    return is_authenticated(context) || headers_find(sent, HEADER_COOKIE) ? PRIVACY_PERSONAL
-                                                                          : PRIVACY_ANONYMOUS;
+    return is_authenticated(context) || may_have_a_credential(sent) ? PRIVACY_PERSONAL
+                                                                    : PRIVACY_ANONYMOUS;
+}
+
+/* Vary may name the credential that the route's `auth` took out, for whose holder it stands. */
+static struct headers fields_to_match(struct exchange *exchange, const struct headers *sent)
+{
+    const struct auth_settings *auth = context_of(exchange)->route->settings->auth;
+    if (!auth)
+        return *sent;
+    const struct slice name = slice_of(auth->api_keys ? auth->api_keys->header : "Authorization");
+    const struct header *credential = headers_find_named(&exchange->request.headers, name);
+    if (!credential || headers_find_named(sent, name))
+        return *sent;
+    struct headers fields = headers_copy(sent, &exchange->arena);
+    headers_append(&fields, &exchange->arena, *credential);
+    return fields;
 }
 
 struct cache_query cache_query_for(struct exchange *exchange, const struct upstream_request *sent)
@@ -143,7 +183,7 @@ struct cache_query cache_query_for(struct exchange *exchange, const struct upstr
         .url = cache_url(request->host, request->target, arena),
         .variant = chain_take_text(&variant, arena),
         .audience = chain_take_text(&audience, arena),
-        .headers = sent->headers,
+        .headers = fields_to_match(exchange, &sent->headers),
         .privacy = privacy_of(exchange, &sent->headers),
         .arena = arena,
     };

@@ -1,5 +1,6 @@
 """The shared cache, one client at a time. tests/unit/test_cache_rules.c has RFC 9111's details."""
 
+import base64
 import gzip
 import hashlib
 import random
@@ -129,6 +130,25 @@ def test_guards_run_first_and_an_identity_has_its_own_responses(gateway, upstrea
     site.headers = {"Cache-Control": "public, max-age=600"}
     assert texts("/logo") == ["v3"] * 3
     assert gw.get("/logo").status == 401
+    site.headers |= {"Vary": "x-api-key"}
+    assert texts("/plan") == ["v4", "v5", "v4"]
+
+
+def test_vary_counts_a_password_that_the_upstream_never_sees(gateway, upstream, tmp_path):
+    users = tmp_path / "users"
+    users.write_text("alice:{PLAIN}pw\nbob:{PLAIN}pw\n")
+    app = upstream(Site({"Cache-Control": "s-maxage=600", "Vary": "Authorization"}))
+    gw = gateway(app, route=CACHE | {"auth": {"basic": {"file": str(users)}}})
+    logins = [base64.b64encode(name + b":pw").decode() for name in (b"alice", b"bob", b"alice")]
+    texts = [gw.get("/", {"Authorization": f"Basic {login}"}).text for login in logins]
+    assert texts == ["v1", "v2", "v1"] and "Authorization" not in app.requests[0].headers
+
+
+@pytest.mark.parametrize("name", ["X-Key", "apikey", "api_key", "PRIVATE-TOKEN", "X-Session-Id"])
+def test_no_lifetime_is_guessed_for_an_apps_own_key(gateway, upstream, name):
+    gw = gateway(upstream(Site({"Last-Modified": "Mon, 01 Jan 2001 00:00:00 GMT"})), route=CACHE)
+    asked = [{name: "alice"}, {}, {"X-Keyboard": "de"}, {name: "bob"}]
+    assert [gw.get("/", headers).text for headers in asked] == ["v1", "v2", "v2", "v3"]
 
 
 @pytest.mark.parametrize("poison", [

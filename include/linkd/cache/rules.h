@@ -8,7 +8,7 @@
 /* How much a request tells the upstream of who sent it. */
 enum privacy {
     PRIVACY_ANONYMOUS,
-    PRIVACY_PERSONAL,   /* a cookie, or an identity */
+    PRIVACY_PERSONAL,   /* a cookie, a key or an identity */
     PRIVACY_AUTHORIZED, /* Authorization */
 };
 
