@@ -27,10 +27,20 @@ static const char *folder_for(struct account *account)
     return arena_printf(&account->arena, "%s/%.*s-%s", account->storage, len, host, digest.at).at;
 }
 
-static bool write_new_key(const char *path, struct error *error)
+static const char *key_path(const struct account *account, struct arena *arena)
 {
+    return arena_printf(arena, "%s/account.jwk", account->folder).at;
+}
+
+/* The key that is in use, or else a new one. */
+static bool store_key_if_missing(const struct account *account, const char *path,
+                                 struct error *error)
+{
+    if (access(path, F_OK) == 0 || errno != ENOENT)
+        return true;
     cjose_err ignored;
-    cjose_jwk_t *key = cjose_jwk_create_EC_random(CJOSE_JWK_EC_P_256, &ignored);
+    cjose_jwk_t *key = account->key ? cjose_jwk_retain(account->key, &ignored)
+                                    : cjose_jwk_create_EC_random(CJOSE_JWK_EC_P_256, &ignored);
     char *text = cjose_jwk_to_json(key, true, &ignored);
     ASSERT(text);
     const bool is_written = storage_write(path, slice_of(text), error);
@@ -42,10 +52,9 @@ static bool write_new_key(const char *path, struct error *error)
 static bool load_key(struct account *account, struct error *error)
 {
     struct arena *arena = &account->arena;
-    const char *path = arena_printf(arena, "%s/account.jwk", account->folder).at;
+    const char *path = key_path(account, arena);
     struct slice text;
-    if ((access(path, F_OK) != 0 && errno == ENOENT && !write_new_key(path, error)) ||
-        !config_read(path, arena, &text, error))
+    if (!config_read(path, arena, &text, error))
         return false;
 
     cjose_err ignored;
@@ -65,18 +74,19 @@ static bool load_key(struct account *account, struct error *error)
 }
 
 /* Replicas that start together must come to one key. */
-static bool prepare_storage(struct account *account, struct error *error)
+bool account_prepare_storage(const struct account *account, struct error *error)
 {
-    struct arena *arena = &account->arena;
     if (!storage_make_folder(account->storage, error))
         return false;
-    int lock = storage_lock(arena_printf(arena, "%s/lock", account->storage).at, true, error);
+    struct arena arena = {0};
+    int lock = storage_lock(arena_printf(&arena, "%s/lock", account->storage).at, true, error);
     const bool is_ready =
         lock >= 0 && storage_claim(account->storage, error) &&
-        storage_make_folder(arena_printf(arena, "%s/hosts", account->folder).at, error) &&
-        storage_make_folder(arena_printf(arena, "%s/challenges", account->folder).at, error) &&
-        load_key(account, error);
+        storage_make_folder(arena_printf(&arena, "%s/hosts", account->folder).at, error) &&
+        storage_make_folder(arena_printf(&arena, "%s/challenges", account->folder).at, error) &&
+        store_key_if_missing(account, key_path(account, &arena), error);
     storage_unlock(&lock);
+    arena_free(&arena);
     return is_ready;
 }
 
@@ -93,7 +103,7 @@ struct account *account_open(const struct acme_settings *settings, struct error 
     }
     account->storage = storage_folder(settings, arena);
     account->folder = folder_for(account);
-    if (prepare_storage(account, error))
+    if (account_prepare_storage(account, error) && load_key(account, error))
         return account;
     account_close(account);
     return NULL;

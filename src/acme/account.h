@@ -20,6 +20,9 @@ struct account *account_open(const struct acme_settings *settings, struct error 
 void account_close(struct account *account);
 bool account_matches(const struct account *account, const struct acme_settings *settings);
 
+/* Checks the folder's version, and puts back whatever has gone from it since it was opened. */
+bool account_prepare_storage(const struct account *account, struct error *error);
+
 /* The payload that creates it, when posted to `url`. */
 json_t *account_application(const struct account *account, const char *url);
 

@@ -175,6 +175,8 @@ static bool begin_attempt(struct host *host, struct error *error)
     read_folder(host);
     if (next_attempt(host) > wall_seconds())
         return true;
+    if (!account_prepare_storage(host->acme->account, error))
+        return false;
     host->record.retry_at = wall_seconds() + backoff_after(++host->record.attempts);
     if (!host_save_record(host, error))
         return false;

@@ -204,6 +204,27 @@ def test_a_folder_that_cannot_be_written_fails_the_start(gateway, config, author
     assert "acme.storage: cannot write" in gw.stderr() and not authority.server.requests
 
 
+def test_an_order_makes_an_emptied_folder_whole_again(gateway, config, authority):
+    authority.refusal[2]["Retry-After"] = "7200"
+    gw = gateway(config=config)
+    wait_until(lambda: figures(gw)["last_error"])
+    storage, key = config["acme"]["storage"], authority.folder / "account.jwk"
+    before = json.loads(key.read_text())
+    storage.rename(storage.with_name("gone"))
+    wait_until(lambda: len(authority.orders) == 2)
+    assert json.loads(key.read_text()) == before and (storage / "version").read_text() == "1\n"
+
+
+def test_nothing_is_ordered_once_a_newer_replica_has_the_folder(gateway, config, authority):
+    authority.refusal[2]["Retry-After"] = "7200"
+    gw = gateway(config=config)
+    wait_until(lambda: figures(gw)["last_error"])
+    (config["acme"]["storage"] / "version").write_text("2\n")
+    (authority.folder / "hosts" / HOST / "state.json").unlink()
+    gw.wait_for_stderr("a newer linkd")
+    assert len(authority.orders) == 1
+
+
 def test_a_newer_folder_is_refused_and_left_alone(linkd, config):
     storage = config["acme"]["storage"]
     assert linkd("-t", config=config).returncode == 0 and not storage.exists()
