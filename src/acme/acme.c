@@ -108,6 +108,7 @@ void acme_configure(struct acme *acme, const struct config *config, struct strin
         account_close(acme->account);
         acme->account = acme->prepared;
         acme->prepared = NULL;
+        log_info("acme: keys and certificates are kept in %s", acme->account->storage);
     }
     choose_challenges(acme, config);
     choose_hosts(acme, hosts);

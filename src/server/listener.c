@@ -73,8 +73,11 @@ int listener_open(const struct address *address, bool shares_port, struct error 
     const int cause = errno;
     struct address_text text;
     const struct slice where = address_format(address, &text);
+    const bool is_privileged =
+        cause == EACCES && !socket_file(address) && address_port(address) < IPPORT_RESERVED;
     errno = cause;
-    error_set(error, "cannot listen on %.*s: %m", SLICE_ARG(where));
+    error_set(error, "cannot listen on %.*s: %m%s", SLICE_ARG(where),
+              is_privileged ? "; a port below 1024 needs root, or CAP_NET_BIND_SERVICE" : "");
     if (fd >= 0)
         close(fd);
     return -1;

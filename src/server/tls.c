@@ -204,12 +204,13 @@ struct tls_context *tls_context_create(const struct config *config,
     context->ssl = SSL_CTX_new(TLS_server_method());
 
     bool is_ready = context->ssl && set_policy(context);
-    if (is_ready)
+    if (is_ready) {
         is_ready = load_certificates(context, listener, error) &&
                    expect_managed(context, config, listener, error);
-    else
-        error_set(error, "%s:%u: tls: OpenSSL is not set up to serve TLS 1.2 and 1.3",
-                  POSITION_ARG(listener->tls.items[0].position));
+    } else {
+        error_set(error, "tls: OpenSSL is not set up to serve TLS 1.2 and 1.3");
+        error_locate(error, listener->tls.items[0].position);
+    }
     ERR_clear_error();
     if (is_ready)
         return context;

@@ -68,8 +68,11 @@ static bool add_host(struct tls_context *context, const struct route_settings *r
         return error_locate(error, route->position);
     }
     if (!is_public_name(name)) {
-        log_warning("%s:%u: host: %s gets no certificate from `tls: auto`, as it is no domain name",
-                    POSITION_ARG(route->position), host);
+        struct error warning;
+        error_set(&warning,
+                  "host: %s gets no certificate from `tls: auto`, as it is no domain name", host);
+        error_locate(&warning, route->position);
+        log_warning("%s", warning.text);
         return true;
     }
     const struct slice copy = arena_copy(&context->arena, name);

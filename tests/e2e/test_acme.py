@@ -212,6 +212,7 @@ def test_an_order_makes_an_emptied_folder_whole_again(gateway, config, authority
     before = json.loads(key.read_text())
     storage.rename(storage.with_name("gone"))
     wait_until(lambda: len(authority.orders) == 2)
+    assert f"are kept in {storage}\n" in gw.stderr()
     assert json.loads(key.read_text()) == before and (storage / "version").read_text() == "1\n"
 
 
@@ -256,3 +257,4 @@ def test_the_flags_print_as_a_file_that_reads_back(linkd, authority):
     listen = {each["address"]: "tls" in each for each in yaml.safe_load(printed)["listen"]}
     assert (listen["0.0.0.0:80"], listen["0.0.0.0:443"]) == (False, True)
     assert "only with --domain" in linkd(*flags).stderr
+    assert "--domain: host: localhost gets no" in linkd(*flags, "--domain", "localhost").stderr

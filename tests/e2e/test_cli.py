@@ -116,6 +116,15 @@ def test_a_port_in_use_exits_1(gateway, upstream, linkd, tmp_path):
     assert gw.get().status == 200
 
 
+def test_a_privileged_port_says_what_it_needs(gateway, upstream):
+    unshare = ["unshare", "--user", "--net"]
+    if subprocess.run([*unshare, "true"]).returncode != 0:
+        pytest.skip("this system gives no network namespace")
+    gw = gateway(upstream(), listen="0.0.0.0:80", wrapper=unshare, wait=False)
+    gw.wait_exit(1)
+    assert "needs root, or CAP_NET_BIND_SERVICE" in gw.stderr()
+
+
 def test_a_log_that_cannot_be_opened_exits_1(linkd, free_port):
     result = linkd(config=one_route(APP, listen=f"127.0.0.1:{free_port()}", access_log="no/log"))
     assert result.returncode == 1 and "no/log" in result.stderr
