@@ -197,7 +197,9 @@ void upgrade_begin(struct daemon *daemon)
         report_failure(daemon);
         return;
     }
-    error_set(&upgrade->error, "the new process ended before it was ready");
+    error_set(&upgrade->error,
+              "the new process ended before it was ready, and passed on no reason; it may have "
+              "crashed, or lack a library");
     log_info("upgrading: started %s as process %ld", own_path(), (long)upgrade->successor);
     service_notify("STATUS=Upgrading");
 }
