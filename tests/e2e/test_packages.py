@@ -61,7 +61,7 @@ def test_the_debian_package(tmp_path, unpacked, assert_proxies):
         env={"DEB_BUILD_OPTIONS": "nocheck noautodbgsym"})
     shutil.rmtree(unpacked)
     [package] = tmp_path.glob("linkd_*.deb")
-    run("lintian", "--fail-on", "error", package)
+    run("lintian", "--fail-on", "error,warning", package)
 
     root = tmp_path / "root"
     run("dpkg-deb", "--raw-extract", package, root)
