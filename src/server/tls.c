@@ -30,12 +30,10 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
+/* The protocol that was chosen would not tell, as a second hello may offer another. */
 bool tls_is_challenge(const SSL *ssl)
 {
-    const unsigned char *name;
-    unsigned len;
-    SSL_get0_alpn_selected(ssl, &name, &len);
-    return slice_equal((struct slice){(const char *)name, len}, slice_from(challenge_offer, 1));
+    return SSL_get_app_data(ssl) != NULL;
 }
 
 struct server_name {
@@ -101,6 +99,7 @@ static int notice_challenge(SSL *ssl, int *alert, void *context)
     if (SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_application_layer_protocol_negotiation, &list,
                                   &len) &&
         len > LENGTH_BYTES && offers_challenge(context, list + LENGTH_BYTES, len - LENGTH_BYTES)) {
+        ASSERT(SSL_set_app_data(ssl, context));
         SSL_set_cert_cb(ssl, choose_proof, NULL);
         SSL_set_verify(ssl, SSL_VERIFY_NONE, NULL);
         SSL_set_options(ssl, SSL_OP_NO_TICKET);
