@@ -49,6 +49,24 @@ static bool store_key_if_missing(const struct account *account, const char *path
     return is_written;
 }
 
+/* cjose takes an empty one for none, and aborts on some base64. */
+static bool has_number(const json_t *members, const char *name)
+{
+    enum { DIGITS_OF_256_BITS = 43 };
+    const struct slice text = slice_of(text_in(members, name));
+    return text.len == DIGITS_OF_256_BITS && is_base64url(text);
+}
+
+/* cjose works the public part out anew, so a damaged private one would be another account's. */
+static bool has_public_part(const cjose_jwk_t *key, const json_t *members)
+{
+    json_t *public = jwk_public(key);
+    const bool is_same = text_equal(text_in(public, "x"), text_in(members, "x")) &&
+                         text_equal(text_in(public, "y"), text_in(members, "y"));
+    json_decref(public);
+    return is_same;
+}
+
 static bool load_key(struct account *account, struct error *error)
 {
     struct arena *arena = &account->arena;
@@ -60,10 +78,11 @@ static bool load_key(struct account *account, struct error *error)
     cjose_err ignored;
     json_t *members = json_loads(text.at, 0, NULL);
     if (text_equal(text_in(members, "kty"), "EC") && text_equal(text_in(members, "crv"), "P-256") &&
-        text_in(members, "d") && text_in(members, "x") && text_in(members, "y"))
+        has_number(members, "d") && has_number(members, "x") && has_number(members, "y"))
         account->key = cjose_jwk_import_json(members, &ignored);
+    const bool is_whole = account->key && has_public_part(account->key, members);
     json_decref(members);
-    if (!account->key)
+    if (!is_whole)
         return error_set(error,
                          "%s holds no private P-256 key; restore it, or remove it to "
                          "start a new account",

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 
 #define REQUEST_TIMEOUT (30 * SECOND)
-#define LONGEST_RETRY_AFTER (8 * 24 * 3600.0) /* no limit of Let's Encrypt's is longer */
 
 enum { MOST_NONCE_TRIES = 20 };
 
@@ -25,14 +24,18 @@ static const char *problem_name(const json_t *problem)
     return colon ? colon + 1 : "";
 }
 
-const char *problem_text(const json_t *problem, struct arena *arena)
+static struct slice spell_problem(const json_t *problem, struct arena *arena)
 {
     const char *name = problem_name(problem), *detail = text_in(problem, "detail");
+    return arena_printf(arena, "%s%s%s", name, *name ? ": " : "",
+                        detail ? detail : "no reason was given");
+}
+
+const char *problem_text(const json_t *problem, struct arena *arena)
+{
+    const struct slice text = spell_problem(problem, arena);
     const json_t *first = json_array_get(json_object_get(problem, "subproblems"), 0);
-    return arena_printf(arena, "%s%s%s%s%s", name, *name ? ": " : "",
-                        detail ? detail : "no reason was given", first ? "; " : "",
-                        first ? problem_text(first, arena) : "")
-        .at;
+    return (first ? ARENA_JOIN(arena, text, SLICE("; "), spell_problem(first, arena)) : text).at;
 }
 
 static const char *header_text(const struct download_result *result, const char *name,

@@ -39,7 +39,6 @@ json_t *jwk_public(const cjose_jwk_t *key)
     json_t *all = json_loads(text, 0, NULL);
     json_t *public = json_pack("{s:s, s:s, s:s, s:s}", "crv", text_in(all, "crv"), "kty",
                                text_in(all, "kty"), "x", text_in(all, "x"), "y", text_in(all, "y"));
-    ASSERT(public);
     json_decref(all);
     cjose_get_dealloc()(text);
     return public;

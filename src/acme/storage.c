@@ -2,6 +2,7 @@
 
 #include "encoding.h"
 
+#include "linkd/base/clock.h"
 #include "linkd/base/draft.h"
 #include "linkd/config/config.h"
 
@@ -134,6 +135,13 @@ void record_clear(struct record *record)
     *record = (struct record){.challenge = record->challenge};
 }
 
+/* One that is further off than any wait was written by a wrong clock, and would stop renewals. */
+static double retry_time_in(const json_t *root)
+{
+    const double time = json_number_value(json_object_get(root, "retry_at"));
+    return time <= in_seconds(clock_wall() + HOUR) + LONGEST_RETRY_AFTER ? time : 0;
+}
+
 void record_read(struct record *record, const char *path, const char *id)
 {
     json_t *root = json_load_file(path, 0, NULL);
@@ -145,7 +153,7 @@ void record_read(struct record *record, const char *path, const char *id)
     if (text_equal(text_in(root, "certificate"), id)) {
         record->attempts = (unsigned)json_integer_value(json_object_get(root, "attempts"));
         record->outages = (unsigned)json_integer_value(json_object_get(root, "outages"));
-        record->retry_at = json_number_value(json_object_get(root, "retry_at"));
+        record->retry_at = retry_time_in(root);
         text_replace(&record->order, text_in(root, "order"));
         text_replace(&record->error, text_in(root, "error"));
     }

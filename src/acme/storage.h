@@ -8,6 +8,8 @@ enum challenge { CHALLENGE_UNTRIED, CHALLENGE_HTTP, CHALLENGE_ALPN };
 
 extern const char *const challenge_names[3];
 
+#define LONGEST_RETRY_AFTER (8 * 24 * 3600.0) /* no limit of Let's Encrypt's is longer */
+
 /* How the getting of one host's next certificate has gone so far. A zeroed one is blank. */
 struct record {
     unsigned attempts; /* that count against the authority's limits */

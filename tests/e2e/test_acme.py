@@ -11,6 +11,7 @@ import time
 import pytest
 import yaml
 from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from harness import ROOT, Closed, Http1Client, Wire, one_route, wait_until
 
@@ -170,6 +171,39 @@ def test_a_damaged_certificate_is_ordered_again(gateway, config, authority, cert
     gw = gateway(config=config)
     wait_until(lambda: authority.orders)
     assert f"is not for {HOST}" in gw.stderr()
+
+
+@pytest.mark.parametrize("record", [
+    '{"retry_at": 1e300}', '{"retry_at": 4102444800, "attempts": 1}', '{"attempts": -1}', "[", ""])
+def test_a_damaged_record_holds_up_no_order(gateway, config, authority, record):
+    folder = authority.folder / "hosts" / HOST
+    folder.mkdir(parents=True)
+    (folder / "state.json").write_text(record)
+    gw = gateway(config=config)
+    assert "rateLimited" in wait_until(lambda: figures(gw)["last_error"])
+
+
+@pytest.mark.parametrize("member, value", [
+    ("d", ""), ("d", "A" * 43), ("d", "Q" * 43), ("d", "A" * 41 + "==="),
+    ("x", ""), ("y", "A" * 43)])
+def test_a_damaged_account_key_is_named(gateway, config, authority, member, value):
+    numbers = ec.generate_private_key(ec.SECP256R1()).private_numbers()
+    parts = {"d": numbers.private_value, "x": numbers.public_numbers.x,
+             "y": numbers.public_numbers.y}
+    key = {name: base64url(number.to_bytes(32, "big")) for name, number in parts.items()}
+    authority.folder.mkdir(parents=True)
+    (authority.folder / "account.jwk").write_text(
+        json.dumps(key | {"kty": "EC", "crv": "P-256", member: value}))
+    gw = gateway(config=config, wait=False)
+    gw.wait_exit(1)
+    assert "account.jwk holds no private P-256 key" in gw.stderr()
+
+
+def test_only_a_problem_and_its_first_part_are_told(gateway, config, authority):
+    problem = {"detail": "inner", "subproblems": [{"detail": "innermost"}]}
+    authority.refusal = (400, {"detail": "outer", "subproblems": [problem]}, {})
+    gw = gateway(config=config)
+    assert wait_until(lambda: figures(gw)["last_error"]).endswith("outer; inner")
 
 
 def test_a_replicas_challenge_is_answered_and_opens_nothing_else(gateway, config, authority,
