@@ -22,6 +22,9 @@
 #define LONGEST_PAUSE (8 * SECOND)
 #define NEXT_KEY "next.key"
 
+/* An order's URLs may be bad for good, so it is resumed only this often: for some eight minutes. */
+enum { MOST_OUTAGES = 8 };
+
 typedef void step(struct order *order);
 
 struct order {
@@ -80,7 +83,7 @@ static bool has_failed(struct order *order, const struct reply *reply)
 {
     if (!reply->error)
         return false;
-    if (is_refusal(reply)) {
+    if (is_refusal(reply) || order->host->record.outages >= MOST_OUTAGES) {
         abandon(order);
         text_replace(&order->host->acme->account->url, NULL); /* it may be what is gone */
     }

@@ -183,6 +183,16 @@ def test_a_damaged_record_holds_up_no_order(gateway, config, authority, record):
     assert "rateLimited" in wait_until(lambda: figures(gw)["last_error"])
 
 
+@pytest.mark.parametrize("outages, kept", [(0, "no URL"), (20, None)])
+def test_an_order_that_never_answers_is_given_up(gateway, config, authority, outages, kept):
+    path = authority.folder / "hosts" / HOST / "state.json"
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps({"order": "no URL", "outages": outages}))
+    gw = gateway(config=config)
+    wait_until(lambda: figures(gw)["failing"])
+    assert json.loads(path.read_text())["order"] == kept
+
+
 @pytest.mark.parametrize("member, value", [
     ("d", ""), ("d", "A" * 43), ("d", "Q" * 43), ("d", "A" * 41 + "==="),
     ("x", ""), ("y", "A" * 43)])
