@@ -46,21 +46,24 @@ nanos parse_delta_seconds(struct slice text)
     return text.len ? seconds * SECOND : UNSTATED;
 }
 
-/* A quote that is never closed hides nothing, since what follows it may be `private`. */
+/* A quote that is never closed hides nothing, since what follows it may be `private`. Passing one
+ * leaves the rest in pairs, as an escape counts outside quotes too, so no list is read thrice. */
 bool next_member(struct slice *list, struct slice *member)
 {
     if (list->len == 0)
         return false;
     bool is_quoted = false;
-    size_t end = 0;
+    size_t end = 0, first_quote = list->len;
     for (; end < list->len && (is_quoted || list->at[end] != ','); end++) {
-        if (list->at[end] == '"')
+        if (list->at[end] == '"') {
             is_quoted = !is_quoted;
-        else if (is_quoted && list->at[end] == '\\')
+            first_quote = MIN(first_quote, end);
+        } else if (list->at[end] == '\\' && end + 1 < list->len && list->at[end + 1] != ',') {
             end++;
+        }
     }
     if (is_quoted)
-        end = MIN(slice_find(*list, ','), slice_find(*list, '"'));
+        end = first_quote;
     *member = slice_trim(slice_upto(*list, end));
     *list = slice_from(*list, end + 1);
     return true;
@@ -159,17 +162,19 @@ static bool read_targeted(struct directives *all, struct slice member)
 static struct directives with_surrogate_control(struct directives all,
                                                 const struct headers *headers)
 {
-    const struct header *field = headers_find_named(headers, SLICE("Surrogate-Control"));
-    for (struct slice list = field ? field->value : SLICE(""), member;
-         next_member(&list, &member);) {
-        const struct slice seconds =
-            slice_from(slice_upto(member, slice_find(member, '+')), strlen("max-age="));
-        all.no_store |= slice_equal_nocase(member, SLICE("no-store"));
-        if (!slice_starts_with_nocase(member, SLICE("max-age=")) || slice_has(member, ';'))
+    HEADERS_FOR_EACH (header, headers) {
+        if (!slice_equal_nocase(header->name, SLICE("Surrogate-Control")))
             continue;
-        all.max_age = MAX(parse_delta_seconds(seconds), 0);
-        if (all.s_maxage != UNSTATED)
-            all.s_maxage = all.max_age;
+        for (struct slice list = header->value, member; next_member(&list, &member);) {
+            const struct slice seconds =
+                slice_from(slice_upto(member, slice_find(member, '+')), strlen("max-age="));
+            all.no_store |= slice_equal_nocase(member, SLICE("no-store"));
+            if (!slice_starts_with_nocase(member, SLICE("max-age=")) || slice_has(member, ';'))
+                continue;
+            all.max_age = MAX(parse_delta_seconds(seconds), 0);
+            if (all.s_maxage != UNSTATED)
+                all.s_maxage = all.max_age;
+        }
     }
     return all;
 }
