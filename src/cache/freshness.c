@@ -27,8 +27,8 @@ static bool is_cacheable_by_default(uint16_t status)
 /* These answer something in the request that is outside the key, or RFC 6585 forbids it. */
 static bool is_about_one_request(uint16_t status)
 {
-    static const uint16_t list[] = {206, 304, 407, 408, 411, 412, 413, 416,
-                                    417, 421, 428, 429, 431, 511, 0};
+    static const uint16_t list[] = {206, 304, 401, 406, 407, 408, 411, 412, 413,
+                                    415, 416, 417, 421, 428, 429, 431, 511, 0};
     return status < 200 || is_among(status, list);
 }
 

@@ -60,7 +60,9 @@ START_TEST(lifetimes_follow_sections_3_4_2_and_5)
         {CC "max-age=1.5", UNSTORED},
         {CC "note=\"a, max-age=600, private\", max-age=9", 9},
         {CC "max-age=60, note=\"open, private", UNSTORED},
+        {CC "max-age=60, note=a\\, private", UNSTORED},
         {CC "max-age=60, public private", UNSTORED},
+        {CC "max-age=60\nSurrogate-Control: a\nSurrogate-Control: no-store", UNSTORED},
         {CC "max-age=60, private=\"X-A\"", UNSTORED},
         {CC "max-age=60, No-Store", UNSTORED},
         {CC "max-age=60, no-store, must-understand", 60},
@@ -245,7 +247,29 @@ START_TEST(dates_have_three_formats_and_no_others)
 }
 END_TEST
 
-UNIT_MAIN(lifetimes_follow_sections_3_4_2_and_5, the_status_and_the_request_limit_what_is_stored,
-          use_follows_section_4_2_4_and_rfc_5861, vary_follows_section_4_1,
-          an_update_follows_section_3_2, conditions_follow_section_4_3_2, ranges_follow_rfc_9110,
-          dates_have_three_formats_and_no_others)
+/* Each member that ends at an unclosed quote has cost a pass over the rest. */
+START_TEST(escaped_quotes_do_not_make_a_list_be_read_again_and_again)
+{
+    static const char *const lists[] = {"\"\\\"\\\"\\\"\\\"\\\"\\\"", "\\\"\\\"\\\"\\\"\\\"\\\"\""};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        size_t members = 0;
+        for (struct slice list = slice_of(lists[i]), member; next_member(&list, &member);)
+            members++;
+        ck_assert_uint_le(members, 2);
+    }
+}
+END_TEST
+
+START_TEST(a_refusal_of_one_requests_fields_is_not_stored)
+{
+    static const uint16_t statuses[] = {401, 406, 415};
+    for (size_t i = 0; i < COUNT_OF(statuses); i++)
+        ck_assert_int_eq(ttl(statuses[i], CC "public, max-age=60", PRIVACY_ANONYMOUS), UNSTORED);
+}
+END_TEST
+
+UNIT_MAIN(escaped_quotes_do_not_make_a_list_be_read_again_and_again,
+          a_refusal_of_one_requests_fields_is_not_stored, lifetimes_follow_sections_3_4_2_and_5,
+          the_status_and_the_request_limit_what_is_stored, use_follows_section_4_2_4_and_rfc_5861,
+          vary_follows_section_4_1, an_update_follows_section_3_2, conditions_follow_section_4_3_2,
+          ranges_follow_rfc_9110, dates_have_three_formats_and_no_others)
