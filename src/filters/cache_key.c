@@ -93,6 +93,12 @@ static bool tells_who_asks(const struct request_context *context, struct slice n
     return slice_equal_nocase(name, context->generation->identity_header);
 }
 
+/* Behind a proxy a client may choose its id, so this must not hide a field that says who it is. */
+static bool carries_request_id(const struct request_context *context, const struct header *header)
+{
+    return slice_equal(header->value, context->request_id);
+}
+
 /* The client's fields go upstream in their order, and those that filters add follow them. */
 static void put_fields(const struct exchange *exchange, const struct headers *sent,
                        struct chain *variant, struct chain *audience)
@@ -104,13 +110,14 @@ static void put_fields(const struct exchange *exchange, const struct headers *se
         while (at < own->count && own->items[at].name.at != header->name.at)
             at++;
         const bool is_added = at == own->count;
-        if (is_left_out(header) || (is_added && slice_equal(header->value, context->request_id)))
+        if (is_left_out(header))
             continue;
         if (header->id == HEADER_FORWARDED)
             put_forwarded(variant, header->value);
         else if (is_added && is_authenticated(context) && tells_who_asks(context, header->name))
             put_field(audience, header);
-        else if (is_added || changes_the_url(header->name))
+        else if (changes_the_url(header->name) ||
+                 (is_added && !carries_request_id(context, header)))
             put_field(variant, header);
     }
 }

@@ -151,6 +151,19 @@ def test_no_lifetime_is_guessed_for_an_apps_own_key(gateway, upstream, name):
     assert [gw.get("/", headers).text for headers in asked] == ["v1", "v2", "v2", "v3"]
 
 
+def test_a_chosen_request_id_hides_no_identity_from_the_key(gateway, upstream):
+    def vouch(request):
+        user = request.headers.get("Cookie")
+        request.respond(200, "", {"X-Groups": user} if user else {})
+    forward = {"upstream": "sso", "copy_headers": ["X-Groups"]}
+    config = one_route(upstream(Site()), route=CACHE | {"auth": {"forward": forward}},
+                       trusted_proxies=["127.0.0.1"])
+    config["upstreams"]["sso"] = {"servers": upstream(vouch).url}
+    gw = gateway(config=config)
+    assert gw.get("/", {"Cookie": "staff", "X-Request-Id": "staff"}).text == "v1"
+    assert gw.get("/").text == "v2"
+
+
 @pytest.mark.parametrize("poison", [
     {"X-Forwarded-Host": "other.test"}, {"X-Forwarded-Proto": "https"}, {"X-Forwarded-Port": "1"},
     {"X-Forwarded-Prefix": "/x"}, {"Forwarded": "for=192.0.2.1;host=other.test"},
