@@ -120,7 +120,7 @@ bool negotiate_coding(const struct request *request, struct response *response, 
 {
     struct headers *headers = &response->headers;
     const struct slice type = response_media_type(response);
-    if (must_stay_as_it_is(headers))
+    if (request->is_grpc || must_stay_as_it_is(headers)) /* gRPC has codings of its own */
         return false;
 
     /* Neither of these says how long the whole is, and a 304 need not say of what type. */

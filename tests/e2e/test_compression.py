@@ -97,6 +97,11 @@ def test_what_must_not_change_is_left_alone(exchange):
     assert exchange(body=noise).body == noise
 
 
+def test_a_grpc_call_keeps_its_own_coding(protocol, exchange):
+    kind = {"Content-Type": "application/grpc+json"}
+    assert exchange(GZIP | kind, headers=kind, method="POST").body == PAGE
+
+
 def test_head_and_304_keep_caches_right(exchange):
     head = exchange(method="HEAD")
     assert (head.headers["Content-Length"], head.headers["Vary"]) == ("4000", "Accept-Encoding")
