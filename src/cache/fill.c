@@ -2,6 +2,7 @@
  * mail and the atomics. Its owner's loop then frees it. */
 #include "crowd.h"
 #include "entry.h"
+#include "memory.h"
 
 /* A response up to this long is given out only once it is whole. Until then its fetch can be tried
  * again, and a stale response can stand in. */
@@ -161,6 +162,19 @@ static bool begin_entry(struct fill *fill, const struct response *response)
     return body != NULL;
 }
 
+static bool is_part_of_a_storable_whole(const struct fill *fill, const struct response *part)
+{
+    const struct header *range = headers_find(&part->headers, HEADER_CONTENT_RANGE);
+    const struct provenance provenance = provenance_of(fill);
+    const struct response whole = {.status = 200, .headers = part->headers};
+    struct terms terms;
+    uint64_t length;
+    return range &&
+           slice_to_u64(slice_from(range->value, slice_find(range->value, '/') + 1), &length) &&
+           length <= cache_max_object(cache_of(fill)) &&
+           response_assess(&whole, &provenance, &terms) && terms_allow_sharing(&terms);
+}
+
 /* Whether the response will reach its request through the crowd. An error, or an answer to the
  * request's own conditions, says nothing of whether the URL can be cached. */
 static bool take(struct fill *fill, const struct response *response)
@@ -172,6 +186,9 @@ static bool take(struct fill *fill, const struct response *response)
     } else if (status == 304 && fill->order.stale) {
         freshen(fill, response);
         return true;
+    } else if (status == 206 && fill->order.is_alone &&
+               is_part_of_a_storable_whole(fill, response)) {
+        resolve(fill, FILL_PARTIAL, NULL);
     } else if (!(is_error && fill->order.stale) && begin_entry(fill, response)) {
         return true;
     } else if (!is_error && status != 304 && status != 206 && status != 416) {

@@ -105,7 +105,8 @@ static struct fill *start_fill(struct cache_visit *visit, struct fetch *fetch,
     return fill_start(&order, fetch);
 }
 
-/* In the background, with the fields of the request that found it stale. */
+/* In the background, with the fields of the request that found it stale, or missing if it is NULL.
+ */
 static void refresh(struct cache_visit *visit, struct cache_entry *stale)
 {
     struct exchange *exchange = visit->exchange;
@@ -114,7 +115,7 @@ static void refresh(struct cache_visit *visit, struct cache_entry *stale)
     if (is_new) {
         struct fetch_order order = visit->order;
         order.request.method = SLICE("GET");
-        request_revalidate(&order.request.headers, &stale->head, &exchange->arena);
+        request_revalidate(&order.request.headers, stale ? &stale->head : NULL, &exchange->arena);
         headers_remove(&order.request.headers, HEADER_RANGE);
         headers_remove(&order.request.headers, HEADER_IF_RANGE);
         struct fetch *fetch = proxy_make_background(exchange, &order);
@@ -335,12 +336,24 @@ static void take_others_response(struct cache_visit *visit, enum fill_outcome ou
     look(visit);
 }
 
+/* Or else clients that ask only for ranges would never get a hit. */
+static void fetch_the_whole(struct cache_visit *visit)
+{
+    const struct cache_findings found = cache_lookup(cache_of(visit), &visit->query, loop_now());
+    if (!found.is_pass && found.response == visit->stale &&
+        !pool_is_limiting(context_of(visit->exchange)->destination.pool->pool))
+        refresh(visit, visit->stale);
+    cache_entry_release(found.response);
+}
+
 static void on_outcome(struct mail *mail, unsigned bits)
 {
     (void)bits;
     struct cache_visit *visit = CONTAINER_OF(mail, struct cache_visit, waiter.mail);
     if (exchange_is_decided(visit->exchange) || visit->is_answered)
         fill_leave(&visit->waiter);
+    else if (fill_outcome(&visit->waiter) == FILL_PARTIAL)
+        fetch_the_whole(visit);
     else if (visit->pending)
         take_own_response(visit);
     else

@@ -7,7 +7,7 @@ import random
 from urllib.parse import quote
 
 import pytest
-from harness import hold, one_route
+from harness import hold, one_route, wait_until
 
 FRESH = {"Cache-Control": "max-age=600"}
 STALE = {"Cache-Control": "max-age=600", "Age": "601"}
@@ -84,6 +84,22 @@ def test_ranges_come_from_a_stored_whole(gateway, upstream, protocol, size):
     assert gw.get("/", {"Range": f"bytes={size}-"}).status == 416
     assert gw.get("/", {"Range": "bytes=1-2", "If-Range": '"b"'}).body == body
     assert len(app.requests) == 1
+
+
+def test_a_range_has_its_whole_fetched_if_that_can_be_stored(gateway, upstream):
+    def ranged(request):
+        headers = {"Cache-Control": "private"} if request.path == "/private" else FRESH
+        length = 1 << 30 if request.path == "/huge" else 6
+        if "Range" in request.headers:
+            request.respond(206, "ab", headers | {"Content-Range": f"bytes 0-1/{length}"})
+        else:
+            request.respond(200, "abcdef", headers)
+    app = upstream(ranged)
+    gw = gateway(app, route=CACHE)
+    for path in ("/private", "/huge", "/"):
+        assert gw.get(path, {"Range": "bytes=0-1"}).text == "ab"
+    wait_until(lambda: gw.stats()["cache"]["responses"] == 1)
+    assert gw.get("/", {"Range": "bytes=2-3"}).text == "cd" and len(app.requests) == 4
 
 
 def test_a_head_updates_or_ends_a_stale_response(gateway, upstream):

@@ -49,6 +49,7 @@ enum fill_outcome {
     FILL_UNDER_WAY,
     FILL_SHARED,  /* `response` is for any request that it suits */
     FILL_PRIVATE, /* any `response` is only for the request that was sent */
+    FILL_PARTIAL, /* the request that was sent got a range, of a whole that is worth fetching */
     FILL_FAILED,
 };
 
