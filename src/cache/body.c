@@ -185,14 +185,37 @@ static void drop_before(struct cache_body *body, uint64_t offset)
     cache_refund(body->cache, spent * segment_cost(SEGMENT));
 }
 
+static bool is_far_behind(const struct cache_reader *reader, const struct cache_body *body)
+{
+    return body->len - reader->at >= PASSING_WINDOW;
+}
+
+/* A reader that takes no mail only keeps a place, and soon leaves. */
+static void urge_slow_readers(struct cache_body *body)
+{
+    LIST_FOR_EACH (link, &body->readers) {
+        struct cache_reader *reader = CONTAINER_OF(link, struct cache_reader, link);
+        if (!reader->mail.deliver || !is_far_behind(reader, body))
+            continue;
+        reader->holds_up = true;
+        mail_post(reader->loop, &reader->mail, 1);
+    }
+}
+
 bool cache_body_has_room(struct cache_body *body)
 {
     if (body->state != BODY_LOST)
         return true;
     pthread_mutex_lock(&body->lock);
     uint64_t slowest = body->len;
-    LIST_FOR_EACH (link, &body->readers)
-        slowest = MIN(slowest, CONTAINER_OF(link, struct cache_reader, link)->at);
+    bool is_awaited = false;
+    LIST_FOR_EACH (link, &body->readers) {
+        const struct cache_reader *reader = CONTAINER_OF(link, struct cache_reader, link);
+        slowest = MIN(slowest, reader->at);
+        is_awaited |= reader->waits;
+    }
+    if (is_awaited)
+        urge_slow_readers(body);
     drop_before(body, slowest);
     const bool has_room = body->len - slowest < PASSING_WINDOW;
     body->writer_waits = !has_room;
@@ -258,11 +281,16 @@ enum reason cache_body_failure(const struct cache_body *body)
     return body->failure;
 }
 
+/* A passing body gives copies, since a view would outlast the count of its segment. */
 void cache_body_share(const struct cache_body *body, uint64_t from, uint64_t to, struct chain *out)
 {
     while (from < to) {
         const size_t start = from % SEGMENT, len = MIN(to - from, SEGMENT - start);
-        chain_share_part(out, body->segments[from / SEGMENT - body->dropped], start, len);
+        struct block *segment = body->segments[from / SEGMENT - body->dropped];
+        if (cache_body_is_lost(body))
+            chain_append(out, (struct slice){segment->data + start, len});
+        else
+            chain_share_part(out, segment, start, len);
         from += len;
     }
 }
@@ -318,6 +346,22 @@ enum flow cache_reader_read(struct cache_reader *reader, struct chain *out, size
     wake_writer(body);
     pthread_mutex_unlock(&body->lock);
     return flow;
+}
+
+bool cache_reader_give_way(struct cache_reader *reader, struct chain *out)
+{
+    struct cache_body *body = reader->body;
+    if (!cache_body_is_lost(body))
+        return false;
+    pthread_mutex_lock(&body->lock);
+    const bool holds_up = reader->holds_up =
+        reader->holds_up && body->flow == FLOW_OPEN && is_far_behind(reader, body);
+    if (holds_up) {
+        advance(reader, out, SEGMENT);
+        wake_writer(body);
+    }
+    pthread_mutex_unlock(&body->lock);
+    return holds_up;
 }
 
 bool cache_reader_await_end(struct cache_reader *reader)

@@ -665,7 +665,7 @@ static const struct key config_keys[] = {
         "Reload within 2s of a change to this file, or to one that it includes or names."),
     KEY(acme, acme, NULL, "Where automatic certificates come from.", .only = &with_acme),
     KEY(limits, limits, NULL, "Bounds on what peers may do."),
-    KEY(spool, spool, NULL, "The files in which large uploads of unknown length are gathered."),
+    KEY(spool, spool, NULL, "The files that hold large bodies of unknown length."),
     KEY(cache, cache, NULL, "The memory that routes with `cache` share."),
     KEY(compression, compression, NULL, "The pool that serves routes with `compress`."),
     KEY(pools_from, pools_from, "off",

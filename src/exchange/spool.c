@@ -34,7 +34,7 @@ struct spool {
     struct chain newest;   /* not yet written, or being written */
 
     uint64_t reserved; /* its part of `disk_bytes` */
-    bool is_playing;
+    bool is_playing, has_lost_bytes;
     enum reason failure;
 
     enum task_kind out;
@@ -124,10 +124,11 @@ static void fail(struct spool *spool, enum reason reason, const char *cause)
 {
     static _Atomic nanos quiet_until;
     spool->failure = reason;
+    spool->has_lost_bytes |= spool->oldest.len > 0; /* it was a read that failed */
     if (loop_now() < atomic_load(&quiet_until))
         return;
     atomic_store(&quiet_until, loop_now() + COMPLAINT_INTERVAL);
-    log_error("an upload could not be spooled in %s: %s",
+    log_error("a body could not be spooled in %s: %s",
               spool->io.folder ? spool->io.folder : "$TMPDIR, /var/tmp or /tmp", cause);
 }
 
@@ -292,4 +293,9 @@ bool spool_play(struct spool *spool, struct chain *out)
 enum reason spool_failure(const struct spool *spool)
 {
     return spool->failure;
+}
+
+bool spool_is_intact(const struct spool *spool)
+{
+    return !spool->has_lost_bytes;
 }

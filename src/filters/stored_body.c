@@ -1,5 +1,9 @@
 #include "stored_body.h"
 
+#include "backlog.h"
+
+#include "linkd/config/config.h"
+
 /* The most that a client holds at a time. It keeps those bytes alive, even past their eviction. */
 #define LARGEST_PIECE (4 * BLOCK_LARGE)
 
@@ -8,6 +12,7 @@ struct reading {
     struct attachment attachment;
     struct exchange *exchange;
     struct cache_reader reader;
+    struct backlog backlog; /* what it has read only to let others go on */
     void (*then)(struct exchange *exchange, void *state); /* NULL unless it awaits the end */
     void *state;
 };
@@ -17,13 +22,45 @@ static size_t piece_size(const struct exchange *exchange)
     return MIN(block_store_share(exchange->home->store), LARGEST_PIECE);
 }
 
+static void give_way(struct reading *reading)
+{
+    struct chain piece = {.store = reading->exchange->home->store};
+    while (backlog_has_room(&reading->backlog) && cache_reader_give_way(&reading->reader, &piece))
+        backlog_write(&reading->backlog, &piece);
+}
+
+static void on_backlog_changed(void *owner)
+{
+    struct reading *reading = owner;
+    give_way(reading);
+    exchange_conclude(reading->exchange);
+}
+
+/* It leaves half of the disk's allowance to uploads, which can't do without. */
+static void prepare_backlog(struct reading *reading)
+{
+    struct exchange *exchange = reading->exchange;
+    const struct spool_settings *spool = &context_of(exchange)->generation->config->spool;
+    reading->backlog = (struct backlog){
+        .home = exchange->home,
+        .settings = {.folder = arena_strdup(&exchange->arena, spool->folder),
+                     .max_size = spool->max_size / 2},
+        .changed = on_backlog_changed,
+        .owner = reading,
+    };
+}
+
 static enum flow pull(struct body_stream *stream, struct chain *out)
 {
     struct reading *reading = CONTAINER_OF(stream, struct reading, stream);
     struct exchange *exchange = reading->exchange;
-    const enum flow flow = cache_reader_read(&reading->reader, out, piece_size(exchange));
+    const enum flow backlog = backlog_play(&reading->backlog, out);
+    const enum flow flow = backlog == FLOW_ENDED
+                               ? cache_reader_read(&reading->reader, out, piece_size(exchange))
+                               : backlog;
     if (flow == FLOW_CUT && !exchange->reason)
-        exchange->reason = cache_body_failure(reading->reader.body);
+        exchange->reason =
+            backlog == FLOW_CUT ? REASON_SPOOL_FAILED : cache_body_failure(reading->reader.body);
     return flow;
 }
 
@@ -39,12 +76,16 @@ static void on_more(struct mail *mail, unsigned bits)
     struct reading *reading = CONTAINER_OF(mail, struct reading, reader.mail);
     if (reading->then)
         look_for_end(reading);
+    else
+        give_way(reading);
     exchange_conclude(reading->exchange);
 }
 
 static void dispose(struct attachment *attachment)
 {
-    cache_reader_close(&CONTAINER_OF(attachment, struct reading, attachment)->reader);
+    struct reading *reading = CONTAINER_OF(attachment, struct reading, attachment);
+    cache_reader_close(&reading->reader);
+    backlog_clear(&reading->backlog);
 }
 
 static struct reading *start_reading(struct exchange *exchange, struct cache_body *body,
@@ -61,6 +102,7 @@ static struct reading *start_reading(struct exchange *exchange, struct cache_bod
     };
     if (!cache_reader_open(&reading->reader, body))
         return NULL;
+    prepare_backlog(reading);
     exchange_attach(exchange, &reading->attachment, dispose);
     return reading;
 }

@@ -45,7 +45,7 @@ static const struct field memory_fields[] = {
     FIELD(COUNTER, memory.allocated, "allocated", "linkd_memory_blocks_allocated_total",
           "Blocks taken from malloc."),
     FIELD(GAUGE, spool_bytes, "spool_bytes", "linkd_spool_bytes",
-          "Disk space in the files that hold uploads of unknown length."),
+          "Disk space in the files that hold bodies of unknown length."),
 };
 
 static const struct field reload_fields[] = {

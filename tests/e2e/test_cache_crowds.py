@@ -49,9 +49,10 @@ def test_a_reader_that_has_stopped_holds_up_nobody(gateway, upstream):
     assert quick.response().body == body and stopped.response().body == body
 
 
-def test_a_body_that_outgrows_the_cache_reaches_all_who_began_it(gateway, upstream, backend):
+@pytest.mark.parametrize("disk", ["1GiB", "1MiB"])
+def test_a_body_that_outgrows_the_cache_reaches_all_who_began_it(gateway, upstream, backend, disk):
     app = upstream(hold)
-    gw = gateway(app, route=CACHE, loops=2, cache={"memory": "1MiB"})
+    gw = gateway(app, route=CACHE, loops=2, cache={"memory": "1MiB"}, spool={"max_size": disk})
     calls, request = crowd(gw, app, 3)
     body = random.Random(1).randbytes(12 * MIB)
     with ThreadPoolExecutor(len(calls)) as readers:
@@ -60,6 +61,26 @@ def test_a_body_that_outgrows_the_cache_reaches_all_who_began_it(gateway, upstre
         request.write(body)
         request.end()
         assert all(each == body for each in bodies)
+    wait_until(lambda: gw.stats()["cache"]["used_bytes"] < MIB / 8)
+
+
+@pytest.mark.parametrize("leaves", [False, True])
+def test_a_stopped_reader_of_a_body_that_outgrows_the_cache_holds_up_nobody(gateway, upstream,
+                                                                            protocol, leaves):
+    app = upstream(hold)
+    gw = gateway(app, route=CACHE, loops=2, cache={"memory": "1MiB"})
+    (stopped, quick), request = crowd(gw, app, 2)
+    body = random.Random(1).randbytes(24 * MIB)
+    with ThreadPoolExecutor(1) as reader:
+        response = reader.submit(quick.response)
+        request.start(200, FRESH)
+        request.write(body)
+        request.end()
+        assert response.result().body == body
+    if leaves:
+        stopped.abort()
+    else:
+        assert stopped.response().body == body
     wait_until(lambda: gw.stats()["cache"]["used_bytes"] < MIB / 8)
 
 

@@ -49,14 +49,15 @@ void cache_body_share(const struct cache_body *body, uint64_t from, uint64_t to,
 struct cache_body *cache_body_form(struct cache_body *body, unsigned form, bool *is_new);
 
 struct cache_reader {
-    /* Its owner sets these. The mail comes when there is more, after a read that left none. */
+    /* Its owner sets these. The mail comes when there is more, after a read that left none, and
+     * when it holds up another reader. */
     struct loop *loop;
     struct mail mail;
     uint64_t at, to;
 
     struct cache_body *body; /* NULL unless it is open */
     struct link link;
-    bool is_listed, waits;
+    bool is_listed, waits, holds_up;
 };
 
 /* Any thread. False if the body's first bytes are gone. */
@@ -65,6 +66,9 @@ bool cache_reader_open(struct cache_reader *reader, struct cache_body *body);
 /* The rest are for its loop. Closing one that is not open does nothing. */
 enum flow cache_reader_read(struct cache_reader *reader, struct chain *out, size_t most);
 void cache_reader_close(struct cache_reader *reader);
+
+/* Reads a little, if another reader of a passing body waits for this one. False if none does. */
+bool cache_reader_give_way(struct cache_reader *reader, struct chain *out);
 
 /* Whether the writer has finished. If not, the mail comes when that may have changed. */
 bool cache_reader_await_end(struct cache_reader *reader);

@@ -27,8 +27,9 @@ bool spool_is_flushed(const struct spool *spool);
  * no longer grows. False once nothing is left. */
 bool spool_play(struct spool *spool, struct chain *out);
 
-/* After a failure, it can only be released. */
+/* After a failure its file no longer grows. It can be played for as long as it is intact. */
 enum reason spool_failure(const struct spool *spool);
+bool spool_is_intact(const struct spool *spool);
 
 /* Any thread: the size of all spools' files. */
 uint64_t spool_disk_bytes(void);

@@ -1,0 +1,23 @@
+/* The part of a body that one slow client has yet to take, kept on disk. For the exchange's loop.
+ */
+#pragma once
+
+#include "linkd/exchange/spool.h"
+
+/* A spool is filled and then played, so two take turns. */
+struct backlog {
+    struct exchange_home *home;
+    struct spool_settings settings;
+    void (*changed)(void *owner); /* as a spool's */
+    void *owner;
+    struct spool *playing, *filling; /* either may be NULL */
+};
+
+/* False while the disk is busy, and for as long as it takes no more. */
+bool backlog_has_room(const struct backlog *backlog);
+void backlog_write(struct backlog *backlog, struct chain *bytes);
+
+/* FLOW_ENDED once it is empty, and FLOW_CUT if the disk has lost some of it. */
+enum flow backlog_play(struct backlog *backlog, struct chain *out);
+
+void backlog_clear(struct backlog *backlog);
