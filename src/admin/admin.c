@@ -6,6 +6,7 @@
 
 #include "linkd/accesslog/access_log.h"
 #include "linkd/admin/counters.h"
+#include "linkd/cache/store.h"
 #include "linkd/filters/client.h"
 #include "linkd/filters/context.h"
 #include "linkd/filters/pipeline.h"
@@ -91,7 +92,14 @@ struct reply {
     struct exchange *exchange;
     struct response head;
     struct chain body;
+    bool is_deferred;
 };
+
+static struct reply begin_reply(struct admin *admin, struct exchange *exchange)
+{
+    return (struct reply){
+        admin, exchange, {.status = 200}, {.store = exchange->home->store}, false};
+}
 
 static void add_header(struct reply *reply, const char *name, const char *value)
 {
@@ -103,6 +111,15 @@ static void refuse(struct reply *reply, enum reason reason)
 {
     problem_describe(&reply->head, &reply->body, &reply->exchange->arena, reason,
                      context_of(reply->exchange)->request_id);
+}
+
+static void send_reply(struct reply *reply)
+{
+    if (reply->head.status == 200) {
+        add_header(reply, "Cache-Control", "no-store");
+        add_header(reply, "X-Content-Type-Options", "nosniff");
+    }
+    pipeline_respond(reply->exchange, FROM_LINKD, &reply->head, &reply->body);
 }
 
 static void serve_health(struct reply *reply)
@@ -150,17 +167,21 @@ static void serve_status(struct reply *reply)
     chain_append(&reply->body, status_page());
 }
 
+static void report_purge(struct exchange *exchange, size_t count)
+{
+    struct reply reply = begin_reply(NULL, exchange);
+    add_header(&reply, "Content-Type", "application/json");
+    chain_printf(&reply.body, "{\"purged\":%zu}\n", count);
+    send_reply(&reply);
+}
+
 static void serve_purge(struct reply *reply)
 {
     struct exchange *exchange = reply->exchange;
     const struct slice query = slice_from(exchange->request.target, exchange->request.path.len + 1);
-    size_t count;
-    if (!purge(context_of(exchange)->generation->cache, query, &exchange->arena, &count)) {
+    reply->is_deferred = purge_start(exchange, query, report_purge);
+    if (!reply->is_deferred)
         refuse(reply, REASON_BAD_PURGE);
-        return;
-    }
-    add_header(reply, "Content-Type", "application/json");
-    chain_printf(&reply->body, "{\"purged\":%zu}\n", count);
 }
 
 static const struct operation {
@@ -239,7 +260,7 @@ bool admin_respond(struct admin *admin, struct exchange *exchange, const struct 
     if (!is_ours_to_answer(exchange, operation, pattern))
         return false;
 
-    struct reply reply = {admin, exchange, {.status = 200}, {.store = exchange->home->store}};
+    struct reply reply = begin_reply(admin, exchange);
     if (!operation) {
         refuse(&reply, REASON_NO_ROUTE);
     } else if (takes_method(operation, method)) {
@@ -248,11 +269,8 @@ bool admin_respond(struct admin *admin, struct exchange *exchange, const struct 
         refuse(&reply, REASON_METHOD_NOT_ALLOWED);
         add_header(&reply, "Allow", operation->deletes ? "DELETE" : "GET, HEAD");
     }
-    if (reply.head.status == 200) {
-        add_header(&reply, "Cache-Control", "no-store");
-        add_header(&reply, "X-Content-Type-Options", "nosniff");
-    }
     context_of(exchange)->is_operational = true;
-    pipeline_respond(exchange, FROM_LINKD, &reply.head, &reply.body);
+    if (!reply.is_deferred)
+        send_reply(&reply);
     return true;
 }

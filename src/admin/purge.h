@@ -1,7 +1,9 @@
 #pragma once
 
-#include "linkd/cache/store.h"
+#include "linkd/exchange/exchange.h"
 
-/* Purges what a query string names, by any number of `url=`, `prefix=` and `tag=`, and counts the
- * responses. False, with nothing done, if it has anything else, or nothing. `cache` may be NULL. */
-bool purge(struct cache *cache, struct slice query, struct arena *scratch, size_t *count);
+/* Purges what a query string names, by any number of `url=`, `prefix=` and `tag=`. That takes some
+ * turns of the loop, and goes on if the client leaves. Otherwise `then` gets the count of
+ * responses. False, with nothing done, if the query has anything else, or nothing. */
+bool purge_start(struct exchange *exchange, struct slice query,
+                 void (*then)(struct exchange *exchange, size_t count));

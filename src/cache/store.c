@@ -17,7 +17,7 @@
 #include <stdlib.h>
 
 enum {
-    SHARDS = 64,
+    SHARDS = CACHE_SHARDS,
     PURGES_KEPT = 64, /* by each shard; a fetch that outlasts more than these is not stored */
     SMALL_SHARE = 10, /* the small queue is entitled to one part in so many */
     MOST_USES = 3,
@@ -503,17 +503,15 @@ size_t cache_purge_url(struct cache *cache, struct slice url)
     return count;
 }
 
-size_t cache_purge_if(struct cache *cache,
+size_t cache_purge_if(struct cache *cache, unsigned shard_index,
                       bool (*is_purged)(const struct cache_entry *, struct slice),
                       struct slice text)
 {
     size_t count = 0;
-    for (uint64_t i = 0; i < SHARDS; i++) {
-        struct shard *shard = lock_both(cache, i);
-        shard->epoch += PURGES_KEPT + 1; /* it may have been for any URL */
-        for (size_t j = 0; j < shard->size; j++)
-            count += purge_bucket(shard, &shard->buckets[j], is_purged, text);
-        unlock_both(cache, shard);
-    }
+    struct shard *shard = lock_both(cache, shard_index);
+    shard->epoch += PURGES_KEPT + 1; /* it may have been for any URL */
+    for (size_t i = 0; i < shard->size; i++)
+        count += purge_bucket(shard, &shard->buckets[i], is_purged, text);
+    unlock_both(cache, shard);
     return count;
 }

@@ -246,6 +246,13 @@ def test_purging_is_by_url_prefix_or_tag_and_only_on_admin_listen(gateway, upstr
     assert (purged("prefix=http://other.test/b/"), purged("prefix=/b/")) == (0, 2)
     assert (purged("tag=c&url=/d"), purged("tag=all")) == (2, 1)
 
+    gw.get("/f"), gw.get("/g")
+    long = "/cache?tag=f&" + "tag=x&" * 500 + "tag=g"
+    hasty = gw.connect("http1", gw.admin_address).start("DELETE", long)
+    wait_until(lambda: gw.stats()["cache"]["responses"] < 2)
+    hasty.abort()
+    wait_until(lambda: gw.stats()["cache"]["responses"] == 0)
+
 
 @pytest.mark.parametrize("failure", [502, 503, 504, "close", "deadline"])
 def test_a_stale_response_stands_in_unless_it_forbade_that(gateway, upstream, backend, failure):

@@ -67,10 +67,13 @@ bool cache_entry_suits(const struct cache_entry *entry, const struct cache_query
 struct cache_entry *cache_entry_retain(struct cache_entry *entry);
 void cache_entry_release(struct cache_entry *entry); /* NULL does nothing */
 
+/* The store is in so many parts, of which cache_purge_if() looks at one. */
+enum { CACHE_SHARDS = 64 };
+
 /* Each of these returns how many responses it removed. What is being fetched meanwhile is not
  * stored, since it may be the old content. */
 size_t cache_purge_url(struct cache *cache, struct slice url);
-size_t cache_purge_if(struct cache *cache,
+size_t cache_purge_if(struct cache *cache, unsigned shard_index,
                       bool (*is_purged)(const struct cache_entry *entry, struct slice text),
                       struct slice text);
 
