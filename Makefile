@@ -81,11 +81,16 @@ else
 FORTIFY := $(if $(findstring _FORTIFY_SOURCE,$(CPPFLAGS) $(CFLAGS)),,\
     -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 SAFETY := -fstack-protector-strong -fstack-clash-protection
+
+# Inlining across files saves about 3% of a request. The objects keep their machine code too, so the
+# unit tests link quickly without it. `make LTO=` turns it off.
+IS_GCC := $(shell $(CC) -v 2>&1 | grep '^gcc version')
+LTO ?= $(if $(IS_GCC),$(if $(filter -O0,$(CFLAGS)),,-flto=auto -ffat-lto-objects))
 endif
 
 ALL_CPPFLAGS := -Iinclude -D_GNU_SOURCE -DLINKD_VERSION=\"$(VERSION)\" $(FEATURES) $(FORTIFY) \
     $(PACKAGE_CFLAGS) $(CPPFLAGS)
-ALL_CFLAGS := -std=c11 -pthread -fPIE -fno-plt $(SAFETY) $(CFLAGS) $(LATE_CFLAGS)
+ALL_CFLAGS := -std=c11 -pthread -fPIE -fno-plt $(SAFETY) $(LTO) $(CFLAGS) $(LATE_CFLAGS)
 # musl gives a thread only 128 KiB of stack, unless the program asks for more in this way.
 ALL_LDFLAGS := -pie -Wl,-z,relro,-z,now,-z,noexecstack,-z,stack-size=2097152 -Wl,--as-needed \
     $(RUNPATH) $(LDFLAGS)
@@ -149,7 +154,7 @@ $(BUILD)/obj/tests/unit/%.o: private WARNINGS += -Wno-format-extra-args
 $(BUILD)/obj/tests/unit/%.o: private COMPILE += $(call package_flags,--cflags check)
 
 $(UNITS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(SUPPORT) $(LIBRARY)
-	$(call say,LD) $(LINK) -o $@ $^ $(call package_flags,--libs check) $(PACKAGE_LIBS)
+	$(call say,LD) $(LINK) -fno-lto -o $@ $^ $(call package_flags,--libs check) $(PACKAGE_LIBS)
 
 units: $(UNITS)
 
