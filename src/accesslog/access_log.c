@@ -157,11 +157,11 @@ void access_log_record(struct access_log *log, const struct exchange *exchange)
         return;
     struct access_line buffer;
     const struct slice line = access_line_format(&buffer, exchange, log->chosen, clock_wall());
-    struct batch *batch = loop_local(exchange->home->loop, &batches);
+    struct batch *batch = loop_local(exchange->loop_context->loop, &batches);
     if (line.len > sizeof batch->lines - batch->len)
         hand_over(&batch->mail, 0);
     batch->writer = log->writer;
     memcpy(batch->lines + batch->len, line.at, line.len);
     batch->len += line.len;
-    mail_post(exchange->home->loop, &batch->mail, 1);
+    mail_post(exchange->loop_context->loop, &batch->mail, 1);
 }

@@ -62,8 +62,8 @@ struct slice chosen_value(const struct chosen_field *field, const struct exchang
     case LOG_REQUEST_HEADER:
         return header_value(&request->headers, field->item);
     case LOG_RESPONSE_HEADER:
-        return exchange->answer ? header_value(&exchange->answer->head.headers, field->item)
-                                : SLICE("");
+        return exchange->response ? header_value(&exchange->response->head.headers, field->item)
+                                  : SLICE("");
     case LOG_COOKIE:
         return cookie_value(&request->headers, field->item);
     default:

@@ -19,10 +19,10 @@ static nanos time_in_slot(const struct subscription *fetch)
 static unsigned status_of(const struct exchange *exchange)
 {
     const bool hides_refusal =
-        exchange->request.is_grpc && exchange->answer == &exchange->own_answer &&
-        headers_find(&exchange->answer->head.headers, HEADER_GRPC_STATUS) && exchange->reason;
-    return exchange->answer && !hides_refusal ? exchange->answer->head.status
-                                              : reason_info(exchange->reason)->status;
+        exchange->request.is_grpc && exchange->response == &exchange->own_response &&
+        headers_find(&exchange->response->head.headers, HEADER_GRPC_STATUS) && exchange->reason;
+    return exchange->response && !hides_refusal ? exchange->response->head.status
+                                                : reason_info(exchange->reason)->status;
 }
 
 static enum grpc_status grpc_status_of(const struct exchange *exchange)

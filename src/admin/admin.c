@@ -98,7 +98,7 @@ struct reply {
 static struct reply begin_reply(struct admin *admin, struct exchange *exchange)
 {
     return (struct reply){
-        admin, exchange, {.status = 200}, {.store = exchange->home->store}, false};
+        admin, exchange, {.status = 200}, {.store = exchange->loop_context->store}, false};
 }
 
 static void add_header(struct reply *reply, const char *name, const char *value)

@@ -178,7 +178,7 @@ static void record_for_pool(struct pool_shard *shard, const struct exchange *exc
                                 ? summary->status
                                 : grpc_status_info(summary->grpc_status)->http_status;
     OWNER_ADD(&shard->failed, reason ? reason_info(reason)->status == 502 : status >= 500);
-    OWNER_ADD(&shard->abandoned, reason == REASON_CLIENT_CLOSED && !exchange->answer);
+    OWNER_ADD(&shard->abandoned, reason == REASON_CLIENT_CLOSED && !exchange->response);
     if (summary->upstream_latency != NOT_REACHED)
         live_histogram_record(&shard->upstream_time, summary->upstream_latency);
     live_histogram_record(&shard->total_time, summary->total_latency);

@@ -17,7 +17,7 @@ struct selector {
 struct purge {
     struct arena arena;
     struct mail mail;
-    struct exchange_home *home;
+    struct loop_context *loop_context;
     struct cache *cache; /* NULL if no route caches */
     struct resource *resource;
     struct selector *selector; /* the first of those that are left */
@@ -96,7 +96,7 @@ static void finish(struct purge *purge)
     if (purge->cache)
         resource_release(purge->resource);
     arena_free(&purge->arena);
-    exchange_home_release(purge->home);
+    loop_context_release(purge->loop_context);
     free(purge);
 }
 
@@ -105,7 +105,7 @@ static void on_turn(struct mail *mail, unsigned bits)
     struct purge *purge = CONTAINER_OF(mail, struct purge, mail);
     if (purge->cache && purge->selector) {
         step(purge);
-        mail_post(purge->home->loop, mail, bits);
+        mail_post(purge->loop_context->loop, mail, bits);
     } else {
         finish(purge);
     }
@@ -132,7 +132,7 @@ bool purge_start(struct exchange *exchange, struct slice query,
     *purge = (struct purge){
         .arena = arena,
         .mail = {.name = "purging the cache", .deliver = on_turn},
-        .home = exchange_home_retain(exchange->home),
+        .loop_context = loop_context_retain(exchange->loop_context),
         .cache = generation->cache,
         .resource = generation->cache ? resource_retain(generation->cache_resource) : NULL,
         .selector = selectors,
@@ -140,6 +140,6 @@ bool purge_start(struct exchange *exchange, struct slice query,
     };
     *purge->client = (struct purge_client){.exchange = exchange, .then = then, .purge = purge};
     exchange_attach(exchange, &purge->client->attachment, forget_client);
-    mail_post(purge->home->loop, &purge->mail, 1);
+    mail_post(purge->loop_context->loop, &purge->mail, 1);
     return true;
 }

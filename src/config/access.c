@@ -19,13 +19,13 @@ static bool is_meant_as_network(struct slice text)
     return slice_has(first, ':') || (is_numeric && isdigit((unsigned char)text.at[0]));
 }
 
-static fault tidy_clients(struct scalar *in)
+static fault normalise_clients(struct scalar *in)
 {
-    if (!proxy_type.tidy(in))
+    if (!proxy_type.normalise(in))
         return NULL;
     if (slice_equal_nocase(in->text, SLICE("all")) || slice_equal(in->text, SLICE("*")))
         return "is not needed: `allow` refuses everyone whom it does not name";
-    return is_meant_as_network(in->text) ? "is not one network" : file_type.tidy(in);
+    return is_meant_as_network(in->text) ? "is not one network" : file_type.normalise(in);
 }
 
 /* rate_limit */
@@ -64,7 +64,7 @@ static fault parse_rate(struct slice text, struct rate *rate)
     return unit.len ? "has an unknown unit" : "has no unit";
 }
 
-static fault tidy_rate(struct scalar *in)
+static fault normalise_rate(struct scalar *in)
 {
     struct rate rate;
     const fault found = parse_rate(in->text, &rate);
@@ -132,11 +132,11 @@ static fault parse_store_url(const struct scalar *in, struct store_settings *sto
     const struct authority parts = authority_split(authority);
     store->host = arena_copy(arena, host_without_brackets(parts.host)).at;
     store->port = slice_to_u64(parts.port, &number) ? (uint16_t)number : REDIS_PORT;
-    return authority_type.tidy(
+    return authority_type.normalise(
         &(struct scalar){arena_copy(in->scratch, authority), in->folder, in->scratch});
 }
 
-static fault tidy_store_url(struct scalar *in)
+static fault normalise_store_url(struct scalar *in)
 {
     return parse_store_url(in, &(struct store_settings){0}, in->scratch);
 }
@@ -170,7 +170,7 @@ static bool is_default_port(struct slice scheme, struct slice port)
 }
 
 /* Any scheme will do, since applications have their own, as capacitor://localhost. */
-static fault tidy_web_origin(struct scalar *in)
+static fault normalise_web_origin(struct scalar *in)
 {
     const struct slice text = in->text = arena_copy_lower(in->scratch, slice_trim(in->text));
     if (slice_equal(text, SLICE("*")))
@@ -195,10 +195,10 @@ static fault tidy_web_origin(struct scalar *in)
     const struct authority parts = authority_split(authority);
     in->text = ARENA_JOIN(in->scratch, scheme, SLICE("://"),
                           is_default_port(scheme, parts.port) ? parts.host : authority);
-    return authority_type.tidy(&fixed);
+    return authority_type.normalise(&fixed);
 }
 
-static fault tidy_cors_header(struct scalar *in)
+static fault normalise_cors_header(struct scalar *in)
 {
     if (slice_equal(in->text, SLICE("*")))
         return "is not a name (leave `headers` out to allow any, and list those to expose)";
@@ -223,14 +223,15 @@ bool finish_cors(struct reader *reader, const struct origin *origin, void *secti
 
 /* auth */
 
-static fault tidy_realm(struct scalar *in)
+static fault normalise_realm(struct scalar *in)
 {
-    return strpbrk(in->text.at, "\"\\") ? "has a quote or a backslash" : label_type.tidy(in);
+    return strpbrk(in->text.at, "\"\\") ? "has a quote or a backslash" : label_type.normalise(in);
 }
 
-static fault tidy_key_source(struct scalar *in)
+static fault normalise_key_source(struct scalar *in)
 {
-    return slice_contains(in->text, SLICE("://")) ? source_url_type.tidy(in) : file_type.tidy(in);
+    return slice_contains(in->text, SLICE("://")) ? source_url_type.normalise(in)
+                                                  : file_type.normalise(in);
 }
 
 bool jwt_fetches_keys(const void *section)
@@ -245,16 +246,16 @@ bool jwt_fetches_by_tls(const void *section)
 }
 
 const struct type store_url_type = {
-    TEXT_TYPE(tidy_store_url, "redis://HOST:PORT or rediss://HOST:PORT"), .is_url = true};
+    TEXT_TYPE(normalise_store_url, "redis://HOST:PORT or rediss://HOST:PORT"), .is_url = true};
 const struct type clients_type = {
-    TEXT_TYPE(tidy_clients,
+    TEXT_TYPE(normalise_clients,
               "an IP address, a network such as 10.0.0.0/8, unix, or the path of a file of them"),
     .is_watched = true};
-const struct type rate_type = {TEXT_TYPE(tidy_rate, "a count per s, m or h, such as 10/s")};
+const struct type rate_type = {TEXT_TYPE(normalise_rate, "a count per s, m or h, such as 10/s")};
 const struct type web_origin_type = {TEXT_TYPE(
-    tidy_web_origin, "an origin such as https://example.com or https://*.example.com, or *")};
-const struct type cors_header_type = {TEXT_TYPE(tidy_cors_header, "a header's name")};
-const struct type realm_type = {TEXT_TYPE(tidy_realm, "one line of up to 256 bytes")};
+    normalise_web_origin, "an origin such as https://example.com or https://*.example.com, or *")};
+const struct type cors_header_type = {TEXT_TYPE(normalise_cors_header, "a header's name")};
+const struct type realm_type = {TEXT_TYPE(normalise_realm, "one line of up to 256 bytes")};
 const struct type key_source_type = {
-    TEXT_TYPE(tidy_key_source, "a file's path, or an http or https URL"), .is_url = true,
+    TEXT_TYPE(normalise_key_source, "a file's path, or an http or https URL"), .is_url = true,
     .is_watched = true};

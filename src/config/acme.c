@@ -6,7 +6,7 @@
 
 enum { LEAST_HMAC_KEY_CHARACTERS = 22, MOST_EMAIL_BYTES = 254 };
 
-static fault tidy_certificate_source(struct scalar *in)
+static fault normalise_certificate_source(struct scalar *in)
 {
     if (!slice_equal_nocase(slice_trim(in->text), SLICE("auto")))
         return "is not allowed";
@@ -14,14 +14,14 @@ static fault tidy_certificate_source(struct scalar *in)
     return NULL;
 }
 
-static fault tidy_directory(struct scalar *in)
+static fault normalise_directory(struct scalar *in)
 {
     if (!slice_starts_with_nocase(in->text, SLICE("https://")))
         return "does not start with https://";
-    return slice_has(in->text, '@') ? "has a user's name" : source_url_type.tidy(in);
+    return slice_has(in->text, '@') ? "has a user's name" : source_url_type.normalise(in);
 }
 
-static fault tidy_email(struct scalar *in)
+static fault normalise_email(struct scalar *in)
 {
     struct slice text = slice_trim(in->text);
     if (slice_starts_with_nocase(text, SLICE("mailto:")))
@@ -38,7 +38,7 @@ static fault tidy_email(struct scalar *in)
 }
 
 /* Some authorities show it in plain base64, or padded. */
-static fault tidy_hmac_key(struct scalar *in)
+static fault normalise_hmac_key(struct scalar *in)
 {
     struct slice text = slice_trim(in->text);
     while (text.len > 0 && text.at[text.len - 1] == '=')
@@ -54,10 +54,10 @@ static fault tidy_hmac_key(struct scalar *in)
 }
 
 const struct type certificate_source_type = {
-    TEXT_TYPE(tidy_certificate_source, "auto, in place of a mapping with `cert` and `key`")};
-const struct type directory_type = {TEXT_TYPE(tidy_directory, "an https URL"), .is_url = true};
-const struct type email_type = {TEXT_TYPE(tidy_email, "an email address")};
-const struct type hmac_key_type = {TEXT_TYPE(tidy_hmac_key, "a key in base64url")};
+    TEXT_TYPE(normalise_certificate_source, "auto, in place of a mapping with `cert` and `key`")};
+const struct type directory_type = {TEXT_TYPE(normalise_directory, "an https URL"), .is_url = true};
+const struct type email_type = {TEXT_TYPE(normalise_email, "an email address")};
+const struct type hmac_key_type = {TEXT_TYPE(normalise_hmac_key, "a key in base64url")};
 
 bool certificate_is_in_files(const void *section)
 {

@@ -39,7 +39,7 @@ struct config *reader_finish(struct reader *reader, const struct node *root,
 {
     const bool valid = root && read_config(reader, root) && count_hosts(reader) &&
                        check_log_fields(reader) && check_listeners(reader) &&
-                       settle_pools(reader, root, overrides) && link_routes(reader) &&
+                       resolve_pools(reader, root, overrides) && link_routes(reader) &&
                        name_routes(reader);
     table_free(&reader->shared);
     table_free(&reader->libcurl_pools);
@@ -48,9 +48,9 @@ struct config *reader_finish(struct reader *reader, const struct node *root,
         config_free(reader->config);
         return NULL;
     }
-    settle_trusted_proxies(reader->config);
+    resolve_trusted_proxies(reader->config);
     choose_loops(reader->config, reader->cpus);
-    settle_connections(reader->config);
+    resolve_connections(reader->config);
     return reader->config;
 }
 

@@ -154,7 +154,7 @@ void choose_loops(struct config *config, unsigned cpus)
 
 /* A client's request needs one upstream connection at most, so half of the limit is always a fair
  * share for clients, however much more the pools would allow. */
-void settle_connections(struct config *config)
+void resolve_connections(struct config *config)
 {
     if (config->max_connections)
         return;

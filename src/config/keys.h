@@ -38,7 +38,7 @@ struct type {
     const char *const *words; /* KIND_WORD: in the order of the enum, then NULL */
 
     /* KIND_TEXT: checks the text, and gives it its one spelling. */
-    fault (*tidy)(struct scalar *in);
+    fault (*normalise)(struct scalar *in);
     bool is_url;      /* parts of it may be secret */
     bool keeps_lines; /* in any other, the lines of a block are joined with spaces */
     bool is_watched;  /* a file that linkd reads, and so `watch` follows */
@@ -51,7 +51,8 @@ struct type {
     bool (*finish)(struct reader *reader, const struct origin *origin, void *section);
 };
 
-#define TEXT_TYPE(tidy_, expected_) KIND_TEXT, sizeof(const char *), expected_, .tidy = tidy_
+#define TEXT_TYPE(normalise_, expected_) \
+    KIND_TEXT, sizeof(const char *), expected_, .normalise = normalise_
 
 /* How a member holds values of its type. */
 enum shape {

@@ -25,7 +25,7 @@ bool finish_spool(struct reader *reader, const struct origin *origin, void *sect
     return true;
 }
 
-void settle_trusted_proxies(struct config *config)
+void resolve_trusted_proxies(struct config *config)
 {
     const struct strings *texts = &config->trusted_proxy_texts;
     struct network *networks = ARENA_ARRAY(&config->arena, struct network, texts->count);

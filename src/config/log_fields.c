@@ -27,7 +27,7 @@ bool log_field_parse(struct slice name, enum log_source *source, struct slice *i
     return false;
 }
 
-static fault tidy_log_field(struct scalar *in)
+static fault normalise_log_field(struct scalar *in)
 {
     enum log_source source;
     struct slice item;
@@ -40,8 +40,9 @@ static fault tidy_log_field(struct scalar *in)
     return in->text.len > LOG_FIELD_NAME_MAX ? "is over 48 bytes long" : NULL;
 }
 
-const struct type log_field_type = {TEXT_TYPE(
-    tidy_log_field, "query, scheme, listener, http_NAME, sent_http_NAME, cookie_NAME or arg_NAME")};
+const struct type log_field_type = {
+    TEXT_TYPE(normalise_log_field,
+              "query, scheme, listener, http_NAME, sent_http_NAME, cookie_NAME or arg_NAME")};
 
 bool check_log_fields(struct reader *reader)
 {

@@ -189,7 +189,7 @@ static bool apply_overrides(struct full_pools *pools, const struct node *documen
     return true;
 }
 
-bool settle_pools(struct reader *reader, const struct node *root, const struct node *overrides)
+bool resolve_pools(struct reader *reader, const struct node *root, const struct node *overrides)
 {
     const struct config *config = reader->config;
     const struct entry *declared = node_find(root, "pools");

@@ -392,7 +392,7 @@ static bool read_name(struct reader *reader, const struct key *key, const struct
 {
     const struct origin here = on_line_of(node, parent);
     struct scalar in = {node->text, folder_for(reader, node), &reader->scratch};
-    const fault found = key->names->tidy(&in);
+    const fault found = key->names->normalise(&in);
     const struct slice shown = slice_upto(node->text, without_value(node->text).len + 1);
     if (found)
         return refuse_at(reader, &here, "%s %s; expected %s", quoted(&reader->scratch, shown),

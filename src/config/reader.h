@@ -116,9 +116,9 @@ bool route_strips(const void *section);
 /* What needs the whole file, in the order in which it runs. `overrides` may be NULL. */
 bool check_log_fields(struct reader *reader);
 bool check_listeners(struct reader *reader);
-void settle_trusted_proxies(struct config *config);
-bool settle_pools(struct reader *reader, const struct node *root, const struct node *overrides);
+void resolve_trusted_proxies(struct config *config);
+bool resolve_pools(struct reader *reader, const struct node *root, const struct node *overrides);
 bool link_routes(struct reader *reader);
 bool name_routes(struct reader *reader);
 void choose_loops(struct config *config, unsigned cpus);
-void settle_connections(struct config *config);
+void resolve_connections(struct config *config);

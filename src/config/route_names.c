@@ -55,7 +55,7 @@ static void give_name(struct reader *reader, struct table *taken, struct route_s
     table_put(taken, name, route);
 }
 
-static size_t *tally(struct reader *reader, struct table *counts, struct slice name)
+static size_t *counter_of(struct reader *reader, struct table *counts, struct slice name)
 {
     size_t *count = table_get(counts, name);
     if (!count) {
@@ -72,12 +72,12 @@ static void name_distinct(struct reader *reader, struct table *taken, struct rou
     struct table counts = {0};
     for (size_t i = 0; i < count; i++)
         if (!routes[i].name)
-            ++*tally(reader, &counts, propose(reader, &routes[i], detail));
+            ++*counter_of(reader, &counts, propose(reader, &routes[i], detail));
     for (size_t i = 0; i < count; i++) {
         if (routes[i].name)
             continue;
         const struct slice name = propose(reader, &routes[i], detail);
-        if (*tally(reader, &counts, name) == 1 && !table_get(taken, name))
+        if (*counter_of(reader, &counts, name) == 1 && !table_get(taken, name))
             give_name(reader, taken, &routes[i], name);
     }
     table_free(&counts);
@@ -93,7 +93,7 @@ static void number_the_rest(struct reader *reader, struct table *taken,
             continue;
         const struct slice stem = propose(reader, route, WITH_LISTENER);
         struct slice name = stem;
-        for (size_t *number = tally(reader, &counts, stem); table_get(taken, name);)
+        for (size_t *number = counter_of(reader, &counts, stem); table_get(taken, name);)
             name = arena_printf(&reader->scratch, "%.*s #%zu", SLICE_ARG(stem), ++*number + 1);
         give_name(reader, taken, route, name);
     }

@@ -5,7 +5,7 @@
 
 enum { MAX_WEIGHT = 1000, MAX_ARMS = 16 };
 
-static fault tidy_share(struct scalar *in)
+static fault normalise_share(struct scalar *in)
 {
     struct slice digits = slice_trim(in->text);
     digits.len -= digits.len && digits.at[digits.len - 1] == '%';
@@ -18,7 +18,7 @@ static fault tidy_share(struct scalar *in)
     return NULL;
 }
 
-const struct type share_type = {TEXT_TYPE(tidy_share, "a weight from 0 to 1000")};
+const struct type share_type = {TEXT_TYPE(normalise_share, "a weight from 0 to 1000")};
 
 static int by_upstream(const void *a, const void *b)
 {

@@ -11,7 +11,7 @@
 
 enum { NAME_MAX_BYTES = 64, LABEL_MAX_BYTES = 256, HEADER_VALUE_MAX_BYTES = 16384 };
 
-static fault tidy_name(struct scalar *in)
+static fault normalise_name(struct scalar *in)
 {
     const struct slice text = in->text;
     if (text.len == 0 || text.len > NAME_MAX_BYTES)
@@ -29,7 +29,7 @@ static fault check_line(struct slice text, size_t most)
     return has_control(text) ? "has a control character" : NULL;
 }
 
-static fault tidy_label(struct scalar *in)
+static fault normalise_label(struct scalar *in)
 {
     /* The file is UTF-8, but the environment need not be. */
     if (!utf8_is_valid(in->text))
@@ -44,7 +44,7 @@ static fault check_path(struct scalar *in)
     return check_line(in->text, PATH_MAX - 1);
 }
 
-static fault tidy_file(struct scalar *in)
+static fault normalise_file(struct scalar *in)
 {
     const fault found = check_path(in);
     if (found)
@@ -53,7 +53,7 @@ static fault tidy_file(struct scalar *in)
     return check_line(in->text, PATH_MAX - 1);
 }
 
-static fault tidy_log_target(struct scalar *in)
+static fault normalise_log_target(struct scalar *in)
 {
     if (slice_equal_nocase(in->text, SLICE("stdout"))) {
         in->text = SLICE("stdout");
@@ -63,20 +63,20 @@ static fault tidy_log_target(struct scalar *in)
         return "does not say where to log";
     if (slice_equal_nocase(in->text, SLICE("stderr")))
         return "would be a file of that name (standard error is /dev/stderr)";
-    return tidy_file(in);
+    return normalise_file(in);
 }
 
-static fault tidy_pid_file(struct scalar *in)
+static fault normalise_pid_file(struct scalar *in)
 {
-    return means_on(in->text) ? "does not say where" : tidy_file(in);
+    return means_on(in->text) ? "does not say where" : normalise_file(in);
 }
 
-static fault tidy_body(struct scalar *in)
+static fault normalise_body(struct scalar *in)
 {
     return in->text.len > MIB ? "is too long" : NULL;
 }
 
-static fault tidy_settable_header(struct scalar *in)
+static fault normalise_settable_header(struct scalar *in)
 {
     const enum header_id id = header_identify(in->text);
     if (header_is_hop_by_hop(id) || id == HEADER_CONTENT_LENGTH || id == HEADER_TRANSFER_ENCODING ||
@@ -87,21 +87,21 @@ static fault tidy_settable_header(struct scalar *in)
     return is_token(in->text) && in->text.len <= LABEL_MAX_BYTES ? NULL : "is not a header's name";
 }
 
-static fault tidy_own_header(struct scalar *in)
+static fault normalise_own_header(struct scalar *in)
 {
     return header_identify(in->text) == HEADER_HOST ? "is needed in every request"
-                                                    : tidy_settable_header(in);
+                                                    : normalise_settable_header(in);
 }
 
-static fault tidy_removable_header(struct scalar *in)
+static fault normalise_removable_header(struct scalar *in)
 {
-    return header_identify(in->text) == HEADER_EXPECT ? NULL : tidy_own_header(in);
+    return header_identify(in->text) == HEADER_EXPECT ? NULL : normalise_own_header(in);
 }
 
-static fault tidy_custom_header(struct scalar *in)
+static fault normalise_custom_header(struct scalar *in)
 {
     const enum header_id id = header_identify(in->text);
-    return id == HEADER_OTHER || id == HEADER_AUTHORIZATION ? tidy_settable_header(in)
+    return id == HEADER_OTHER || id == HEADER_AUTHORIZATION ? normalise_settable_header(in)
                                                             : "has another use";
 }
 
@@ -116,7 +116,7 @@ static bool has_nginx_variable(struct slice text)
     return false;
 }
 
-static fault tidy_header_value(struct scalar *in)
+static fault normalise_header_value(struct scalar *in)
 {
     in->text = slice_trim(in->text);
     if (has_nginx_variable(in->text))
@@ -127,13 +127,13 @@ static fault tidy_header_value(struct scalar *in)
     return is_field_value(in->text) ? NULL : "has a line break or another control character";
 }
 
-static fault tidy_media_type(struct scalar *in)
+static fault normalise_media_type(struct scalar *in)
 {
     const struct slice essence = slice_trim(slice_upto(in->text, slice_find(in->text, ';')));
     const size_t slash = slice_find(essence, '/');
     if (!is_token(slice_upto(essence, slash)) || !is_token(slice_from(essence, slash + 1)))
         return "is not a media type";
-    return tidy_header_value(in);
+    return normalise_header_value(in);
 }
 
 /* Any method may be routed, so a slip would go unseen, and leave the one that was meant to another
@@ -152,7 +152,7 @@ static const char *method_meant_by(struct slice method)
     return NULL;
 }
 
-static fault tidy_method(struct scalar *in)
+static fault normalise_method(struct scalar *in)
 {
     if (slice_equal(in->text, SLICE("*")) || slice_equal_nocase(in->text, SLICE("all")) ||
         slice_equal_nocase(in->text, SLICE("any")))
@@ -171,7 +171,7 @@ static fault tidy_method(struct scalar *in)
     return meant ? arena_printf(in->scratch, "looks misspelt (did you mean %s?)", meant).at : NULL;
 }
 
-static fault tidy_proxy(struct scalar *in)
+static fault normalise_proxy(struct scalar *in)
 {
     struct network network;
     struct address_text text;
@@ -185,26 +185,28 @@ static fault tidy_proxy(struct scalar *in)
 }
 
 const struct type name_type = {
-    TEXT_TYPE(tidy_name, "a name: a letter or digit, then up to 63 of those, _, - or .")};
-const struct type label_type = {TEXT_TYPE(tidy_label, "one line of up to 256 bytes")};
-const struct type file_type = {TEXT_TYPE(tidy_file, "a file's path"), .is_watched = true};
-const struct type folder_type = {TEXT_TYPE(tidy_file, "a folder's path")};
-const struct type pid_file_type = {TEXT_TYPE(tidy_pid_file, "a file's path")};
+    TEXT_TYPE(normalise_name, "a name: a letter or digit, then up to 63 of those, _, - or .")};
+const struct type label_type = {TEXT_TYPE(normalise_label, "one line of up to 256 bytes")};
+const struct type file_type = {TEXT_TYPE(normalise_file, "a file's path"), .is_watched = true};
+const struct type folder_type = {TEXT_TYPE(normalise_file, "a folder's path")};
+const struct type pid_file_type = {TEXT_TYPE(normalise_pid_file, "a file's path")};
 const struct type include_type = {
     TEXT_TYPE(check_path, "a file's path, or a pattern with the shell's wildcards")};
-const struct type log_target_type = {TEXT_TYPE(tidy_log_target, "stdout or a file's path")};
-const struct type body_type = {TEXT_TYPE(tidy_body, "text of up to 1MiB"), .keeps_lines = true};
+const struct type log_target_type = {TEXT_TYPE(normalise_log_target, "stdout or a file's path")};
+const struct type body_type = {TEXT_TYPE(normalise_body, "text of up to 1MiB"),
+                               .keeps_lines = true};
 const struct type custom_header_type = {
-    TEXT_TYPE(tidy_custom_header, "the name of a header with no other meaning")};
+    TEXT_TYPE(normalise_custom_header, "the name of a header with no other meaning")};
 const struct type settable_header_type = {
-    TEXT_TYPE(tidy_settable_header, "an end-to-end header's name")};
+    TEXT_TYPE(normalise_settable_header, "an end-to-end header's name")};
 const struct type own_header_type = {
-    TEXT_TYPE(tidy_own_header, "an end-to-end header's name, other than Host")};
+    TEXT_TYPE(normalise_own_header, "an end-to-end header's name, other than Host")};
 const struct type removable_header_type = {
-    TEXT_TYPE(tidy_removable_header, "an end-to-end header's name, other than Host")};
-const struct type header_value_type = {TEXT_TYPE(tidy_header_value, "one line of up to 16KiB")};
+    TEXT_TYPE(normalise_removable_header, "an end-to-end header's name, other than Host")};
+const struct type header_value_type = {
+    TEXT_TYPE(normalise_header_value, "one line of up to 16KiB")};
 const struct type media_type_type = {
-    TEXT_TYPE(tidy_media_type, "a media type, such as application/json")};
-const struct type method_type = {TEXT_TYPE(tidy_method, "an HTTP method, such as GET")};
+    TEXT_TYPE(normalise_media_type, "a media type, such as application/json")};
+const struct type method_type = {TEXT_TYPE(normalise_method, "an HTTP method, such as GET")};
 const struct type proxy_type = {
-    TEXT_TYPE(tidy_proxy, "an IP address, a network such as 10.0.0.0/8, or unix")};
+    TEXT_TYPE(normalise_proxy, "an IP address, a network such as 10.0.0.0/8, or unix")};

@@ -47,7 +47,7 @@ static bool take_scheme(struct slice *url, bool *tls)
 
 /* Hosts */
 
-static fault tidy_host_name(struct slice *host, struct arena *scratch)
+static fault normalise_host_name(struct slice *host, struct arena *scratch)
 {
     if (host->len == 0 || host->len > HOST_MAX_BYTES + 1)
         return host->len ? "has too long a host" : "has no host";
@@ -68,10 +68,10 @@ static fault tidy_host_name(struct slice *host, struct arena *scratch)
 }
 
 /* A name, an IPv4 address, or an IPv6 address in brackets. */
-static fault tidy_host(struct slice *host, struct arena *scratch)
+static fault normalise_host(struct slice *host, struct arena *scratch)
 {
     if (!slice_starts_with(*host, SLICE("[")))
-        return tidy_host_name(host, scratch);
+        return normalise_host_name(host, scratch);
 
     struct ip ip;
     struct address_text text;
@@ -82,7 +82,7 @@ static fault tidy_host(struct slice *host, struct arena *scratch)
     return NULL;
 }
 
-static fault tidy_host_pattern(struct scalar *in)
+static fault normalise_host_pattern(struct scalar *in)
 {
     const struct slice wildcard =
         slice_starts_with(in->text, SLICE("*.")) ? SLICE("*.") : SLICE("");
@@ -94,7 +94,7 @@ static fault tidy_host_pattern(struct scalar *in)
     if (has_any(host, ":") && !ends_with(host, ']'))
         return "has a port, which routing ignores (use `listener` to tell ports apart)";
 
-    const fault found = (wildcard.len ? tidy_host_name : tidy_host)(&host, in->scratch);
+    const fault found = (wildcard.len ? normalise_host_name : normalise_host)(&host, in->scratch);
     in->text = ARENA_JOIN(in->scratch, wildcard, slice_upto(host, host.len - ends_with(host, '.')));
     return found;
 }
@@ -113,10 +113,10 @@ static fault parse_authority(struct slice text, struct slice *host, uint16_t *po
             return "has a port that is not from 1 to 65535";
         *port = (uint16_t)number;
     }
-    return tidy_host(host, scratch);
+    return normalise_host(host, scratch);
 }
 
-static fault tidy_authority(struct scalar *in)
+static fault normalise_authority(struct scalar *in)
 {
     struct slice host;
     uint16_t port;
@@ -124,9 +124,10 @@ static fault tidy_authority(struct scalar *in)
                                   : parse_authority(in->text, &host, &port, in->scratch);
 }
 
-static fault tidy_tls_name(struct scalar *in)
+static fault normalise_tls_name(struct scalar *in)
 {
-    return has_any(in->text, "/:") ? "is more than a name" : tidy_host_name(&in->text, in->scratch);
+    return has_any(in->text, "/:") ? "is more than a name"
+                                   : normalise_host_name(&in->text, in->scratch);
 }
 
 /* Paths */
@@ -174,7 +175,7 @@ static fault write_pattern_segment(struct slice segment, bool is_last, char **ou
     return write_literal(segment, out);
 }
 
-static fault tidy_path(struct scalar *in, bool is_pattern)
+static fault normalise_path(struct scalar *in, bool is_pattern)
 {
     struct slice rest = in->text;
     if (!slice_starts_with(rest, SLICE("/")))
@@ -205,18 +206,18 @@ static fault tidy_path(struct scalar *in, bool is_pattern)
     return check_visible(in->text);
 }
 
-static fault tidy_pattern(struct scalar *in)
+static fault normalise_pattern(struct scalar *in)
 {
-    return tidy_path(in, true);
+    return normalise_path(in, true);
 }
 
-static fault tidy_prefix(struct scalar *in)
+static fault normalise_prefix(struct scalar *in)
 {
     in->text = without_final_slashes(in->text);
-    return tidy_path(in, false);
+    return normalise_path(in, false);
 }
 
-static fault tidy_target(struct scalar *in)
+static fault normalise_target(struct scalar *in)
 {
     if (!slice_starts_with(in->text, SLICE("/")))
         return "does not start with /";
@@ -245,7 +246,7 @@ static fault check_no_variable(struct slice text)
     return check_visible(text);
 }
 
-static fault tidy_redirect_target(struct scalar *in)
+static fault normalise_redirect_target(struct scalar *in)
 {
     const struct slice scheme = SLICE("{scheme}");
     struct slice rest = in->text;
@@ -258,9 +259,9 @@ static fault tidy_redirect_target(struct scalar *in)
     return check_no_variable(in->text);
 }
 
-static fault tidy_rewrite(struct scalar *in)
+static fault normalise_rewrite(struct scalar *in)
 {
-    const fault found = tidy_target(in);
+    const fault found = normalise_target(in);
     struct slice rest = slice_upto(in->text, slice_find(in->text, '?')), segment;
     while (!found && slice_next(&rest, '/', &segment)) {
         char *room = arena_text(in->scratch, strlen("%00") * segment.len);
@@ -273,7 +274,7 @@ static fault tidy_rewrite(struct scalar *in)
     return found ? found : check_no_variable(in->text);
 }
 
-static fault tidy_login_url(struct scalar *in)
+static fault normalise_login_url(struct scalar *in)
 {
     struct slice rest = in->text;
     if (!take_url_start(&rest))
@@ -314,7 +315,7 @@ static fault parse_srv(struct slice rest, struct server_settings *server, struct
 {
     if (has_any(rest, ":"))
         return "has a port, but its SRV records give the ports";
-    const fault found = tidy_host_name(&rest, arena);
+    const fault found = normalise_host_name(&rest, arena);
     server->service = server->host = rest.at;
     while (!found && server->host[0] == '_' && strchr(server->host, '.') &&
            strchr(server->host, '.')[1])
@@ -329,7 +330,7 @@ static fault parse_consul(struct slice rest, struct server_settings *server, str
     if (has_any(rest, ":"))
         return "has a port, but Consul gives the ports";
     struct slice lower = rest;
-    if (tidy_host_name(&lower, arena))
+    if (normalise_host_name(&lower, arena))
         return "is not consul://SERVICE";
     server->url = server->service = arena_copy(arena, rest).at;
     server->host = arena_printf(arena, "%s.service.consul", lower.at).at;
@@ -343,7 +344,7 @@ static fault parse_kubernetes(struct slice rest, struct server_settings *server,
     const size_t dot = slice_find(parts.host, '.');
     const struct slice namespace_name = slice_from(parts.host, dot + 1);
     if (namespace_name.len == 0 || slice_has(namespace_name, '.') || parts.port.len == 0 ||
-        tidy_host_name(&parts.host, arena))
+        normalise_host_name(&parts.host, arena))
         return "is not kubernetes://SERVICE.NAMESPACE:PORT";
 
     uint64_t number;
@@ -351,7 +352,7 @@ static fault parse_kubernetes(struct slice rest, struct server_settings *server,
         if (number == 0 || number > UINT16_MAX)
             return "has a port that is not from 1 to 65535";
         parts.port = arena_printf(arena, "%u", (unsigned)number);
-    } else if (has_any(parts.port, "._") || tidy_host_name(&parts.port, arena)) {
+    } else if (has_any(parts.port, "._") || normalise_host_name(&parts.port, arena)) {
         return "has a port that is neither a number nor a name";
     }
     server->service = arena_copy(arena, slice_upto(parts.host, dot)).at;
@@ -419,7 +420,7 @@ fault server_url_parse(const struct scalar *in, struct server_settings *server)
     return NULL;
 }
 
-static fault tidy_server_url(struct scalar *in)
+static fault normalise_server_url(struct scalar *in)
 {
     struct server_settings server = {0};
     const fault found = server_url_parse(in, &server);
@@ -427,7 +428,7 @@ static fault tidy_server_url(struct scalar *in)
     return found;
 }
 
-static fault tidy_source_url(struct scalar *in)
+static fault normalise_source_url(struct scalar *in)
 {
     struct slice rest = in->text, host;
     bool tls;
@@ -445,7 +446,7 @@ static fault tidy_source_url(struct scalar *in)
 }
 
 /* The proxy always looks up the server's name, which is what libcurl's `socks5h` means. */
-static fault tidy_proxy_url(struct scalar *in)
+static fault normalise_proxy_url(struct scalar *in)
 {
     static const struct {
         const char *written, *scheme;
@@ -477,9 +478,9 @@ static fault tidy_proxy_url(struct scalar *in)
     return found ? found : check_visible(in->text);
 }
 
-static fault tidy_api_url(struct scalar *in)
+static fault normalise_api_url(struct scalar *in)
 {
-    const fault found = has_any(in->text, "?") ? "has a query" : tidy_source_url(in);
+    const fault found = has_any(in->text, "?") ? "has a query" : normalise_source_url(in);
     struct slice rest = without_final_slashes(in->text);
     bool tls;
     if (take_scheme(&rest, &tls))
@@ -487,27 +488,31 @@ static fault tidy_api_url(struct scalar *in)
     return found;
 }
 
-const struct type api_url_type = {TEXT_TYPE(tidy_api_url, "an http or https URL"), .is_url = true};
-const struct type authority_type = {TEXT_TYPE(tidy_authority, "a host, perhaps with a port")};
-const struct type tls_name_type = {TEXT_TYPE(tidy_tls_name, "a host's name, such as app.internal")};
+const struct type api_url_type = {TEXT_TYPE(normalise_api_url, "an http or https URL"),
+                                  .is_url = true};
+const struct type authority_type = {TEXT_TYPE(normalise_authority, "a host, perhaps with a port")};
+const struct type tls_name_type = {
+    TEXT_TYPE(normalise_tls_name, "a host's name, such as app.internal")};
 const struct type host_type = {
-    TEXT_TYPE(tidy_host_pattern, "a host, such as example.com or *.example.com")};
+    TEXT_TYPE(normalise_host_pattern, "a host, such as example.com or *.example.com")};
 const struct type pattern_type = {
-    TEXT_TYPE(tidy_pattern, "a pattern, such as /books/{id} or /api/*")};
-const struct type prefix_type = {TEXT_TYPE(tidy_prefix, "a path, such as /api")};
-const struct type target_type = {TEXT_TYPE(tidy_target, "a path, perhaps with a query"),
+    TEXT_TYPE(normalise_pattern, "a pattern, such as /books/{id} or /api/*")};
+const struct type prefix_type = {TEXT_TYPE(normalise_prefix, "a path, such as /api")};
+const struct type target_type = {TEXT_TYPE(normalise_target, "a path, perhaps with a query"),
                                  .is_url = true};
 const struct type rewrite_type = {
-    TEXT_TYPE(tidy_rewrite, "a path, perhaps with a query, such as /v2/books/{id}")};
+    TEXT_TYPE(normalise_rewrite, "a path, perhaps with a query, such as /v2/books/{id}")};
 const struct type redirect_target_type = {
-    TEXT_TYPE(tidy_redirect_target, "a URL or a path, such as https://{host}")};
+    TEXT_TYPE(normalise_redirect_target, "a URL or a path, such as https://{host}")};
 const struct type login_url_type = {
-    TEXT_TYPE(tidy_login_url, "a URL or a path, such as /oauth2/start?rd={path}"), .is_url = true};
+    TEXT_TYPE(normalise_login_url, "a URL or a path, such as /oauth2/start?rd={path}"),
+    .is_url = true};
 const struct type server_url_type = {TEXT_TYPE(
-    tidy_server_url,
+    normalise_server_url,
     "http://HOST:PORT, https://HOST:PORT, unix:PATH, or a kubernetes://, consul:// or srv:// URL")};
 const struct type proxy_url_type = {
-    TEXT_TYPE(tidy_proxy_url, "a URL such as http://HOST:PORT or socks5://USER:PASSWORD@HOST:PORT"),
+    TEXT_TYPE(normalise_proxy_url,
+              "a URL such as http://HOST:PORT or socks5://USER:PASSWORD@HOST:PORT"),
     .is_url = true};
-const struct type source_url_type = {TEXT_TYPE(tidy_source_url, "an http or https URL"),
+const struct type source_url_type = {TEXT_TYPE(normalise_source_url, "an http or https URL"),
                                      .is_url = true};

@@ -156,7 +156,7 @@ static fault parse_address(const struct scalar *in, struct slice text, struct ad
 static fault parse_text(const struct key *key, struct scalar *in, struct arena *arena,
                         const char **value)
 {
-    const fault found = key->type->tidy(in);
+    const fault found = key->type->normalise(in);
     if (!found)
         *value = arena_copy(arena, in->text).at;
     return found;

@@ -10,12 +10,12 @@
 
 enum { MAX_CONDITIONS = 16, TEXT_MAX_BYTES = 1024 };
 
-static fault tidy_cookie_name(struct scalar *in)
+static fault normalise_cookie_name(struct scalar *in)
 {
-    return is_token(in->text) ? label_type.tidy(in) : "is not a cookie's name";
+    return is_token(in->text) ? label_type.normalise(in) : "is not a cookie's name";
 }
 
-static fault tidy_wanted_value(struct scalar *in)
+static fault normalise_wanted_value(struct scalar *in)
 {
     in->text = slice_trim(in->text);
     if (in->text.len > TEXT_MAX_BYTES)
@@ -23,18 +23,18 @@ static fault tidy_wanted_value(struct scalar *in)
     return has_control(in->text) ? "has a control character" : NULL;
 }
 
-static fault tidy_regex(struct scalar *in)
+static fault normalise_regex(struct scalar *in)
 {
     if (slice_starts_with(in->text, SLICE("~ ")) || slice_starts_with(in->text, SLICE("~* ")))
         return "starts with nginx's ~, which is not needed (for ~*, start with (?i))";
-    const fault found = tidy_wanted_value(in);
+    const fault found = normalise_wanted_value(in);
     return found || in->text.len ? found : "is empty";
 }
 
-const struct type cookie_name_type = {TEXT_TYPE(tidy_cookie_name, "a cookie's name")};
-const struct type wanted_value_type = {TEXT_TYPE(tidy_wanted_value, "one line of up to 1KiB")};
+const struct type cookie_name_type = {TEXT_TYPE(normalise_cookie_name, "a cookie's name")};
+const struct type wanted_value_type = {TEXT_TYPE(normalise_wanted_value, "one line of up to 1KiB")};
 const struct type regex_type = {
-    TEXT_TYPE(tidy_regex, "a PCRE2 pattern of up to 1KiB, in single quotes")};
+    TEXT_TYPE(normalise_regex, "a PCRE2 pattern of up to 1KiB, in single quotes")};
 
 static int by_text(const void *a, const void *b)
 {

@@ -44,7 +44,7 @@ struct daemon {
     struct error reload_error;
 
     /* Upkeep. */
-    struct timer pulse, chores, watchdog;
+    struct timer lag_timer, chores, watchdog;
     struct stalls stalls;
     struct process_meter meter;
     struct trimmer trimmer;

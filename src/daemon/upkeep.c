@@ -10,9 +10,9 @@
 /* About what a connection holds outside the blocks, counting TLS. */
 #define CONNECTION_BYTES (8 * KIB)
 
-static void on_pulse(struct timer *timer)
+static void on_lag_timer(struct timer *timer)
 {
-    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, pulse);
+    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, lag_timer);
     const nanos now = clock_now();
     timer_set(timer, now + PULSE_INTERVAL);
     stalls_check(&daemon->stalls, now);
@@ -44,18 +44,18 @@ static void on_watchdog(struct timer *timer)
 
 void upkeep_start(struct daemon *daemon)
 {
-    timer_init(&daemon->pulse, daemon->control, "looking for stalls", on_pulse);
+    timer_init(&daemon->lag_timer, daemon->control, "looking for stalls", on_lag_timer);
     timer_init(&daemon->chores, daemon->control, "upkeep", on_chores);
     timer_init(&daemon->watchdog, daemon->control, "pinging the watchdog", on_watchdog);
     on_chores(&daemon->chores);
-    on_pulse(&daemon->pulse);
+    on_lag_timer(&daemon->lag_timer);
     if (service_watchdog_interval() != NEVER)
         timer_set(&daemon->watchdog, clock_now());
 }
 
 void upkeep_stop(struct daemon *daemon)
 {
-    timer_cancel(&daemon->pulse);
+    timer_cancel(&daemon->lag_timer);
     timer_cancel(&daemon->chores);
     timer_cancel(&daemon->watchdog);
 }

@@ -73,7 +73,7 @@ static void play_spool(struct exchange *exchange)
 {
     if (pipe_room(&exchange->upload) == 0)
         return;
-    struct chain piece = {.store = exchange->home->store};
+    struct chain piece = {.store = exchange->loop_context->store};
     const bool has_more = spool_play(exchange->spool, &piece);
     if (piece.len)
         write_upload(exchange, &piece);
@@ -136,14 +136,14 @@ void exchange_gather_body(struct exchange *exchange, const struct spool_settings
     /* No worker has seen the pipe yet, so it can begin again. */
     chain_move(&exchange->whole_body, &exchange->upload.bytes);
     pipe_destroy(&exchange->upload);
-    pipe_init(&exchange->upload, exchange->home->store);
+    pipe_init(&exchange->upload, exchange->loop_context->store);
     if (exchange->body_has_ended) {
         finish_buffering(exchange);
         return;
     }
     stop_deadline(exchange);
     exchange->body_state = BODY_GATHERING;
-    exchange->spool = spool_create(exchange->home, settings, on_spool_changed, exchange);
+    exchange->spool = spool_create(exchange->loop_context, settings, on_spool_changed, exchange);
     spool_write(exchange->spool, &exchange->whole_body);
     exchange_tend_spool(exchange);
 }
@@ -165,13 +165,13 @@ bool exchange_wants_body(struct exchange *exchange)
 
 bool exchange_needs_body(const struct exchange *exchange)
 {
-    const struct answer *answer = exchange->answer;
-    return !answer || (exchange->body_state == BODY_STREAMING && answer->head.status < 300);
+    const struct client_response *response = exchange->response;
+    return !response || (exchange->body_state == BODY_STREAMING && response->head.status < 300);
 }
 
 static void buffer_body(struct exchange *exchange, struct slice bytes)
 {
-    if (exchange->bytes_in > BLOCK_SMALL && block_store_is_spent(exchange->home->store)) {
+    if (exchange->bytes_in > BLOCK_SMALL && block_store_is_spent(exchange->loop_context->store)) {
         exchange_fail(exchange, REASON_BUFFERS_FULL);
         return;
     }
@@ -182,7 +182,7 @@ static void buffer_body(struct exchange *exchange, struct slice bytes)
 
 static void pass_body_on(struct exchange *exchange, struct slice bytes)
 {
-    struct chain piece = {.store = exchange->home->store};
+    struct chain piece = {.store = exchange->loop_context->store};
     chain_append(&piece, bytes);
     if (exchange->spool)
         spool_write(exchange->spool, &piece);
@@ -222,7 +222,7 @@ void exchange_end_body(struct exchange *exchange)
 const struct response *exchange_pull_interim(struct exchange *exchange)
 {
     static const struct response go_on = {.status = 100, .body_length = BODY_ABSENT};
-    if (exchange->answer == &exchange->own_answer || exchange->request.version == HTTP_1_0)
+    if (exchange->response == &exchange->own_response || exchange->request.version == HTTP_1_0)
         return NULL;
     if (exchange->owes_continue) {
         exchange->owes_continue = false;
@@ -238,13 +238,13 @@ const struct response *exchange_pull_interim(struct exchange *exchange)
 /* A gRPC client is told why, which is known once the stage is back. */
 static enum flow cut_short(struct exchange *exchange)
 {
-    if (!exchange->request.is_grpc || exchange->answer->head.status != 200)
+    if (!exchange->request.is_grpc || exchange->response->head.status != 200)
         return FLOW_CUT;
     if (!exchange->reason)
         return FLOW_OPEN;
     struct headers *trailers = ARENA_NEW(&exchange->arena, struct headers);
     grpc_describe_failure(trailers, &exchange->arena, exchange->reason);
-    exchange->answer->trailers = trailers;
+    exchange->response->trailers = trailers;
     return FLOW_ENDED;
 }
 
@@ -276,20 +276,20 @@ struct body_stream *exchange_download(struct exchange *exchange)
 
 enum flow exchange_pull_body(struct exchange *exchange, struct chain *out)
 {
-    const struct answer *answer = exchange->answer;
-    if (answer->is_whole) {
-        if (response_has_body(&answer->head, exchange->request.method))
-            exchange->bytes_out = (uint64_t)answer->head.body_length;
+    const struct client_response *response = exchange->response;
+    if (response->is_whole) {
+        if (response_has_body(&response->head, exchange->request.method))
+            exchange->bytes_out = (uint64_t)response->head.body_length;
         return FLOW_ENDED;
     }
     if (exchange->is_cut)
         return cut_short(exchange);
 
     const size_t before = out->len;
-    const enum flow flow =
-        answer->stream ? answer->stream->pull(answer->stream, out) : take_download(exchange, out);
+    const enum flow flow = response->stream ? response->stream->pull(response->stream, out)
+                                            : take_download(exchange, out);
     exchange->bytes_out += out->len - before;
     if (flow == FLOW_ENDED)
-        exchange->answer->trailers = exchange->relayed_trailers;
+        exchange->response->trailers = exchange->relayed_trailers;
     return flow == FLOW_CUT ? cut_short(exchange) : flow;
 }

@@ -7,29 +7,29 @@ static bool is_late(const struct exchange *exchange, nanos now)
     return now >= atomic_load(&exchange->deadline);
 }
 
-void exchange_home_release(struct exchange_home *home)
+void loop_context_release(struct loop_context *loop_context)
 {
-    if (--home->live == 0 && home->on_empty)
-        home->on_empty(home);
+    if (--loop_context->live == 0 && loop_context->on_empty)
+        loop_context->on_empty(loop_context);
 }
 
 static void destroy(struct exchange *exchange)
 {
     if (exchange->is_announced)
-        exchange->home->handler->finish(exchange);
+        exchange->loop_context->handler->finish(exchange);
     for (struct stage *stage = exchange->stage; stage; stage = stage->previous)
         if (stage->dispose)
             stage->dispose(stage);
     for (struct attachment *each = exchange->attachments; each; each = each->next)
         each->dispose(each);
     chain_clear(&exchange->whole_body);
-    chain_clear(&exchange->own_answer.bytes);
+    chain_clear(&exchange->own_response.bytes);
     pipe_destroy(&exchange->upload);
     pipe_destroy(&exchange->download);
 
-    struct exchange_home *home = exchange->home;
+    struct loop_context *loop_context = exchange->loop_context;
     arena_free(&exchange->arena);
-    exchange_home_release(home);
+    loop_context_release(loop_context);
 }
 
 void exchange_attach(struct exchange *exchange, struct attachment *attachment,
@@ -76,70 +76,69 @@ static void count_expiry(struct exchange *exchange)
         pool_count_expired(stage->pool);
 }
 
-static void decide(struct exchange *exchange, struct answer *answer)
+static void decide(struct exchange *exchange, struct client_response *response)
 {
-    exchange->answer = answer;
+    exchange->response = response;
     timer_cancel(&exchange->timer);
 }
 
-void answer_encode(struct answer *answer, const struct exchange *exchange)
+void response_encode(struct client_response *response, const struct exchange *exchange)
 {
     if (exchange->client_ops->encode)
-        exchange->client_ops->encode(&exchange->request, &answer->head, &answer->bytes);
-    answer->encoded = answer->bytes.len;
+        exchange->client_ops->encode(&exchange->request, &response->head, &response->bytes);
+    response->encoded = response->bytes.len;
 }
 
-void exchange_respond(struct exchange *exchange, const struct response *response,
-                      struct chain *body)
+void exchange_respond(struct exchange *exchange, const struct response *head, struct chain *body)
 {
     ASSERT(!exchange_is_decided(exchange));
-    struct answer *answer = &exchange->own_answer;
-    const bool sends_body = response_has_body(response, exchange->request.method);
-    answer->head = *response;
-    answer->is_whole = true;
-    if (!response_has_body(response, SLICE("GET")))
-        answer->head.body_length = BODY_ABSENT;
+    struct client_response *response = &exchange->own_response;
+    const bool sends_body = response_has_body(head, exchange->request.method);
+    response->head = *head;
+    response->is_whole = true;
+    if (!response_has_body(head, SLICE("GET")))
+        response->head.body_length = BODY_ABSENT;
     else if (body || sends_body)
-        answer->head.body_length = body ? (int64_t)body->len : 0;
+        response->head.body_length = body ? (int64_t)body->len : 0;
 
-    answer_encode(answer, exchange);
+    response_encode(response, exchange);
     if (body && sends_body)
-        chain_move(&answer->bytes, body);
+        chain_move(&response->bytes, body);
     else if (body)
         chain_clear(body);
     exchange->body_state = BODY_UNWANTED;
-    decide(exchange, answer);
+    decide(exchange, response);
 }
 
-void exchange_stream(struct exchange *exchange, const struct response *response,
+void exchange_stream(struct exchange *exchange, const struct response *head,
                      struct body_stream *stream)
 {
     ASSERT(!exchange_is_decided(exchange));
-    struct answer *answer = &exchange->own_answer;
-    answer->head = *response;
-    answer->stream = stream;
-    answer_encode(answer, exchange);
+    struct client_response *response = &exchange->own_response;
+    response->head = *head;
+    response->stream = stream;
+    response_encode(response, exchange);
     exchange->body_state = BODY_UNWANTED;
-    decide(exchange, answer);
+    decide(exchange, response);
 }
 
 void exchange_fail(struct exchange *exchange, enum reason reason)
 {
-    const struct answer *answer = exchange->answer;
-    if (answer && (answer->is_whole || exchange->is_cut || !exchange->stage_is_out))
+    const struct client_response *response = exchange->response;
+    if (response && (response->is_whole || exchange->is_cut || !exchange->stage_is_out))
         return; /* all of the answer is in hand */
 
     exchange->reason = reason;
     exchange->body_state = BODY_UNWANTED;
     cancel_stage(exchange, RESULT_UNKNOWN);
-    if (answer) {
+    if (response) {
         exchange->is_cut = true;
         return;
     }
     exchange->stage_expired = reason_info(reason)->status == 504 && !exchange->is_waiting;
     count_expiry(exchange);
     exchange->is_announced = true;
-    exchange->home->handler->explain(exchange, reason);
+    exchange->loop_context->handler->respond_with_error(exchange, reason);
 }
 
 /* The loop sends the 504 itself, however busy the worker is. */
@@ -190,7 +189,7 @@ void exchange_submit(struct exchange *exchange, struct stage *stage, struct pool
     ASSERT(!exchange->stage_is_out && !exchange_is_decided(exchange));
     stage->exchange = exchange;
     stage->previous = exchange->stage;
-    stage->job->home = exchange->home->loop;
+    stage->job->client_loop = exchange->loop_context->loop;
     stage->job->submitted_at = loop_now();
     stage->job->deadline = atomic_load(&exchange->deadline);
     exchange->stage = stage;
@@ -213,7 +212,7 @@ void stage_return(struct stage *stage, enum reason failure, unsigned news)
 {
     stage->failure = failure;
     stage->ended_at = loop_now();
-    mail_post(stage->exchange->home->loop, &stage->exchange->mail, news | NEWS_RETURNED);
+    mail_post(stage->exchange->loop_context->loop, &stage->exchange->mail, news | NEWS_RETURNED);
 }
 
 void job_stage_done(struct job *job, enum job_end end)
@@ -221,18 +220,18 @@ void job_stage_done(struct job *job, enum job_end end)
     stage_return(&CONTAINER_OF(job, struct job_stage, job)->stage, reason_of_job_end(end), 0);
 }
 
-static void take_answer(struct exchange *exchange)
+static void take_response(struct exchange *exchange)
 {
-    struct answer *answer = exchange->relayed;
+    struct client_response *response = exchange->fetched;
     if (is_late(exchange, loop_now())) {
         exchange_fail(exchange, REASON_DEADLINE_UPSTREAM);
         return;
     }
-    if (answer->revise) {
-        answer->revise(exchange, answer);
-        answer_encode(answer, exchange);
+    if (response->revise) {
+        response->revise(exchange, response);
+        response_encode(response, exchange);
     }
-    decide(exchange, answer);
+    decide(exchange, response);
 }
 
 static void take_stage_back(struct exchange *exchange)
@@ -243,7 +242,7 @@ static void take_stage_back(struct exchange *exchange)
         if (!stage->failure && is_late(exchange, loop_now()))
             stage->failure = REASON_DEADLINE_UPSTREAM;
         stage->then(stage);
-    } else if (exchange->answer == exchange->relayed) {
+    } else if (exchange->response == exchange->fetched) {
         exchange->body_state = BODY_UNWANTED;
         if (!exchange->reason)
             exchange->reason = stage->failure; /* which cut the answer short */
@@ -255,8 +254,8 @@ static void on_news(struct mail *mail, unsigned news)
     struct exchange *exchange = CONTAINER_OF(mail, struct exchange, mail);
     if (news & NEWS_RETURNED)
         exchange->stage_is_out = false;
-    if ((news & NEWS_ANSWER) && !exchange_is_decided(exchange))
-        take_answer(exchange);
+    if ((news & NEWS_RESPONSE) && !exchange_is_decided(exchange))
+        take_response(exchange);
     if (news & NEWS_RETURNED)
         take_stage_back(exchange);
     else if (!exchange_is_decided(exchange))
@@ -264,13 +263,13 @@ static void on_news(struct mail *mail, unsigned news)
     exchange_conclude(exchange);
 }
 
-struct exchange *exchange_create(struct exchange_home *home, const struct peer *peer,
+struct exchange *exchange_create(struct loop_context *loop_context, const struct peer *peer,
                                  const struct client_ops *ops, void *client)
 {
-    struct arena arena = {.store = home->store};
+    struct arena arena = {.store = loop_context->store};
     struct exchange *exchange = ARENA_NEW(&arena, struct exchange);
     exchange->arena = arena;
-    exchange->home = home;
+    exchange->loop_context = loop_context;
     exchange->client_ops = ops;
     exchange->client = client;
     exchange->peer = *peer;
@@ -279,12 +278,12 @@ struct exchange *exchange_create(struct exchange_home *home, const struct peer *
     exchange->began_at = loop_now();
     atomic_init(&exchange->deadline, NEVER);
     exchange->next_interim = &exchange->interims;
-    exchange->whole_body.store = exchange->own_answer.bytes.store = home->store;
+    exchange->whole_body.store = exchange->own_response.bytes.store = loop_context->store;
     exchange->mail = (struct mail){.name = "answering a client", .deliver = on_news};
-    pipe_init(&exchange->upload, home->store);
-    pipe_init(&exchange->download, home->store);
-    timer_init(&exchange->timer, home->loop, "a deadline", on_deadline);
-    exchange_home_retain(home);
+    pipe_init(&exchange->upload, loop_context->store);
+    pipe_init(&exchange->download, loop_context->store);
+    timer_init(&exchange->timer, loop_context->loop, "a deadline", on_deadline);
+    loop_context_retain(loop_context);
     return exchange;
 }
 
@@ -292,7 +291,7 @@ void exchange_start(struct exchange *exchange)
 {
     exchange->is_announced = true;
     exchange->body_state = BODY_WAITING;
-    exchange->home->handler->start(exchange);
+    exchange->loop_context->handler->start(exchange);
 }
 
 bool exchange_end_input(struct exchange *exchange)
@@ -301,7 +300,7 @@ bool exchange_end_input(struct exchange *exchange)
     if (exchange->stage_knows_input_ended || !exchange->stage_is_out || !exchange->has_deadline)
         return true;
     exchange->stage_knows_input_ended = true;
-    if (exchange->answer == &exchange->own_answer)
+    if (exchange->response == &exchange->own_response)
         return true;
     if (exchange->cancel_on_close == CANCEL_ALWAYS)
         return false;

@@ -9,7 +9,7 @@
 /* From the worker to the loop, as the bits of the exchange's mail. */
 enum {
     NEWS_PROGRESS = 1 << 0, /* a pipe, the interim responses or the deadline changed */
-    NEWS_ANSWER = 1 << 1,   /* `relayed` is set */
+    NEWS_RESPONSE = 1 << 1, /* `fetched` is set */
     NEWS_RETURNED = 1 << 2, /* the stage is back, and no more mail will come of it */
 };
 
@@ -21,11 +21,11 @@ struct interim {
 
 static inline bool exchange_is_tunnel(const struct exchange *exchange)
 {
-    return exchange->answer && exchange->answer->head.status == 101;
+    return exchange->response && exchange->response->head.status == 101;
 }
 
 /* Any thread: starts `bytes` with the head as the client's protocol sends it. */
-void answer_encode(struct answer *answer, const struct exchange *exchange);
+void response_encode(struct client_response *response, const struct exchange *exchange);
 
 /* Any thread: the stage is over, and the exchange may be freed at once. */
 void stage_return(struct stage *stage, enum reason failure, unsigned news);

@@ -23,7 +23,7 @@
 enum task_kind { TASK_NONE, TASK_WRITE, TASK_READ, TASK_CLOSE };
 
 struct spool {
-    struct exchange_home *home;
+    struct loop_context *loop_context;
     void (*changed)(void *owner);
     void *owner; /* NULL once released */
     uint64_t limit;
@@ -175,7 +175,7 @@ static void write_if_due(struct spool *spool)
 
 static size_t memory_bound(const struct spool *spool)
 {
-    return block_store_is_tight(spool->home->store) ? LEAST_WRITE : DEEP;
+    return block_store_is_tight(spool->loop_context->store) ? LEAST_WRITE : DEEP;
 }
 
 static void read_ahead(struct spool *spool)
@@ -196,11 +196,11 @@ static void wind_up(struct spool *spool)
         submit(spool, TASK_CLOSE);
         return;
     }
-    struct exchange_home *home = spool->home;
+    struct loop_context *loop_context = spool->loop_context;
     atomic_fetch_sub(&disk_bytes, spool->reserved);
     free(spool->io.folder);
     free(spool);
-    exchange_home_release(home);
+    loop_context_release(loop_context);
 }
 
 static void take_result(struct spool *spool, enum task_kind kind)
@@ -235,21 +235,22 @@ static void on_task_done(struct mail *mail, unsigned bits)
     }
 }
 
-struct spool *spool_create(struct exchange_home *home, const struct spool_settings *settings,
+struct spool *spool_create(struct loop_context *loop_context, const struct spool_settings *settings,
                            void (*changed)(void *owner), void *owner)
 {
     struct spool *spool = xmalloc(sizeof *spool);
     *spool = (struct spool){
-        .home = home,
+        .loop_context = loop_context,
         .changed = changed,
         .owner = owner,
         .limit = settings->max_size,
-        .oldest.store = home->store,
-        .newest.store = home->store,
-        .task = {.loop = home->loop, .done = {.name = "spooling a body", .deliver = on_task_done}},
+        .oldest.store = loop_context->store,
+        .newest.store = loop_context->store,
+        .task = {.loop = loop_context->loop,
+                 .done = {.name = "spooling a body", .deliver = on_task_done}},
         .io = {.folder = settings->folder ? xstrdup(settings->folder) : NULL, .fd = -1},
     };
-    exchange_home_retain(home);
+    loop_context_retain(loop_context);
     return spool;
 }
 

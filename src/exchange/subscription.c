@@ -17,7 +17,7 @@ static struct subscription *subscription_of(const struct subscriber *subscriber)
 
 static void tell(struct exchange *exchange, unsigned news)
 {
-    mail_post(exchange->home->loop, &exchange->mail, news);
+    mail_post(exchange->loop_context->loop, &exchange->mail, news);
 }
 
 static enum flow take_upload(struct body_source *source, struct chain *out)
@@ -58,7 +58,7 @@ static bool is_gathered(const struct exchange *exchange, const struct response *
     if (response->status != 101 && !response_has_body(response, exchange->request.method))
         return true;
     return response->body_length >= 0 && response->body_length <= GATHER_LIMIT &&
-           (size_t)response->body_length <= block_store_share(exchange->home->store) &&
+           (size_t)response->body_length <= block_store_share(exchange->loop_context->store) &&
            !response_is_endless(response);
 }
 
@@ -66,36 +66,36 @@ static bool is_gathered(const struct exchange *exchange, const struct response *
 static void reserve(struct subscription *subscription, int64_t bytes)
 {
     if (bytes != subscription->reserved)
-        block_store_count(subscription->answer.bytes.store, bytes - subscription->reserved);
+        block_store_count(subscription->response.bytes.store, bytes - subscription->reserved);
     subscription->reserved = bytes;
 }
 
-static bool on_head(struct subscriber *subscriber, const struct response *response,
-                    struct arena *arena)
+static bool on_head(struct subscriber *subscriber, const struct response *head, struct arena *arena)
 {
     struct subscription *subscription = subscription_of(subscriber);
     struct exchange *exchange = subscription->stage.exchange;
-    struct answer *answer = &subscription->answer;
-    chain_clear(&answer->bytes); /* what an earlier attempt left */
+    struct client_response *response = &subscription->response;
+    chain_clear(&response->bytes); /* what an earlier attempt left */
     reserve(subscription, 0);
-    answer->head = *response;
-    const enum delivery delivery = subscription->rules.filter_head(exchange, &answer->head, arena);
+    response->head = *head;
+    const enum delivery delivery =
+        subscription->rules.filter_head(exchange, &response->head, arena);
     if (delivery == DELIVER_TO_HANDLER || delivery == DELIVER_NOWHERE) {
         subscription->state = delivery == DELIVER_NOWHERE ? DROPPING : HOLDING;
         return false;
     }
     if (delivery == DELIVER_REVISED)
-        answer->revise = subscription->rules.revise;
+        response->revise = subscription->rules.revise;
     else
-        answer_encode(answer, exchange);
+        response_encode(response, exchange);
     subscription->state =
-        !answer->revise && is_gathered(exchange, &answer->head) ? GATHERING : PASSING_ON;
+        !response->revise && is_gathered(exchange, &response->head) ? GATHERING : PASSING_ON;
     if (subscription->state == GATHERING) {
-        reserve(subscription, MIN(MAX(answer->head.body_length, 0), GATHER_LIMIT));
+        reserve(subscription, MIN(MAX(response->head.body_length, 0), GATHER_LIMIT));
         return false;
     }
-    exchange->relayed = answer;
-    tell(exchange, NEWS_ANSWER);
+    exchange->fetched = response;
+    tell(exchange, NEWS_RESPONSE);
     return true;
 }
 
@@ -105,7 +105,7 @@ static size_t on_room(struct subscriber *subscriber)
     struct exchange *exchange = subscription->stage.exchange;
     const size_t room = subscription->state == PASSING_ON
                             ? pipe_room(&exchange->download)
-                            : block_store_share(exchange->home->store);
+                            : block_store_share(exchange->loop_context->store);
     return MIN(room, LARGEST_READ);
 }
 
@@ -113,7 +113,7 @@ static bool on_data(struct subscriber *subscriber, struct chain *bytes)
 {
     struct subscription *subscription = subscription_of(subscriber);
     struct exchange *exchange = subscription->stage.exchange;
-    struct chain *gathered = &subscription->answer.bytes;
+    struct chain *gathered = &subscription->response.bytes;
     if (subscription->state == DROPPING) {
         chain_clear(bytes);
         return true;
@@ -133,12 +133,12 @@ static bool on_data(struct subscriber *subscriber, struct chain *bytes)
 static void pass_on_after_all(struct subscription *subscription)
 {
     struct exchange *exchange = subscription->stage.exchange;
-    struct answer *answer = &subscription->answer;
+    struct client_response *response = &subscription->response;
     bool wake;
-    chain_drop(&answer->bytes, answer->encoded);
-    pipe_write(&exchange->download, &answer->bytes, &wake);
-    answer->head.body_length = BODY_UNSIZED;
-    answer_encode(answer, exchange);
+    chain_drop(&response->bytes, response->encoded);
+    pipe_write(&exchange->download, &response->bytes, &wake);
+    response->head.body_length = BODY_UNSIZED;
+    response_encode(response, exchange);
     subscription->state = PASSING_ON;
 }
 
@@ -158,11 +158,11 @@ static void on_end(struct subscriber *subscriber, enum reason failure)
     const struct headers *trailers = subscriber->fetch->trailers;
     reserve(subscription, 0);
     if (has_gathered && trailers &&
-        response_has_body(&subscription->answer.head, exchange->request.method))
+        response_has_body(&subscription->response.head, exchange->request.method))
         pass_on_after_all(subscription);
     if (has_gathered) {
-        subscription->answer.is_whole = subscription->state == GATHERING;
-        exchange->relayed = &subscription->answer;
+        subscription->response.is_whole = subscription->state == GATHERING;
+        exchange->fetched = &subscription->response;
     }
     if (subscription->state == PASSING_ON) {
         bool wake; /* the stage's return wakes the loop in any case */
@@ -170,7 +170,7 @@ static void on_end(struct subscriber *subscriber, enum reason failure)
         pipe_close(&exchange->download, failure ? FLOW_CUT : FLOW_ENDED, &wake);
     }
     note_figures(subscription);
-    stage_return(&subscription->stage, failure, has_gathered ? NEWS_ANSWER : 0);
+    stage_return(&subscription->stage, failure, has_gathered ? NEWS_RESPONSE : 0);
 }
 
 /* On the exchange's loop */
@@ -178,7 +178,7 @@ static void on_end(struct subscriber *subscriber, enum reason failure)
 static void dispose(struct stage *stage)
 {
     struct subscription *subscription = CONTAINER_OF(stage, struct subscription, stage);
-    chain_clear(&subscription->answer.bytes);
+    chain_clear(&subscription->response.bytes);
     fetch_release(&subscription->subscriber);
 }
 
@@ -237,14 +237,14 @@ struct subscription *exchange_fetch(struct exchange *exchange, struct fetch_orde
     subscription->rules = *rules;
     subscription->subscriber.ops = &ops;
     subscription->source.take = take_upload;
-    subscription->answer.bytes.store = exchange->home->store;
+    subscription->response.bytes.store = exchange->loop_context->store;
     subscription->interim_tail = &exchange->interims;
 
     order->affinity = exchange->peer.affinity;
     order->request.body_length = BODY_ABSENT;
     if (!rules->is_subrequest && !slice_equal(order->request.method, SLICE("HEAD")))
         add_body(order, exchange, subscription);
-    subscription->fetch = fetch_create(order, exchange->home->store);
+    subscription->fetch = fetch_create(order, exchange->loop_context->store);
     fetch_subscribe(subscription->fetch, &subscription->subscriber);
     subscription->stage.job = &subscription->fetch->job;
     subscription->stage.subscriber = &subscription->subscriber;

@@ -8,8 +8,8 @@ bool backlog_has_room(const struct backlog *backlog)
 void backlog_write(struct backlog *backlog, struct chain *bytes)
 {
     if (!backlog->filling)
-        backlog->filling =
-            spool_create(backlog->home, &backlog->settings, backlog->changed, backlog->owner);
+        backlog->filling = spool_create(backlog->loop_context, &backlog->settings, backlog->changed,
+                                        backlog->owner);
     spool_write(backlog->filling, bytes);
 }
 

@@ -6,7 +6,7 @@
 
 /* A spool is filled and then played, so two take turns. */
 struct backlog {
-    struct exchange_home *home;
+    struct loop_context *loop_context;
     struct spool_settings settings;
     void (*changed)(void *owner); /* as a spool's */
     void *owner;

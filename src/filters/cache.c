@@ -19,7 +19,7 @@
  * long for a URL that has never been stored. */
 #define PERSONAL_PATIENCE (2 * SECOND)
 
-struct cache_visit {
+struct cache_context {
     struct attachment attachment;
     struct exchange *exchange;
     struct fetch_order order;
@@ -40,28 +40,29 @@ struct cache_visit {
         failed_with; /* the fetch's thread sets it, if `stale` is to stand in for that status */
 };
 
-static struct cache *cache_of(const struct cache_visit *visit)
+static struct cache *cache_of(const struct cache_context *caching)
 {
-    return context_of(visit->exchange)->generation->cache;
+    return context_of(caching->exchange)->generation->cache;
 }
 
-static const struct route_settings *route_of(const struct cache_visit *visit)
+static const struct route_settings *route_of(const struct cache_context *caching)
 {
-    return context_of(visit->exchange)->route->settings;
+    return context_of(caching->exchange)->route->settings;
 }
 
-static enum usability usability_of(const struct cache_visit *visit, const struct cache_entry *entry)
+static enum usability usability_of(const struct cache_context *caching,
+                                   const struct cache_entry *entry)
 {
     const enum usability usability = terms_usability(
-        &entry->terms, &visit->asked, route_of(visit)->cache->stale_on_failure, loop_now());
+        &entry->terms, &caching->asked, route_of(caching)->cache->stale_on_failure, loop_now());
     return usability == USABLE_NOW || cache_body_is_whole(entry->body) ? usability
                                                                        : USABLE_IF_VALIDATED;
 }
 
-static bool serve(struct cache_visit *visit, struct hit hit)
+static bool serve(struct cache_context *caching, struct hit hit)
 {
-    visit->is_answered = cache_serve(visit->exchange, &hit);
-    return visit->is_answered;
+    caching->is_answered = cache_serve(caching->exchange, &hit);
+    return caching->is_answered;
 }
 
 /* Fills */
@@ -69,13 +70,13 @@ static bool serve(struct cache_visit *visit, struct hit hit)
 /* A fill may outlast both its exchange and its generation. */
 struct lodging {
     struct fill_owner owner;
-    struct exchange_home *home;
+    struct loop_context *loop_context;
     struct resource *held[3];
 };
 
 static bool is_closing(struct fill_owner *owner)
 {
-    return exchange_home_is_draining(CONTAINER_OF(owner, struct lodging, owner)->home);
+    return loop_context_is_draining(CONTAINER_OF(owner, struct lodging, owner)->loop_context);
 }
 
 static void on_fill_done(struct fill_owner *owner)
@@ -83,44 +84,44 @@ static void on_fill_done(struct fill_owner *owner)
     struct lodging *lodging = CONTAINER_OF(owner, struct lodging, owner);
     for (size_t i = 0; i < COUNT_OF(lodging->held); i++)
         resource_release(lodging->held[i]);
-    exchange_home_release(lodging->home);
+    loop_context_release(lodging->loop_context);
     free(lodging);
 }
 
-static struct fill *start_fill(struct cache_visit *visit, struct fetch *fetch,
+static struct fill *start_fill(struct cache_context *caching, struct fetch *fetch,
                                struct fill_order order)
 {
-    const struct request_context *context = context_of(visit->exchange);
+    const struct request_context *context = context_of(caching->exchange);
     struct lodging *lodging = xmalloc(sizeof *lodging);
     *lodging = (struct lodging){
-        .owner = {visit->exchange->home->loop, is_closing, on_fill_done},
-        .home = exchange_home_retain(visit->exchange->home),
+        .owner = {caching->exchange->loop_context->loop, is_closing, on_fill_done},
+        .loop_context = loop_context_retain(caching->exchange->loop_context),
         .held = {resource_retain(context->generation->cache_resource),
                  resource_retain(context->destination.upstream->resource),
                  resource_retain(context->destination.pool->resource)},
     };
     order.owner = &lodging->owner;
-    order.query = &visit->query;
-    order.default_ttl = route_of(visit)->cache->default_ttl;
+    order.query = &caching->query;
+    order.default_ttl = route_of(caching)->cache->default_ttl;
     return fill_start(&order, fetch);
 }
 
 /* In the background, with the fields of the request that found it stale, or missing if it is NULL.
  */
-static void refresh(struct cache_visit *visit, struct cache_entry *stale)
+static void refresh(struct cache_context *caching, struct cache_entry *stale)
 {
-    struct exchange *exchange = visit->exchange;
+    struct exchange *exchange = caching->exchange;
     bool is_new;
-    struct cache_entry *pending = fill_claim(cache_of(visit), &visit->query, stale, &is_new);
+    struct cache_entry *pending = fill_claim(cache_of(caching), &caching->query, stale, &is_new);
     if (is_new) {
-        struct fetch_order order = visit->order;
+        struct fetch_order order = caching->order;
         order.request.method = SLICE("GET");
         request_revalidate(&order.request.headers, stale ? &stale->head : NULL, &exchange->arena);
         headers_remove(&order.request.headers, HEADER_RANGE);
         headers_remove(&order.request.headers, HEADER_IF_RANGE);
         struct fetch *fetch = proxy_make_background(exchange, &order);
         struct fill *fill =
-            start_fill(visit, fetch, (struct fill_order){.pending = pending, .stale = stale});
+            start_fill(caching, fetch, (struct fill_order){.pending = pending, .stale = stale});
         const struct live_pool *pool = context_of(exchange)->destination.pool;
         fill_submitted(fill, pool_submit(pool->pool, &fetch->job) == ADMIT_ACCEPTED);
     }
@@ -133,27 +134,27 @@ static void refresh(struct cache_visit *visit, struct cache_entry *stale)
 static enum delivery filter_head(const struct exchange *exchange, struct response *response,
                                  struct arena *arena)
 {
-    struct cache_visit *visit = context_of(exchange)->cache_visit;
+    struct cache_context *caching = context_of(exchange)->cache_context;
     const bool stands_in =
-        visit->may_stand_in && terms_cover_status(&visit->stale->terms, response->status);
-    visit->failed_with = stands_in ? response->status : 0;
-    if (stands_in || (visit->pending && fill_has_taken(visit->pending)))
+        caching->may_stand_in && terms_cover_status(&caching->stale->terms, response->status);
+    caching->failed_with = stands_in ? response->status : 0;
+    if (stands_in || (caching->pending && fill_has_taken(caching->pending)))
         return DELIVER_NOWHERE;
-    headers_add(&response->headers, arena, HEADER_CACHE_STATUS, visit->miss);
+    headers_add(&response->headers, arena, HEADER_CACHE_STATUS, caching->miss);
     return proxy_filter_head(exchange, response, arena);
 }
 
-static bool take_own_response(struct cache_visit *visit)
+static bool take_own_response(struct cache_context *caching)
 {
-    struct fill_waiter *waiter = &visit->waiter;
+    struct fill_waiter *waiter = &caching->waiter;
     if (!waiter->pending || !fill_outcome(waiter) || !waiter->response)
         return false;
-    const bool is_validated = visit->stale && visit->stale->body == waiter->response->body;
-    serve(visit,
+    const bool is_validated = caching->stale && caching->stale->body == waiter->response->body;
+    serve(caching,
           (struct hit){
               .entry = waiter->response,
               .result = is_validated ? CACHE_REVALIDATED : CACHE_MISS,
-              .status = ARENA_JOIN(&visit->exchange->arena, visit->miss,
+              .status = ARENA_JOIN(&caching->exchange->arena, caching->miss,
                                    is_validated ? SLICE("; fwd-status=304") : SLICE("; stored")),
               .cookies = waiter->cookies,
           });
@@ -164,30 +165,30 @@ static bool take_own_response(struct cache_visit *visit)
 static void fetch_is_back(struct stage *stage)
 {
     struct exchange *exchange = stage->exchange;
-    struct cache_visit *visit = context_of(exchange)->cache_visit;
-    if (visit->is_answered)
+    struct cache_context *caching = context_of(exchange)->cache_context;
+    if (caching->is_answered)
         return;
-    if (visit->failed_with)
-        serve(visit,
-              (struct hit){.entry = visit->stale,
+    if (caching->failed_with)
+        serve(caching,
+              (struct hit){.entry = caching->stale,
                            .result = CACHE_STALE,
                            .status = arena_printf(&exchange->arena, "%.*s; fwd-status=%u",
-                                                  SLICE_ARG(visit->miss), visit->failed_with)});
-    else if (stage->failure || !visit->pending || !fill_has_taken(visit->pending))
+                                                  SLICE_ARG(caching->miss), caching->failed_with)});
+    else if (stage->failure || !caching->pending || !fill_has_taken(caching->pending))
         proxy_fetch_is_back(stage);
-    else if (!take_own_response(visit)) /* the fill gave up just as the fetch was ending */
+    else if (!take_own_response(caching)) /* the fill gave up just as the fetch was ending */
         exchange_fail(exchange, REASON_DEADLINE_UPSTREAM);
 }
 
 /* `order.pending` is NULL if there is to be no fill. */
-static void ask_upstream(struct cache_visit *visit, struct fill_order order)
+static void ask_upstream(struct cache_context *caching, struct fill_order order)
 {
-    struct exchange *exchange = visit->exchange;
-    visit->pending = order.pending;
-    struct subscription *subscription = proxy_subscribe(exchange, &visit->order, filter_head);
-    struct fill *fill = order.pending ? start_fill(visit, subscription->fetch, order) : NULL;
+    struct exchange *exchange = caching->exchange;
+    caching->pending = order.pending;
+    struct subscription *subscription = proxy_subscribe(exchange, &caching->order, filter_head);
+    struct fill *fill = order.pending ? start_fill(caching, subscription->fetch, order) : NULL;
     if (fill && !order.is_head)
-        fill_wait(&visit->waiter, order.pending, false);
+        fill_wait(&caching->waiter, order.pending, false);
     proxy_submit(exchange, fetch_is_back);
     if (fill)
         fill_submitted(fill, subscription->stage.pool != NULL);
@@ -195,189 +196,193 @@ static void ask_upstream(struct cache_visit *visit, struct fill_order order)
 
 /* With no crowd behind it, a request keeps its own conditions, unless there is a response to
  * validate. What is asked for in part goes as it is, since the whole may be huge. */
-static void go_alone(struct cache_visit *visit)
+static void go_alone(struct cache_context *caching)
 {
-    struct exchange *exchange = visit->exchange;
+    struct exchange *exchange = caching->exchange;
     const bool is_head = !slice_equal(exchange->request.method, SLICE("GET"));
-    struct fill_order order = {.stale = visit->stale, .is_alone = true, .is_head = is_head};
-    if (!visit->asked.no_store && (visit->stale || !is_head))
-        order.pending = fill_claim_alone(cache_of(visit), &visit->query);
-    if (order.pending && visit->stale && !is_head)
-        request_revalidate(&visit->order.request.headers, &visit->stale->head, &exchange->arena);
-    ask_upstream(visit, order);
+    struct fill_order order = {.stale = caching->stale, .is_alone = true, .is_head = is_head};
+    if (!caching->asked.no_store && (caching->stale || !is_head))
+        order.pending = fill_claim_alone(cache_of(caching), &caching->query);
+    if (order.pending && caching->stale && !is_head)
+        request_revalidate(&caching->order.request.headers, &caching->stale->head,
+                           &exchange->arena);
+    ask_upstream(caching, order);
 }
 
 /* False if a new response came first. */
-static bool join_crowd(struct cache_visit *visit, const struct cache_entry *seen)
+static bool join_crowd(struct cache_context *caching, const struct cache_entry *seen)
 {
     bool is_new;
-    struct cache_entry *pending = fill_claim(cache_of(visit), &visit->query, seen, &is_new);
+    struct cache_entry *pending = fill_claim(cache_of(caching), &caching->query, seen, &is_new);
     if (is_new) {
-        request_revalidate(&visit->order.request.headers, visit->stale ? &visit->stale->head : NULL,
-                           &visit->exchange->arena);
-        ask_upstream(visit, (struct fill_order){.pending = pending, .stale = visit->stale});
+        request_revalidate(&caching->order.request.headers,
+                           caching->stale ? &caching->stale->head : NULL,
+                           &caching->exchange->arena);
+        ask_upstream(caching, (struct fill_order){.pending = pending, .stale = caching->stale});
     } else if (pending) {
-        visit->waits++;
-        fill_wait(&visit->waiter, pending, true);
+        caching->waits++;
+        fill_wait(&caching->waiter, pending, true);
         cache_entry_release(pending);
-        exchange_wait(visit->exchange);
-        if (!seen && visit->query.privacy != PRIVACY_ANONYMOUS)
-            timer_set(&visit->patience, loop_now() + PERSONAL_PATIENCE);
+        exchange_wait(caching->exchange);
+        if (!seen && caching->query.privacy != PRIVACY_ANONYMOUS)
+            timer_set(&caching->patience, loop_now() + PERSONAL_PATIENCE);
     }
     return pending != NULL;
 }
 
-static bool may_join_crowd(const struct cache_visit *visit, const struct cache_findings *found)
+static bool may_join_crowd(const struct cache_context *caching, const struct cache_findings *found)
 {
-    return visit->waits < MOST_WAITS && !found->is_pass && !visit->asked.no_store &&
-           !visit->asked.no_cache && !route_of(visit)->long_poll &&
-           slice_equal(visit->exchange->request.method, SLICE("GET")) &&
-           !headers_find(&visit->query.headers, HEADER_RANGE) &&
+    return caching->waits < MOST_WAITS && !found->is_pass && !caching->asked.no_store &&
+           !caching->asked.no_cache && !route_of(caching)->long_poll &&
+           slice_equal(caching->exchange->request.method, SLICE("GET")) &&
+           !headers_find(&caching->query.headers, HEADER_RANGE) &&
            (!found->response || terms_allow_sharing(&found->response->terms));
 }
 
 /* Looking */
 
-static bool serve_without_asking(struct cache_visit *visit, const struct cache_findings *found,
+static bool serve_without_asking(struct cache_context *caching, const struct cache_findings *found,
                                  enum usability usability)
 {
-    const struct pool *pool = context_of(visit->exchange)->destination.pool->pool;
+    const struct pool *pool = context_of(caching->exchange)->destination.pool->pool;
     if (usability > USABLE_UNDER_LOAD ||
         (usability == USABLE_UNDER_LOAD && !pool_is_limiting(pool)))
         return false;
     const struct terms *terms = &found->response->terms;
-    if (usability != USABLE_NOW && !found->is_pending && !visit->asked.no_store &&
-        !visit->asked.only_if_cached)
-        refresh(visit, found->response);
+    if (usability != USABLE_NOW && !found->is_pending && !caching->asked.no_store &&
+        !caching->asked.only_if_cached)
+        refresh(caching, found->response);
     const bool is_fresh = loop_now() - terms->born_at < terms->lifetime;
-    return serve(visit, (struct hit){.entry = found->response,
-                                     .result = is_fresh ? CACHE_HIT : CACHE_STALE,
-                                     .status = SLICE("linkd; hit")});
+    return serve(caching, (struct hit){.entry = found->response,
+                                       .result = is_fresh ? CACHE_HIT : CACHE_STALE,
+                                       .status = SLICE("linkd; hit")});
 }
 
-static void note_miss(struct cache_visit *visit, const struct cache_findings *found,
+static void note_miss(struct cache_context *caching, const struct cache_findings *found,
                       enum usability usability)
 {
     struct cache_entry *entry = found->response;
     if (!entry)
-        visit->miss =
+        caching->miss =
             found->has_others ? SLICE("linkd; fwd=vary-miss") : SLICE("linkd; fwd=uri-miss");
     else if (!entry->terms.always_validates &&
              loop_now() - entry->terms.born_at < entry->terms.lifetime)
-        visit->miss = SLICE("linkd; fwd=request");
+        caching->miss = SLICE("linkd; fwd=request");
     else
-        visit->miss = SLICE("linkd; fwd=stale");
-    cache_entry_release(visit->stale);
-    visit->stale = entry && cache_body_is_whole(entry->body) ? cache_entry_retain(entry) : NULL;
-    visit->may_stand_in = visit->stale && usability <= USABLE_ON_FAILURE;
-    context_of(visit->exchange)->cache_result = CACHE_MISS;
+        caching->miss = SLICE("linkd; fwd=stale");
+    cache_entry_release(caching->stale);
+    caching->stale = entry && cache_body_is_whole(entry->body) ? cache_entry_retain(entry) : NULL;
+    caching->may_stand_in = caching->stale && usability <= USABLE_ON_FAILURE;
+    context_of(caching->exchange)->cache_result = CACHE_MISS;
 }
 
 /* False if it is to look again. */
-static bool act_on(struct cache_visit *visit, const struct cache_findings *found)
+static bool act_on(struct cache_context *caching, const struct cache_findings *found)
 {
     const enum usability usability =
-        found->response ? usability_of(visit, found->response) : USABLE_IF_VALIDATED;
-    if (serve_without_asking(visit, found, usability))
+        found->response ? usability_of(caching, found->response) : USABLE_IF_VALIDATED;
+    if (serve_without_asking(caching, found, usability))
         return true;
-    note_miss(visit, found, usability);
-    if (visit->asked.only_if_cached)
-        exchange_fail(visit->exchange, REASON_NOT_CACHED);
-    else if (may_join_crowd(visit, found))
-        return join_crowd(visit, found->response);
+    note_miss(caching, found, usability);
+    if (caching->asked.only_if_cached)
+        exchange_fail(caching->exchange, REASON_NOT_CACHED);
+    else if (may_join_crowd(caching, found))
+        return join_crowd(caching, found->response);
     else
-        go_alone(visit);
+        go_alone(caching);
     return true;
 }
 
-static void look(struct cache_visit *visit)
+static void look(struct cache_context *caching)
 {
     for (bool is_done = false; !is_done;) {
         const struct cache_findings found =
-            cache_lookup(cache_of(visit), &visit->query, loop_now());
-        is_done = act_on(visit, &found);
+            cache_lookup(cache_of(caching), &caching->query, loop_now());
+        is_done = act_on(caching, &found);
         cache_entry_release(found.response);
     }
 }
 
-static bool stand_in(struct cache_visit *visit)
+static bool stand_in(struct cache_context *caching)
 {
-    struct cache_entry *entry = cache_lookup(cache_of(visit), &visit->query, loop_now()).response;
+    struct cache_entry *entry =
+        cache_lookup(cache_of(caching), &caching->query, loop_now()).response;
     const bool is_served =
         entry && cache_body_is_whole(entry->body) &&
-        usability_of(visit, entry) <= USABLE_ON_FAILURE &&
-        serve(visit, (struct hit){.entry = entry,
-                                  .result = CACHE_STALE,
-                                  .status = SLICE("linkd; fwd=stale; detail=failure"),
-                                  .is_urgent = true});
+        usability_of(caching, entry) <= USABLE_ON_FAILURE &&
+        serve(caching, (struct hit){.entry = entry,
+                                    .result = CACHE_STALE,
+                                    .status = SLICE("linkd; fwd=stale; detail=failure"),
+                                    .is_urgent = true});
     cache_entry_release(entry);
     return is_served;
 }
 
 /* A wait that was in vain is not the upstream's time, unless the client has named a deadline. */
-static void take_others_response(struct cache_visit *visit, enum fill_outcome outcome)
+static void take_others_response(struct cache_context *caching, enum fill_outcome outcome)
 {
-    struct exchange *exchange = visit->exchange;
-    struct cache_entry *response = outcome == FILL_SHARED ? visit->waiter.response : NULL;
-    timer_cancel(&visit->patience);
+    struct exchange *exchange = caching->exchange;
+    struct cache_entry *response = outcome == FILL_SHARED ? caching->waiter.response : NULL;
+    timer_cancel(&caching->patience);
     const bool is_served =
-        response && cache_entry_suits(response, &visit->query) &&
-        serve(visit, (struct hit){.entry = response,
-                                  .result = CACHE_COLLAPSED,
-                                  .status = ARENA_JOIN(&exchange->arena, visit->miss,
-                                                       SLICE("; collapsed"))});
-    fill_leave(&visit->waiter);
-    if (is_served || (outcome == FILL_FAILED && stand_in(visit)))
+        response && cache_entry_suits(response, &caching->query) &&
+        serve(caching, (struct hit){.entry = response,
+                                    .result = CACHE_COLLAPSED,
+                                    .status = ARENA_JOIN(&exchange->arena, caching->miss,
+                                                         SLICE("; collapsed"))});
+    fill_leave(&caching->waiter);
+    if (is_served || (outcome == FILL_FAILED && stand_in(caching)))
         return;
-    if (outcome != FILL_FAILED && context_of(exchange)->budget == route_of(visit)->deadline)
-        exchange_set_deadline(exchange, route_of(visit)->deadline);
+    if (outcome != FILL_FAILED && context_of(exchange)->budget == route_of(caching)->deadline)
+        exchange_set_deadline(exchange, route_of(caching)->deadline);
     if (outcome == FILL_PRIVATE)
-        visit->waits = MOST_WAITS;
-    look(visit);
+        caching->waits = MOST_WAITS;
+    look(caching);
 }
 
 /* Or else clients that ask only for ranges would never get a hit. */
-static void fetch_the_whole(struct cache_visit *visit)
+static void fetch_the_whole(struct cache_context *caching)
 {
-    const struct cache_findings found = cache_lookup(cache_of(visit), &visit->query, loop_now());
-    if (!found.is_pass && found.response == visit->stale &&
-        !pool_is_limiting(context_of(visit->exchange)->destination.pool->pool))
-        refresh(visit, visit->stale);
+    const struct cache_findings found =
+        cache_lookup(cache_of(caching), &caching->query, loop_now());
+    if (!found.is_pass && found.response == caching->stale &&
+        !pool_is_limiting(context_of(caching->exchange)->destination.pool->pool))
+        refresh(caching, caching->stale);
     cache_entry_release(found.response);
 }
 
 static void on_outcome(struct mail *mail, unsigned bits)
 {
     (void)bits;
-    struct cache_visit *visit = CONTAINER_OF(mail, struct cache_visit, waiter.mail);
-    if (exchange_is_decided(visit->exchange) || visit->is_answered)
-        fill_leave(&visit->waiter);
-    else if (fill_outcome(&visit->waiter) == FILL_PARTIAL)
-        fetch_the_whole(visit);
-    else if (visit->pending)
-        take_own_response(visit);
+    struct cache_context *caching = CONTAINER_OF(mail, struct cache_context, waiter.mail);
+    if (exchange_is_decided(caching->exchange) || caching->is_answered)
+        fill_leave(&caching->waiter);
+    else if (fill_outcome(&caching->waiter) == FILL_PARTIAL)
+        fetch_the_whole(caching);
+    else if (caching->pending)
+        take_own_response(caching);
     else
-        take_others_response(visit, fill_outcome(&visit->waiter));
-    exchange_conclude(visit->exchange);
+        take_others_response(caching, fill_outcome(&caching->waiter));
+    exchange_conclude(caching->exchange);
 }
 
 static void stop_waiting(struct timer *timer)
 {
-    struct cache_visit *visit = CONTAINER_OF(timer, struct cache_visit, patience);
-    if (!exchange_is_decided(visit->exchange))
-        take_others_response(visit, FILL_PRIVATE);
-    exchange_conclude(visit->exchange);
+    struct cache_context *caching = CONTAINER_OF(timer, struct cache_context, patience);
+    if (!exchange_is_decided(caching->exchange))
+        take_others_response(caching, FILL_PRIVATE);
+    exchange_conclude(caching->exchange);
 }
 
 /* The filter */
 
 static void dispose(struct attachment *attachment)
 {
-    struct cache_visit *visit = CONTAINER_OF(attachment, struct cache_visit, attachment);
-    timer_cancel(&visit->patience);
-    fill_leave(&visit->waiter);
-    cache_entry_release(visit->stale);
-    cache_entry_release(visit->pending);
+    struct cache_context *caching = CONTAINER_OF(attachment, struct cache_context, attachment);
+    timer_cancel(&caching->patience);
+    fill_leave(&caching->waiter);
+    cache_entry_release(caching->stale);
+    cache_entry_release(caching->pending);
 }
 
 /* A body is outside the key, and only the upstream can judge the other two (RFC 9111, 4.3.2). */
@@ -389,27 +394,27 @@ static bool is_for_upstream_alone(const struct request *request, const struct he
 
 static enum filter_result on_request(struct exchange *exchange, struct filter_state state)
 {
-    struct cache_visit *visit = state.request;
+    struct cache_context *caching = state.request;
     struct request_context *context = context_of(exchange);
     const struct request *request = &exchange->request;
     const bool reads =
         slice_equal(request->method, SLICE("GET")) || slice_equal(request->method, SLICE("HEAD"));
-    context->cache_visit = visit;
-    visit->exchange = exchange;
-    visit->order = proxy_order(exchange);
+    context->cache_context = caching;
+    caching->exchange = exchange;
+    caching->order = proxy_order(exchange);
     if (!reads || is_for_upstream_alone(request, &context->upstream_headers)) {
         context->cache_result = CACHE_BYPASS;
-        visit->miss = reads ? SLICE("linkd; fwd=bypass") : SLICE("linkd; fwd=method");
-        ask_upstream(visit, (struct fill_order){0});
+        caching->miss = reads ? SLICE("linkd; fwd=bypass") : SLICE("linkd; fwd=method");
+        ask_upstream(caching, (struct fill_order){0});
         return FILTER_STOP;
     }
-    visit->query = cache_query_for(exchange, &visit->order.request);
-    visit->asked = request_directives(&visit->query.headers);
-    visit->waiter.loop = exchange->home->loop;
-    visit->waiter.mail = (struct mail){.name = "answering from a fill", .deliver = on_outcome};
-    timer_init(&visit->patience, exchange->home->loop, "leaving a crowd", stop_waiting);
-    exchange_attach(exchange, &visit->attachment, dispose);
-    look(visit);
+    caching->query = cache_query_for(exchange, &caching->order.request);
+    caching->asked = request_directives(&caching->query.headers);
+    caching->waiter.loop = exchange->loop_context->loop;
+    caching->waiter.mail = (struct mail){.name = "answering from a fill", .deliver = on_outcome};
+    timer_init(&caching->patience, exchange->loop_context->loop, "leaving a crowd", stop_waiting);
+    exchange_attach(exchange, &caching->attachment, dispose);
+    look(caching);
     return FILTER_STOP;
 }
 
@@ -458,5 +463,5 @@ const struct filter cache_filter = {
     .start = hold_cache,
     .on_request = on_request,
     .on_failure = on_failure,
-    .request_size = sizeof(struct cache_visit),
+    .request_size = sizeof(struct cache_context),
 };

@@ -84,7 +84,7 @@ bool cache_serve(struct exchange *exchange, const struct hit *hit)
     struct serving *serving = ARENA_NEW(arena, struct serving);
     struct held_response *response = &serving->response;
     response->head = own_head(hit->entry, arena);
-    response->body.store = exchange->home->store;
+    response->body.store = exchange->loop_context->store;
     response->is_urgent = hit->is_urgent;
     const struct byte_range range = meet_conditions(exchange, &response->head);
     if (range.from < range.to && !stored_body_use(exchange, response, body, range))

@@ -102,7 +102,7 @@ static void on_piece_packed(void *owner)
 static void compress_stream(struct compression *compression)
 {
     struct held_response *held = compression->held;
-    if (block_store_has_used(compression->exchange->home->store, STREAMS_SHARE))
+    if (block_store_has_used(compression->exchange->loop_context->store, STREAMS_SHARE))
         return;
     compression->compressor = compressor_create(compression->exchange, compression->pool,
                                                 compression->coding, on_piece_packed, compression);
@@ -214,7 +214,7 @@ static void negotiate(const struct exchange *exchange, struct filter_state state
     (void)state;
     head->wants_body = head->origin == FROM_UPSTREAM &&
                        negotiate_coding(&exchange->request, head->response, head->arena) &&
-                       !block_store_is_spent(exchange->home->store);
+                       !block_store_is_spent(exchange->loop_context->store);
 }
 
 static bool compresses(const struct generation *generation, const struct route_settings *route)

@@ -28,12 +28,12 @@ static void run(struct job *job, struct loop *loop)
 static void on_done(struct job *job, enum job_end end)
 {
     (void)end;
-    mail_post(job->home, &CONTAINER_OF(job, struct compressor, job)->mail, 1);
+    mail_post(job->client_loop, &CONTAINER_OF(job, struct compressor, job)->mail, 1);
 }
 
 static void reserve(struct compressor *compressor, int64_t bytes)
 {
-    block_store_count(compressor->home->store, bytes - compressor->reserved);
+    block_store_count(compressor->loop_context->store, bytes - compressor->reserved);
     compressor->reserved = bytes;
 }
 
@@ -45,7 +45,7 @@ static void destroy(struct compressor *compressor)
     chain_clear(&compressor->packed);
     reserve(compressor, 0);
     resource_release(compressor->resource);
-    exchange_home_release(compressor->home);
+    loop_context_release(compressor->loop_context);
     free(compressor);
 }
 
@@ -95,17 +95,17 @@ struct compressor *compressor_create(const struct exchange *exchange, const stru
 {
     static const struct job_ops ops = {.start = run, .done = on_done};
     const struct request_context *context = context_of(exchange);
-    struct exchange_home *home = exchange_home_retain(exchange->home);
+    struct loop_context *loop_context = loop_context_retain(exchange->loop_context);
     struct compressor *compressor = xmalloc(sizeof *compressor);
     *compressor = (struct compressor){
-        .plain.store = home->store,
-        .packed.store = home->store,
+        .plain.store = loop_context->store,
+        .packed.store = loop_context->store,
         .job = {.ops = &ops,
-                .home = home->loop,
+                .client_loop = loop_context->loop,
                 .deadline = NEVER,
                 .priority = context->route->settings->priority},
         .mail = {.name = "taking compressed bytes", .deliver = on_back},
-        .home = home,
+        .loop_context = loop_context,
         .pool = pool->pool,
         .resource = resource_retain(pool->resource),
         .coding = coding,
@@ -113,7 +113,7 @@ struct compressor *compressor_create(const struct exchange *exchange, const stru
         .then = then,
         .owner = owner,
     };
-    timer_init(&compressor->timer, home->loop, "waiting to compress", on_timer);
+    timer_init(&compressor->timer, loop_context->loop, "waiting to compress", on_timer);
     return compressor;
 }
 

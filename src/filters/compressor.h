@@ -16,7 +16,7 @@ struct compressor {
     struct job job;
     struct mail mail;
     struct timer timer;
-    struct exchange_home *home;
+    struct loop_context *loop_context;
     struct pool *pool;
     struct resource *resource;
     struct encoder *encoder;

@@ -43,7 +43,7 @@ void failure_respond(struct exchange *exchange, enum reason reason)
     struct request_context *context = context_of(exchange);
     struct arena *arena = &exchange->arena;
     struct response response = {.body_length = BODY_ABSENT};
-    struct chain body = {.store = exchange->home->store};
+    struct chain body = {.store = exchange->loop_context->store};
     context->served_fallback = !exchange->request.is_grpc && has_fallback(exchange, reason);
     if (exchange->request.is_grpc)
         describe_for_grpc(&response, arena, reason);

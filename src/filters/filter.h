@@ -101,7 +101,7 @@ filter_set pipeline_filter_head(const struct exchange *exchange, struct outgoing
 void pipeline_filter_body(struct exchange *exchange, struct held_response *response);
 
 /* The same for a relayed answer that streams, which the exchange then sends. */
-void pipeline_revise(struct exchange *exchange, struct answer *answer);
+void pipeline_revise(struct exchange *exchange, struct client_response *response);
 
 /* Whether the filter that has the request has answered in place of this failure. */
 bool pipeline_rescue(struct exchange *exchange, enum reason reason);

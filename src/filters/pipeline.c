@@ -206,18 +206,18 @@ void pipeline_filter_body(struct exchange *exchange, struct held_response *respo
     filter_and_send(exchange, response);
 }
 
-void pipeline_revise(struct exchange *exchange, struct answer *answer)
+void pipeline_revise(struct exchange *exchange, struct client_response *response)
 {
     struct held_response held = {
-        .head = answer->head,
+        .head = response->head,
         .stream = exchange_download(exchange),
         .is_urgent = true,
         .wanting = context_of(exchange)->body_filters,
     };
     held.head.headers = headers_copy(&held.head.headers, &exchange->arena); /* the fetch goes on */
     filter_body(exchange, &held);
-    answer->head = held.head;
-    answer->stream = held.stream;
+    response->head = held.head;
+    response->stream = held.stream;
 }
 
 void pipeline_resume(struct exchange *exchange)

@@ -62,7 +62,7 @@ static void subrequest_is_back(struct stage *stage)
 {
     struct exchange *exchange = stage->exchange;
     const struct request_context *context = context_of(exchange);
-    struct answer *response = &context->auth_fetch->answer;
+    struct client_response *response = &context->auth_fetch->response;
     if (stage->failure) {
         exchange_fail(exchange, stage->failure);
         return;
@@ -166,11 +166,11 @@ void proxy_fetch_is_back(struct stage *stage)
         return;
     }
     struct held_response held = {
-        .head = context->fetch->answer.head,
-        .body.store = exchange->home->store,
+        .head = context->fetch->response.head,
+        .body.store = exchange->loop_context->store,
         .wanting = context->body_filters,
     };
-    chain_move(&held.body, &context->fetch->answer.bytes);
+    chain_move(&held.body, &context->fetch->response.bytes);
     pipeline_filter_body(exchange, &held);
 }
 
@@ -236,9 +236,9 @@ struct fetch *proxy_make_background(struct exchange *exchange, const struct fetc
     own.body = &no_body;
     own.request.body_length = BODY_ABSENT;
     complete_order(exchange, context->destination.upstream, &own);
-    struct fetch *fetch = fetch_create(&own, exchange->home->store);
+    struct fetch *fetch = fetch_create(&own, exchange->loop_context->store);
     affinity_end(affinity);
-    fetch->job.home = exchange->home->loop;
+    fetch->job.client_loop = exchange->loop_context->loop;
     fetch->job.submitted_at = loop_now();
     fetch->job.deadline = loop_now() + context->route->settings->deadline;
     fetch->job.priority = PRIORITY_LOW;

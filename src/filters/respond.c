@@ -27,7 +27,7 @@ static enum filter_result respond(struct exchange *exchange, struct filter_state
 {
     (void)state;
     struct response response = {.body_length = BODY_ABSENT};
-    struct chain body = {.store = exchange->home->store};
+    struct chain body = {.store = exchange->loop_context->store};
     fixed_response_describe(context_of(exchange)->route->settings->respond, &response, &body,
                             &exchange->arena);
     pipeline_respond(exchange, FROM_LINKD, &response, &body);

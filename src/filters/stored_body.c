@@ -19,12 +19,12 @@ struct reading {
 
 static size_t piece_size(const struct exchange *exchange)
 {
-    return MIN(block_store_share(exchange->home->store), LARGEST_PIECE);
+    return MIN(block_store_share(exchange->loop_context->store), LARGEST_PIECE);
 }
 
 static void give_way(struct reading *reading)
 {
-    struct chain piece = {.store = reading->exchange->home->store};
+    struct chain piece = {.store = reading->exchange->loop_context->store};
     while (backlog_has_room(&reading->backlog) && cache_reader_give_way(&reading->reader, &piece))
         backlog_write(&reading->backlog, &piece);
 }
@@ -42,7 +42,7 @@ static void prepare_backlog(struct reading *reading)
     struct exchange *exchange = reading->exchange;
     const struct spool_settings *spool = &context_of(exchange)->generation->config->spool;
     reading->backlog = (struct backlog){
-        .home = exchange->home,
+        .loop_context = exchange->loop_context,
         .settings = {.folder = arena_strdup(&exchange->arena, spool->folder),
                      .max_size = spool->max_size / 2},
         .changed = on_backlog_changed,
@@ -95,7 +95,7 @@ static struct reading *start_reading(struct exchange *exchange, struct cache_bod
     reading->stream.pull = pull;
     reading->exchange = exchange;
     reading->reader = (struct cache_reader){
-        .loop = exchange->home->loop,
+        .loop = exchange->loop_context->loop,
         .mail = {.name = "reading from the cache", .deliver = on_more},
         .at = range.from,
         .to = range.to,

@@ -122,12 +122,12 @@ void gateway_destroy(struct gateway *gateway)
     free(gateway);
 }
 
-struct loop_context *gateway_add_loop(struct gateway *gateway, struct loop *loop)
+struct gateway_loop *gateway_add_loop(struct gateway *gateway, struct loop *loop)
 {
     ASSERT(!gateway->current);
     const size_t index = gateway->loops.count++;
-    struct loop_context *context = xmalloc(sizeof *context);
-    *context = (struct loop_context){.gateway = gateway, .loop = loop, .index = index};
+    struct gateway_loop *context = xmalloc(sizeof *context);
+    *context = (struct gateway_loop){.gateway = gateway, .loop = loop, .index = index};
     gateway->loops.items =
         xrealloc(gateway->loops.items, gateway->loops.count * sizeof *gateway->loops.items);
     gateway->loops.items[index] = context;
@@ -137,7 +137,7 @@ struct loop_context *gateway_add_loop(struct gateway *gateway, struct loop *loop
 /* On the context's loop, while the control thread waits. */
 static void take_current(void *argument)
 {
-    struct loop_context *context = argument;
+    struct gateway_loop *context = argument;
     lease_begin(context, context->gateway->current);
 }
 

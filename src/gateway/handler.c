@@ -11,7 +11,7 @@
 
 static struct admin *admin_of(const struct exchange *exchange)
 {
-    const struct loop_context *loop = exchange->home->context;
+    const struct gateway_loop *loop = exchange->loop_context->context;
     return &loop->gateway->admin;
 }
 
@@ -59,7 +59,7 @@ static void start(struct exchange *exchange)
         enter_route(exchange, routing.route);
 }
 
-static void explain(struct exchange *exchange, enum reason reason)
+static void respond_with_error(struct exchange *exchange, enum reason reason)
 {
     lease_join(exchange);
     failure_respond(exchange, reason);
@@ -67,7 +67,7 @@ static void explain(struct exchange *exchange, enum reason reason)
 
 static void finish(struct exchange *exchange)
 {
-    const struct loop_context *loop = exchange->home->context;
+    const struct gateway_loop *loop = exchange->loop_context->context;
     if (!lease_join(exchange)->is_operational) {
         counters_record(exchange, loop->index);
         access_log_record(admin_of(exchange)->access_log, exchange);
@@ -77,6 +77,6 @@ static void finish(struct exchange *exchange)
 
 const struct exchange_handler gateway_handler = {
     .start = start,
-    .explain = explain,
+    .respond_with_error = respond_with_error,
     .finish = finish,
 };

@@ -8,7 +8,7 @@
 #include "linkd/gateway/gateway.h"
 
 /* The gateway as one client loop sees it. It is that loop's own. */
-struct loop_context {
+struct gateway_loop {
     struct gateway *gateway;
     struct loop *loop;
     size_t index;        /* among the gateway's loops */
@@ -19,7 +19,7 @@ struct gateway {
     /* Fixed from the first generation on. */
     struct loop *control;
     struct admin admin;
-    ARRAY_OF(struct loop_context *) loops;
+    ARRAY_OF(struct gateway_loop *) loops;
 
     struct mail retirement; /* tells the control thread that a generation has no references */
 

@@ -32,8 +32,8 @@ static void lease_free(struct lease *lease)
 /* No filter runs again, and no stage is out but the one that carries the response. */
 static bool is_only_sending(const struct exchange *exchange)
 {
-    return exchange->answer &&
-           (!exchange->stage_is_out || exchange->answer != &exchange->own_answer);
+    return exchange->response &&
+           (!exchange->stage_is_out || exchange->response != &exchange->own_response);
 }
 
 static void detach(struct member *member)
@@ -67,7 +67,7 @@ static void review(struct timer *timer)
         timer_set(timer, loop_now() + REVIEW_INTERVAL);
 }
 
-void lease_begin(struct loop_context *loop, struct generation *generation)
+void lease_begin(struct gateway_loop *loop, struct generation *generation)
 {
     lease_end(loop);
     loop->lease = xmalloc(sizeof *loop->lease);
@@ -76,7 +76,7 @@ void lease_begin(struct loop_context *loop, struct generation *generation)
     timer_init(&loop->lease->review, loop->loop, "leaving an old configuration", review);
 }
 
-void lease_end(struct loop_context *loop)
+void lease_end(struct gateway_loop *loop)
 {
     if (!loop->lease)
         return;
@@ -89,7 +89,7 @@ struct request_context *lease_join(struct exchange *exchange)
 {
     if (exchange->context)
         return exchange->context;
-    const struct loop_context *loop = exchange->home->context;
+    const struct gateway_loop *loop = exchange->loop_context->context;
     struct member *member = ARENA_NEW(&exchange->arena, struct member);
     member->exchange = exchange;
     member->lease = loop->lease;

@@ -5,10 +5,10 @@
 #include "internal.h"
 
 /* Gives the loop's new requests `generation`. Those that have begun keep theirs. */
-void lease_begin(struct loop_context *loop, struct generation *generation);
+void lease_begin(struct gateway_loop *loop, struct generation *generation);
 
 /* Gives new requests nothing. It is for any thread once the loop has stopped. */
-void lease_end(struct loop_context *loop);
+void lease_end(struct gateway_loop *loop);
 
 /* Makes the exchange's context, unless it has one. */
 struct request_context *lease_join(struct exchange *exchange);

@@ -13,7 +13,7 @@ enum { MAIL_START = 1, MAIL_CANCELLED = 2, MAIL_CLIENT_LEFT = 4, POOL_BITS = JOB
 
 static struct loop *loop_of(const struct job *job)
 {
-    return job->worker ? job->worker->loop : job->home;
+    return job->worker ? job->worker->loop : job->client_loop;
 }
 
 static void set_state(struct job *job, enum job_state state)
@@ -125,7 +125,7 @@ static struct permit *lock_permit(struct job *job)
 {
     struct ticket *ticket = job->ticket;
     if (ticket->is_journaled)
-        journal_flush(journal_of(job->home));
+        journal_flush(journal_of(job->client_loop));
     pool_lock(job->pool);
     job->pool->redeemed += ticket->is_journaled;
     ticket->is_journaled = false;
@@ -176,7 +176,7 @@ void job_report(struct job *job, enum job_result result)
     const enum outcome outcome = outcome_of(job, result);
     if (ticket->is_journaled && outcome != OUTCOME_DROPPED) {
         job->ticket = NULL;
-        journal_conclude(journal_of(job->home), job->pool, ticket, outcome);
+        journal_conclude(journal_of(job->client_loop), job->pool, ticket, outcome);
         return;
     }
     lock_permit(job);
@@ -247,8 +247,8 @@ static void leave(struct job *job, enum job_result result, enum job_end how)
 {
     job_report(job, result);
     if (claim(job, STATE_OUTSIDE)) {
-        mail_withdraw(job->home, &job->mail);
-        atomic_fetch_add(&journal_stripe(journal_of(job->home), job->pool)->ended, 1);
+        mail_withdraw(job->client_loop, &job->mail);
+        atomic_fetch_add(&journal_stripe(journal_of(job->client_loop), job->pool)->ended, 1);
     } else {
         leave_under_lock(job);
     }
@@ -295,12 +295,12 @@ static void deliver(struct mail *mail, unsigned bits)
 
 static void start_unlocked(struct pool *pool, struct job *job)
 {
-    struct journal *journal = journal_of(job->home);
+    struct journal *journal = journal_of(job->client_loop);
     job->started_at = job->submitted_at;
     job->ticket = journal_grant(journal, job);
     atomic_fetch_add(&journal_stripe(journal, pool)->begun, 1);
     set_state(job, STATE_UNLOCKED);
-    mail_post(job->home, &job->mail, MAIL_START);
+    mail_post(job->client_loop, &job->mail, MAIL_START);
 }
 
 static enum submission request_permit(struct pool *pool, struct job *job)
@@ -382,8 +382,8 @@ bool pool_client_left(struct job *job)
 
 void pool_signal(struct job *job, unsigned bits)
 {
-    if (job->state == STATE_UNLOCKED && loop_current() == job->home) {
-        mail_post(job->home, &job->mail, bits);
+    if (job->state == STATE_UNLOCKED && loop_current() == job->client_loop) {
+        mail_post(job->client_loop, &job->mail, bits);
         return;
     }
     struct pool *pool = job->pool;

@@ -183,7 +183,7 @@ static void report_leaks(struct pool *pool, nanos now)
         pool->leaked++;
         log_warning("pool %s: leak: request %.*s still holds a slot on %s, long after %s",
                     pool->name, SLICE_ARG(job->label),
-                    loop_name(job->worker ? job->worker->loop : job->home),
+                    loop_name(job->worker ? job->worker->loop : job->client_loop),
                     ignores_cancel ? "it was cancelled" : "its deadline");
     }
 }

@@ -124,7 +124,7 @@ static void add_acceptor(struct server *server, const struct listener_plan *plan
             },
         .is_inherited = plan->is_inherited,
     };
-    watch_init(&acceptor->watch, server->home.loop, plan->fd, "accepting", on_acceptable);
+    watch_init(&acceptor->watch, server->loop_context.loop, plan->fd, "accepting", on_acceptable);
     list_append(&server->acceptors, &acceptor->link);
 }
 
@@ -207,5 +207,5 @@ void server_stop_accepting(struct server *server)
 void accept_init(struct server *server)
 {
     list_init(&server->acceptors);
-    timer_init(&server->pause, server->home.loop, "accepting", on_pause_over);
+    timer_init(&server->pause, server->loop_context.loop, "accepting", on_pause_over);
 }

@@ -63,7 +63,7 @@ bool connection_has_room(const struct connection *connection)
 {
     const size_t unsent = wire_unsent(connection);
     return unsent < BLOCK_SMALL ||
-           (unsent < OUTPUT_BOUND && unsent < block_store_share(connection->home->store));
+           (unsent < OUTPUT_BOUND && unsent < block_store_share(connection->loop_context->store));
 }
 
 nanos connection_idle_due(const struct connection *connection, nanos since, nanos timeout)
@@ -126,7 +126,7 @@ static void destroy(struct connection *connection)
     close(connection->watch.fd);
 
     timer_cancel(&connection->timer);
-    mail_withdraw(server->home.loop, &connection->rerun);
+    mail_withdraw(server->loop_context.loop, &connection->rerun);
     list_as_expendable(connection, NEVER);
     link_remove(&connection->in_handshakes);
     link_remove(&connection->in_all);
@@ -235,7 +235,7 @@ void connection_run(struct connection *connection)
 
 void connection_run_soon(struct connection *connection)
 {
-    mail_post(connection->home->loop, &connection->rerun, 1);
+    mail_post(connection->loop_context->loop, &connection->rerun, 1);
 }
 
 static void on_rerun(struct mail *mail, unsigned bits)
@@ -250,7 +250,7 @@ void connections_shake_hands(struct mail *turn, unsigned bits)
     const nanos until = clock_now() + HANDSHAKE_TIME_PER_TURN;
     LIST_FOR_EACH (link, &server->handshakes) {
         if (clock_now() > until) {
-            mail_post(server->home.loop, turn, bits);
+            mail_post(server->loop_context.loop, turn, bits);
             break;
         }
         struct connection *connection = CONTAINER_OF(link, struct connection, in_handshakes);
@@ -269,7 +269,7 @@ static void take_input(struct connection *connection)
             connection->due = MIN(loop_now() + LINGER_QUIET, connection->linger_until);
     } else if (wire_is_shaking_hands(connection)) {
         list_append(&server->handshakes, &connection->in_handshakes);
-        mail_post(server->home.loop, &server->handshake_turn, 1);
+        mail_post(server->loop_context.loop, &server->handshake_turn, 1);
     } else {
         wire_receive(connection);
     }
@@ -347,11 +347,11 @@ void connection_open(struct server *server, int fd, const struct entrance *entra
     struct connection *connection = xmalloc(sizeof *connection + peer->listener.len);
     *connection = (struct connection){
         .server = server,
-        .home = &server->home,
+        .loop_context = &server->loop_context,
         .limits = limits,
         .peer = *peer,
-        .output = {.store = server->home.store},
-        .records = {.store = server->home.store},
+        .output = {.store = server->loop_context.store},
+        .records = {.store = server->loop_context.store},
         .wants_input = true,
         .may_need_reset = true,
         .due = now + (entrance->tls ? limits->handshake_timeout : limits->head_timeout),
@@ -368,8 +368,8 @@ void connection_open(struct server *server, int fd, const struct entrance *entra
     };
     connection->peer.listener.at = memcpy(connection + 1, peer->listener.at, peer->listener.len);
     connection->peer.affinity = &connection->affinity;
-    watch_init(&connection->watch, server->home.loop, fd, "serving a client", on_socket);
-    timer_init(&connection->timer, server->home.loop, "a client's timeout", on_timer);
+    watch_init(&connection->watch, server->loop_context.loop, fd, "serving a client", on_socket);
+    timer_init(&connection->timer, server->loop_context.loop, "a client's timeout", on_timer);
     list_append(&server->all, &connection->in_all);
     await_events(connection);
     if (server->drain_began)

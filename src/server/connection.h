@@ -47,7 +47,7 @@ enum ending {
 struct connection {
     /* For the session to read. */
     struct server *server;
-    struct exchange_home *home;
+    struct loop_context *loop_context;
     const struct limit_settings *limits; /* a reload changes them in place */
     struct peer peer;
     bool is_draining;    /* finish the requests in hand, then end */

@@ -88,7 +88,7 @@ void group_join(struct server_group *group, struct server *server)
     server->idle_since = NEVER;
     server->make_room = (struct mail){.name = "closing idle connections", .deliver = on_make_room};
     group->servers[group->count++] = server;
-    block_store_join(server->home.store, &group->budget);
+    block_store_join(server->loop_context.store, &group->budget);
 }
 
 /* Clients must not have every descriptor, or their requests could not go upstream. */
@@ -99,7 +99,7 @@ void group_lower_ceiling(struct server *server)
     group->ceiling = MAX(open - open / 8, 1);
     group->ceiling_until = loop_now() + CEILING_LASTS;
     for (unsigned i = 0; i < group->count; i++)
-        mail_post(group->servers[i]->home.loop, &group->servers[i]->make_room, 1);
+        mail_post(group->servers[i]->loop_context.loop, &group->servers[i]->make_room, 1);
 }
 
 /* Among equals it is `server` itself, which saves waking another. */
@@ -180,7 +180,7 @@ void group_admit(struct server *server, struct server *chosen, int fd, struct en
     };
     arrival->entrance.peer.listener.at = memcpy(arrival->listener, name.at, name.len);
     chosen->arriving++;
-    mail_post(chosen->home.loop, &arrival->mail, 1);
+    mail_post(chosen->loop_context.loop, &arrival->mail, 1);
 }
 
 void group_count_closed(struct server *server)

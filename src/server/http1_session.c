@@ -53,7 +53,8 @@ static void begin_request(struct session *session)
 {
     static const struct client_ops ops = {.encode = encode, .notify = notify};
     struct connection *connection = session->connection;
-    struct exchange *exchange = exchange_create(connection->home, &connection->peer, &ops, session);
+    struct exchange *exchange =
+        exchange_create(connection->loop_context, &connection->peer, &ops, session);
     const struct head_limits limits = {
         .bytes = connection->limits->request_head,
         .fields = connection->limits->header_fields,
@@ -200,18 +201,18 @@ static bool can_keep_alive(const struct session *session)
 static void send_head(struct session *session)
 {
     const struct request *request = &session->exchange->request;
-    struct answer *answer = session->exchange->answer;
+    struct client_response *response = session->exchange->response;
     struct chain *output = &session->connection->output;
     session->has_sent_head = true;
-    session->framing = http1_framing(request, &answer->head);
+    session->framing = http1_framing(request, &response->head);
     session->keep_alive = can_keep_alive(session);
 
     /* Whoever encoded the head could not know what has happened on the connection since. */
     if (session->keep_alive != request->keep_alive) {
-        chain_drop(&answer->bytes, answer->encoded);
-        http1_write_head(output, request, &answer->head, false);
+        chain_drop(&response->bytes, response->encoded);
+        http1_write_head(output, request, &response->head, false);
     }
-    chain_move(output, &answer->bytes);
+    chain_move(output, &response->bytes);
     /* After an early 101, the tunnel starts where the request's body ends. */
     if (session->framing == FRAMING_TUNNEL && session->reading == READING_DONE)
         session->reading = READING_TUNNEL;
@@ -229,7 +230,7 @@ static enum flow send_body(struct session *session)
     const enum flow flow = exchange_pull_body(session->exchange, &chunk);
     http1_write_chunk(output, &chunk);
     if (flow == FLOW_ENDED)
-        http1_write_last_chunk(output, session->exchange->answer->trailers);
+        http1_write_last_chunk(output, session->exchange->response->trailers);
     return flow;
 }
 
@@ -251,11 +252,11 @@ static bool send_response(struct session *session)
     if (!session->has_sent_head) {
         for (const struct response *interim; (interim = exchange_pull_interim(exchange));)
             http1_write_head(&connection->output, &exchange->request, interim, true);
-        if (!exchange->answer)
+        if (!exchange->response)
             return false;
         send_head(session);
     }
-    if (!exchange->answer->is_whole && !connection_has_room(connection))
+    if (!exchange->response->is_whole && !connection_has_room(connection))
         return false;
     const enum flow flow = send_body(session);
     if (flow == FLOW_OPEN)
@@ -356,7 +357,7 @@ static void *create(struct connection *connection)
     *session = (struct session){
         .connection = connection,
         .parser = request_parser_create(),
-        .input = {.store = connection->home->store},
+        .input = {.store = connection->loop_context->store},
     };
     await_request(session);
     return session;

@@ -86,7 +86,7 @@ static bool may_open_stream(struct h2_session *session)
     const struct connection *connection = session->connection;
     struct h2_frames *frames = &session->frames;
     if (session->stream_count < STREAM_BATCH || connection->input_has_ended ||
-        !block_store_is_tight(connection->home->store))
+        !block_store_is_tight(connection->loop_context->store))
         return true;
     if (loop_now() >= frames->batch_due) {
         frames->batch_due = loop_now() + BATCH_INTERVAL;

@@ -31,7 +31,7 @@ static int on_begin_headers(nghttp2_session *framer, const nghttp2_frame *frame,
     if (frame->headers.cat != NGHTTP2_HCAT_REQUEST)
         return 0;
     const bool has_no_room =
-        session->stream_count > 0 && block_store_is_full(session->connection->home->store);
+        session->stream_count > 0 && block_store_is_full(session->connection->loop_context->store);
     if (session->phase >= H2_CLOSING || has_no_room) {
         h2_frames_note_reset(session, id);
         nghttp2_submit_rst_stream(framer, NGHTTP2_FLAG_NONE, id, NGHTTP2_REFUSED_STREAM);
@@ -79,7 +79,7 @@ static enum reason take_field_within_limits(struct h2_stream *stream, struct sli
     const size_t bytes = stream->session->block_bytes;
     if (bytes > connection->limits->request_head)
         return slice_equal(name, SLICE(":path")) ? REASON_TARGET_TOO_LONG : REASON_HEAD_TOO_LARGE;
-    if (bytes > BLOCK_SMALL && block_store_is_spent(connection->home->store))
+    if (bytes > BLOCK_SMALL && block_store_is_spent(connection->loop_context->store))
         return REASON_BUFFERS_FULL;
 
     take_field(stream, name, value);
@@ -210,7 +210,7 @@ static int on_data(nghttp2_session *framer, uint8_t flags, int32_t id, const uin
     /* A wide window cannot be taken back, and memory may have run out since it was given. */
     const struct connection *connection = stream->session->connection;
     stream->overdraft = exchange_wants_body(stream->exchange) ? 0 : stream->overdraft + len;
-    if (may_not_overdraw(connection->home->store, stream->overdraft)) {
+    if (may_not_overdraw(connection->loop_context->store, stream->overdraft)) {
         h2_stream_fail(stream, REASON_BUFFERS_FULL);
         return 0;
     }
@@ -248,7 +248,8 @@ void h2_request_advance(struct h2_stream *stream)
     if (!is_wanted)
         return;
 
-    const bool is_moving = stream->exchange->bytes_in > WIDE_WINDOW &&
-                           block_store_share(session->connection->home->store) > WIDE_WINDOW;
+    const bool is_moving =
+        stream->exchange->bytes_in > WIDE_WINDOW &&
+        block_store_share(session->connection->loop_context->store) > WIDE_WINDOW;
     h2_top_up_window(session->framer, stream->id, is_moving ? WIDE_WINDOW : NARROW_WINDOW);
 }

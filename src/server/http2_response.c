@@ -51,7 +51,7 @@ static ssize_t offer_data(nghttp2_session *framer, int32_t id, uint8_t *unused, 
     }
     *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
     if (stream->body.len <= most && stream->flow == FLOW_ENDED)
-        h2_end_body(framer, id, stream->exchange->answer->trailers, &stream->exchange->arena,
+        h2_end_body(framer, id, stream->exchange->response->trailers, &stream->exchange->arena,
                     flags);
     return (ssize_t)MIN(stream->body.len, most);
 }
@@ -101,7 +101,7 @@ static int on_frame_sent(nghttp2_session *framer, const nghttp2_frame *frame, vo
 
     stream->output = H2_SENT;
     if (!nghttp2_session_get_stream_remote_close(framer, id)) {
-        h2_leftover_add(session, id, stream->exchange->answer->head.status);
+        h2_leftover_add(session, id, stream->exchange->response->head.status);
         h2_stream_release(stream, REASON_NONE);
     }
     return 0;
@@ -117,19 +117,20 @@ static void submit_response(struct h2_stream *stream)
 {
     static const nghttp2_data_provider body = {.read_callback = offer_data};
     static const nghttp2_extpri in_turns = {.urgency = NGHTTP2_EXTPRI_DEFAULT_URGENCY, .inc = 1};
-    struct answer *answer = stream->exchange->answer;
-    chain_move(&stream->body, &answer->bytes);
-    if (answer->is_whole)
+    struct client_response *response = stream->exchange->response;
+    chain_move(&stream->body, &response->bytes);
+    if (response->is_whole)
         stream->flow = exchange_pull_body(stream->exchange, &stream->body);
     stream->output = H2_SENDING;
-    stream->session->must_linger |= !answer->is_whole;
+    stream->session->must_linger |= !response->is_whole;
 
     /* By default nghttp2 would finish one body before it began the next. */
     if (stream->flow == FLOW_OPEN || stream->body.len > LEAST_FRAME_SIZE)
         nghttp2_session_change_extpri_stream_priority(stream->session->framer, stream->id,
                                                       &in_turns, 1);
-    const bool is_empty = stream->body.len == 0 && stream->flow == FLOW_ENDED && !answer->trailers;
-    submit_head(stream, &answer->head, is_empty ? NULL : &body);
+    const bool is_empty =
+        stream->body.len == 0 && stream->flow == FLOW_ENDED && !response->trailers;
+    submit_head(stream, &response->head, is_empty ? NULL : &body);
 }
 
 void h2_response_advance(struct h2_stream *stream)
@@ -140,7 +141,7 @@ void h2_response_advance(struct h2_stream *stream)
     } else if (stream->output == H2_AWAITING_HEAD) {
         for (const struct response *interim; (interim = exchange_pull_interim(stream->exchange));)
             submit_head(stream, interim, NULL);
-        if (stream->exchange->answer)
+        if (stream->exchange->response)
             submit_response(stream);
     }
 }

@@ -45,7 +45,7 @@ static void *create(struct connection *connection)
     session->connection = connection;
     session->idle_since = loop_now();
     session->frames.to_skip = PREFACE_SIZE;
-    session->frames.held.store = connection->home->store;
+    session->frames.held.store = connection->loop_context->store;
     list_init(&session->streams);
     list_init(&session->changed);
     list_init(&session->leftovers);

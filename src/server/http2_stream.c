@@ -22,7 +22,8 @@ void h2_stream_open(struct h2_session *session, int32_t id)
 {
     static const struct client_ops ops = {.notify = notify};
     struct connection *connection = session->connection;
-    struct exchange *exchange = exchange_create(connection->home, &connection->peer, &ops, NULL);
+    struct exchange *exchange =
+        exchange_create(connection->loop_context, &connection->peer, &ops, NULL);
     struct h2_stream *stream = ARENA_NEW(&exchange->arena, struct h2_stream);
     exchange->client = stream;
     exchange->request.version = HTTP_2;
@@ -31,7 +32,7 @@ void h2_stream_open(struct h2_session *session, int32_t id)
     stream->session = session;
     stream->exchange = exchange;
     stream->id = id;
-    stream->cookie.store = stream->body.store = connection->home->store;
+    stream->cookie.store = stream->body.store = connection->loop_context->store;
     list_append(&session->streams, &stream->in_streams);
     session->stream_count++;
     nghttp2_session_set_stream_user_data(session->framer, id, stream);

@@ -41,7 +41,7 @@ struct acceptor {
 struct server {
     struct server_group *group;
     unsigned index; /* in the group */
-    struct exchange_home home;
+    struct loop_context loop_context;
     struct limit_settings limits;
     struct timer upkeep;
     unsigned shortages; /* the budget's count, at the last upkeep */

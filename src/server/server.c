@@ -15,7 +15,7 @@
 
 static bool has_few_buffers(struct server *server)
 {
-    return block_store_has_used(server->home.store, 6);
+    return block_store_has_used(server->loop_context.store, 6);
 }
 
 /* Each pass has half the patience of the last, so those that have stalled longest go first. */
@@ -41,7 +41,7 @@ static bool has_run_out_of_buffers(struct server *server)
 {
     const unsigned before = server->shortages;
     server->shortages = server->group->budget.shortages;
-    return server->shortages != before || block_store_is_spent(server->home.store);
+    return server->shortages != before || block_store_is_spent(server->loop_context.store);
 }
 
 static void on_upkeep(struct timer *timer)
@@ -53,7 +53,7 @@ static void on_upkeep(struct timer *timer)
         cut_stalled_clients(server, group_has_few_places,
                             server->limits.body_timeout / PATIENCE_DIVISOR_WHEN_CROWDED,
                             "max_connections");
-    block_store_trim(server->home.store);
+    block_store_trim(server->loop_context.store);
     timer_set(timer, loop_now() + UPKEEP_INTERVAL);
 }
 
@@ -61,7 +61,7 @@ struct server *server_create(struct server_group *group, struct loop *loop,
                              const struct exchange_handler *handler, void *context)
 {
     struct server *server = xcalloc(1, sizeof *server);
-    server->home = (struct exchange_home){
+    server->loop_context = (struct loop_context){
         .loop = loop,
         .store = block_store_create(),
         .handler = handler,
@@ -87,12 +87,12 @@ void server_destroy(struct server *server)
                              REASON_DRAINING);
     timer_cancel(&server->pause);
     timer_cancel(&server->upkeep);
-    mail_withdraw(server->home.loop, &server->handshake_turn);
-    mail_withdraw(server->home.loop, &server->make_room);
+    mail_withdraw(server->loop_context.loop, &server->handshake_turn);
+    mail_withdraw(server->loop_context.loop, &server->make_room);
 
-    const size_t leaked = block_store_destroy(server->home.store);
+    const size_t leaked = block_store_destroy(server->loop_context.store);
     if (leaked > 0)
-        log_error("%s leaked %zu bytes of buffers", loop_name(server->home.loop), leaked);
+        log_error("%s leaked %zu bytes of buffers", loop_name(server->loop_context.loop), leaked);
     free(server->trusted_proxies.items);
     free(server);
 }
@@ -109,7 +109,7 @@ static void copy_trusted_proxies(struct server *server, const struct server_plan
 
 void server_set_limits(struct server *server, const struct server_plan *plan)
 {
-    block_store_adopt(server->home.store);
+    block_store_adopt(server->loop_context.store);
     server->limits = plan->limits;
     server->max_connections = plan->max_connections;
     copy_trusted_proxies(server, plan);
@@ -119,15 +119,15 @@ void server_set_limits(struct server *server, const struct server_plan *plan)
 
 void server_check_drained(struct server *server)
 {
-    if (!server->drained || !list_is_empty(&server->all) || server->home.live > 0)
+    if (!server->drained || !list_is_empty(&server->all) || server->loop_context.live > 0)
         return;
     mail_post(server->control, server->drained, 1);
     server->drained = NULL;
 }
 
-static void on_last_exchange(struct exchange_home *home)
+static void on_last_exchange(struct loop_context *loop_context)
 {
-    server_check_drained(CONTAINER_OF(home, struct server, home));
+    server_check_drained(CONTAINER_OF(loop_context, struct server, loop_context));
 }
 
 void server_drain(struct server *server, nanos grace, struct loop *control, struct mail *drained)
@@ -136,7 +136,7 @@ void server_drain(struct server *server, nanos grace, struct loop *control, stru
     server->drain_grace = grace;
     server->control = control;
     server->drained = drained;
-    server->home.on_empty = on_last_exchange;
+    server->loop_context.on_empty = on_last_exchange;
     LIST_FOR_EACH (link, &server->all)
         connection_drain(CONTAINER_OF(link, struct connection, in_all));
     server_check_drained(server);
@@ -158,5 +158,5 @@ void server_stats(struct server *server, struct client_stats *clients, struct bl
     clients->tls_handshakes += server->counters.tls_handshakes;
     clients->tls_failures += server->counters.tls_failures;
     clients->proxy_failures += server->counters.proxy_failures;
-    block_store_stats(server->home.store, memory);
+    block_store_stats(server->loop_context.store, memory);
 }

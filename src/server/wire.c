@@ -177,7 +177,7 @@ void wire_receive(struct connection *connection)
 {
     const bool peeks = connection->peer.is_unix && connection->may_need_reset;
     /* Whatever is read must be kept, so this is how far each client can overdraw the budget. */
-    const size_t most = block_store_share(connection->home->store);
+    const size_t most = block_store_share(connection->loop_context->store);
     const struct slice bytes = read_socket(connection, MIN(most, READ_SIZE), peeks ? MSG_PEEK : 0);
     if (bytes.len == 0)
         return;

@@ -93,29 +93,29 @@ static void converse(struct connection *connection, uint8_t plan, struct slice i
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const struct exchange_handler handler = {on_request, on_failure, on_finish};
-    static struct server server = {.home.handler = &handler};
+    static struct server server = {.loop_context.handler = &handler};
     if (size == 0)
         return 0;
-    if (!server.home.loop)
-        server.home.loop = loop_create("fuzz");
+    if (!server.loop_context.loop)
+        server.loop_context.loop = loop_create("fuzz");
 
     struct block_budget budget = {0};
-    server.home.store = block_store_create();
-    block_store_join(server.home.store, &budget);
+    server.loop_context.store = block_store_create();
+    block_store_join(server.loop_context.store, &budget);
     block_budget_set(&budget, limits.buffer_memory);
     struct connection connection = {
         .server = &server,
-        .home = &server.home,
+        .loop_context = &server.loop_context,
         .limits = &limits,
         .peer = {.is_unix = true, .listener = SLICE("")},
-        .output = {.store = server.home.store},
+        .output = {.store = server.loop_context.store},
     };
     connection.session = http2_session.create(&connection);
     converse(&connection, data[0], (struct slice){(const char *)data + 1, size - 1});
 
     http2_session.destroy(connection.session, REASON_NONE);
-    mail_withdraw(server.home.loop, &connection.rerun);
+    mail_withdraw(server.loop_context.loop, &connection.rerun);
     chain_clear(&connection.output);
-    ASSERT(server.home.live == 0 && block_store_destroy(server.home.store) == 0);
+    ASSERT(server.loop_context.live == 0 && block_store_destroy(server.loop_context.store) == 0);
     return 0;
 }

@@ -25,7 +25,7 @@ struct story {
 };
 
 static struct {
-    struct exchange_home home;
+    struct loop_context loop_context;
     struct pool *pool;
     struct upstream *upstream;
     struct story stories[REQUESTS];
@@ -62,7 +62,7 @@ static void start(struct exchange *exchange)
     exchange_submit(exchange, &subscription->stage, world.pool);
 }
 
-static void explain(struct exchange *exchange, enum reason reason)
+static void respond_with_error(struct exchange *exchange, enum reason reason)
 {
     ((struct story *)exchange->context)->explained++;
     exchange_respond(exchange, &(struct response){.status = reason_info(reason)->status}, NULL);
@@ -74,11 +74,11 @@ static void finish(struct exchange *exchange)
     story->finished++;
     world.outcomes[exchange->reason]++;
     if (exchange->reason == REASON_NONE)
-        ck_assert_int_eq((int64_t)story->received, exchange->answer->head.body_length);
+        ck_assert_int_eq((int64_t)story->received, exchange->response->head.body_length);
     if (++world.finished == REQUESTS)
-        loop_stop(world.home.loop);
+        loop_stop(world.loop_context.loop);
     else
-        mail_post(world.home.loop, &world.begin_more, 1);
+        mail_post(world.loop_context.loop, &world.begin_more, 1);
 }
 
 /* The client, on the loop. */
@@ -95,11 +95,11 @@ static void look(void *client)
     struct exchange *exchange = story->exchange;
     for (const struct response *interim; (interim = exchange_pull_interim(exchange));)
         ck_assert_uint_eq(interim->status, 103);
-    if (!exchange->answer)
+    if (!exchange->response)
         return;
 
     struct chain body = {0};
-    chain_move(&body, &exchange->answer->bytes);
+    chain_move(&body, &exchange->response->bytes);
     enum flow flow;
     size_t before;
     do {
@@ -109,7 +109,7 @@ static void look(void *client)
         chain_clear(&body);
     } while (flow == FLOW_OPEN && story->received > before);
     if (flow == FLOW_ENDED)
-        ck_assert_int_eq((int64_t)story->received, exchange->answer->head.body_length);
+        ck_assert_int_eq((int64_t)story->received, exchange->response->head.body_length);
     if (flow != FLOW_OPEN)
         leave(story, REASON_NONE);
 }
@@ -133,10 +133,10 @@ static void begin_stories(struct mail *mail, unsigned bits)
     while (world.begun < REQUESTS && world.begun - world.finished < AT_ONCE) {
         struct story *story = &world.stories[world.begun++];
         const struct peer peer = {.affinity = &story->affinity};
-        story->exchange = exchange_create(&world.home, &peer, &ops, story);
+        story->exchange = exchange_create(&world.loop_context, &peer, &ops, story);
         story->exchange->context = story;
         story->exchange->request.method = SLICE("GET");
-        timer_init(&story->client_timer, world.home.loop, "client", on_client_due);
+        timer_init(&story->client_timer, world.loop_context.loop, "client", on_client_due);
         timer_set(&story->client_timer, clock_now() + story->client_delay);
         exchange_start(story->exchange);
         look(story);
@@ -165,7 +165,7 @@ static void write_stories(uint64_t seed)
 
 START_TEST(every_request_has_one_outcome_and_nothing_leaks)
 {
-    static const struct exchange_handler handler = {start, explain, finish};
+    static const struct exchange_handler handler = {start, respond_with_error, finish};
     const struct pool_settings settings = {
         .name = "test",
         .threads = 2,
@@ -177,17 +177,17 @@ START_TEST(every_request_has_one_outcome_and_nothing_leaks)
         .thread_idle = HOUR,
     };
     write_stories(2024);
-    world.home = (struct exchange_home){
+    world.loop_context = (struct loop_context){
         .loop = loop_create("loop"),
         .store = block_store_create(),
         .handler = &handler,
     };
     world.pool = pool_create("test");
     pool_configure(world.pool, &settings);
-    world.upstream = scripted_upstream(world.home.loop);
+    world.upstream = scripted_upstream(world.loop_context.loop);
     world.begin_more.deliver = begin_stories;
-    mail_post(world.home.loop, &world.begin_more, 1);
-    loop_run(world.home.loop);
+    mail_post(world.loop_context.loop, &world.begin_more, 1);
+    loop_run(world.loop_context.loop);
 
     for (size_t i = 0; i < REQUESTS; i++)
         ck_assert(world.stories[i].finished == 1 && world.stories[i].explained <= 1);
@@ -212,10 +212,10 @@ START_TEST(every_request_has_one_outcome_and_nothing_leaks)
                                          world.outcomes[REASON_DEADLINE_IN_QUEUE]);
     pool_destroy(world.pool);
     upstream_destroy(world.upstream);
-    mail_withdraw(world.home.loop, &world.begin_more);
-    loop_destroy(world.home.loop);
-    ck_assert_uint_eq(world.home.live, 0);
-    ck_assert_uint_eq(block_store_destroy(world.home.store), 0);
+    mail_withdraw(world.loop_context.loop, &world.begin_more);
+    loop_destroy(world.loop_context.loop);
+    ck_assert_uint_eq(world.loop_context.live, 0);
+    ck_assert_uint_eq(block_store_destroy(world.loop_context.store), 0);
 }
 END_TEST
 

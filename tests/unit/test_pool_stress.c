@@ -105,7 +105,7 @@ static struct task *submit(struct submitter *self)
     task->job.deadline =
         now + (below(&self->random, 5) ? MINUTE : below(&self->random, 300) * MICROSECOND);
     task->job.priority = below(&self->random, 3);
-    task->job.home = self->loop;
+    task->job.client_loop = self->loop;
     task->job.tenant = slice_upto(SLICE("abcde"), below(&self->random, 5));
     task->job.path = slice_upto(SLICE("/abc"), 1 + below(&self->random, 3));
     self->task = task;

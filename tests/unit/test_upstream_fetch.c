@@ -84,7 +84,7 @@ static void run_fetch(struct block_store *store)
         readers[i].subscriber.ops = &ops;
         fetch_subscribe(fetch, &readers[i].subscriber);
     }
-    fetch->job.home = loop;
+    fetch->job.client_loop = loop;
     fetch->job.submitted_at = clock_now();
     fetch->job.deadline = NEVER;
     pool_submit(pool, &fetch->job);

@@ -16,7 +16,7 @@ struct client_ops {
 };
 
 /* The protocol then fills in `request`, from `arena`. */
-struct exchange *exchange_create(struct exchange_home *home, const struct peer *peer,
+struct exchange *exchange_create(struct loop_context *loop_context, const struct peer *peer,
                                  const struct client_ops *ops, void *client);
 
 /* Hands a settled request to the handler. One that is not valid gets exchange_fail() instead. */
@@ -41,7 +41,7 @@ bool exchange_end_input(struct exchange *exchange);
 /* The next 1xx response to send before the answer, or NULL. */
 const struct response *exchange_pull_interim(struct exchange *exchange);
 
-/* Once `answer` is set, the protocol takes its `bytes`, and then calls this, whenever it has sent
+/* Once `response` is set, the protocol takes its `bytes`, and then calls this, whenever it has sent
  * what it had, until the flow is not open. It moves what there is of the body to `out`. */
 enum flow exchange_pull_body(struct exchange *exchange, struct chain *out);
 

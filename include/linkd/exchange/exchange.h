@@ -37,7 +37,7 @@ struct body_stream {
 };
 
 /* A response on its way to a client. */
-struct answer {
+struct client_response {
     struct response head;
     struct chain bytes; /* `encoded` bytes of the head as the protocol sends it, then any body */
     size_t encoded;
@@ -46,7 +46,7 @@ struct answer {
     struct body_stream *stream; /* if it is not; NULL for the download pipe itself */
 
     /* If set, the head is not yet encoded, and the loop first lets this change it and `stream`. */
-    void (*revise)(struct exchange *exchange, struct answer *answer);
+    void (*revise)(struct exchange *exchange, struct client_response *response);
 };
 
 struct exchange_handler {
@@ -54,20 +54,20 @@ struct exchange_handler {
     void (*start)(struct exchange *exchange);
 
     /* Answers a failure, by exchange_respond(). It may come without `start`, for a bad request. */
-    void (*explain)(struct exchange *exchange, enum reason reason);
+    void (*respond_with_error)(struct exchange *exchange, enum reason reason);
 
     /* Last, for every exchange that was started or failed. No stage is out. */
     void (*finish)(struct exchange *exchange);
 };
 
 /* What the exchanges of one loop have in common. */
-struct exchange_home {
+struct loop_context {
     struct loop *loop;
     struct block_store *store;
     const struct exchange_handler *handler;
-    void *context;                                /* the handler's */
-    size_t live;                                  /* exchanges not yet freed */
-    void (*on_empty)(struct exchange_home *home); /* when that falls to 0; set by a drain */
+    void *context;                                       /* the handler's */
+    size_t live;                                         /* exchanges not yet freed */
+    void (*on_empty)(struct loop_context *loop_context); /* when that falls to 0; set by a drain */
 };
 
 /* One job that a pool does for an exchange. An exchange has at most one out at a time. */
@@ -104,7 +104,7 @@ struct job_stage {
 
 struct exchange {
     /* Fixed while a stage is out, so its worker may read them. */
-    struct exchange_home *home;
+    struct loop_context *loop_context;
     const struct client_ops *client_ops;
     struct request request;
     struct peer peer;
@@ -117,21 +117,21 @@ struct exchange {
     _Atomic nanos deadline; /* which the worker moves while it sends an upload */
     struct mail mail;
     struct interim *_Atomic interims;
-    struct answer *relayed;                 /* written before the mail that announces it */
+    struct client_response *fetched;        /* written before the mail that announces it */
     const struct headers *relayed_trailers; /* written before the download pipe is closed */
 
     /* For the loop only. The handler may read the first group. */
     struct arena arena;
     nanos began_at, ended_at;
-    struct answer *answer;        /* NULL until there is one */
-    enum reason reason;           /* the first failure, even one after the answer began */
-    uint64_t bytes_in, bytes_out; /* of bodies */
+    struct client_response *response; /* NULL until there is one */
+    enum reason reason;               /* the first failure, even one after the answer began */
+    uint64_t bytes_in, bytes_out;     /* of bodies */
 
     void *client; /* NULL once released */
     struct stage *stage;
     struct attachment *attachments;
     struct timer timer;
-    struct answer own_answer;
+    struct client_response own_response;
     struct interim *_Atomic *next_interim;
     struct body_rules {
         uint64_t buffer, max;
@@ -176,12 +176,11 @@ void exchange_submit(struct exchange *exchange, struct stage *stage, struct pool
 
 /* Answers with a whole response, taking the bytes of `body`, which may be NULL. Where a body is
  * allowed, its length becomes the response's; for HEAD the bytes themselves are dropped. What
- * `response` points to must last as long as the exchange. */
-void exchange_respond(struct exchange *exchange, const struct response *response,
-                      struct chain *body);
+ * `head` points to must last as long as the exchange. */
+void exchange_respond(struct exchange *exchange, const struct response *head, struct chain *body);
 
 /* The same, for a response whose body follows from `stream`. */
-void exchange_stream(struct exchange *exchange, const struct response *response,
+void exchange_stream(struct exchange *exchange, const struct response *head,
                      struct body_stream *stream);
 
 /* The download pipe, for a body filter to pull from. */
@@ -196,7 +195,7 @@ void job_stage_done(struct job *job, enum job_end end);
 /* Whether it has its answer, or no client to give one to. */
 static inline bool exchange_is_decided(const struct exchange *exchange)
 {
-    return exchange->answer || !exchange->client;
+    return exchange->response || !exchange->client;
 }
 
 /* Keeps the deadline while it waits with no stage out, as on another request's fetch. */
@@ -210,14 +209,14 @@ void exchange_attach(struct exchange *exchange, struct attachment *attachment,
 void exchange_conclude(struct exchange *exchange);
 
 /* For work that may outlast its exchange, and that a drain must wait for. */
-static inline struct exchange_home *exchange_home_retain(struct exchange_home *home)
+static inline struct loop_context *loop_context_retain(struct loop_context *loop_context)
 {
-    home->live++;
-    return home;
+    loop_context->live++;
+    return loop_context;
 }
-void exchange_home_release(struct exchange_home *home);
+void loop_context_release(struct loop_context *loop_context);
 
-static inline bool exchange_home_is_draining(const struct exchange_home *home)
+static inline bool loop_context_is_draining(const struct loop_context *loop_context)
 {
-    return home->on_empty != NULL;
+    return loop_context->on_empty != NULL;
 }

@@ -10,10 +10,10 @@
 struct spool;
 
 /* `changed` runs when the disk has done something, and never inside one of these calls. */
-struct spool *spool_create(struct exchange_home *home, const struct spool_settings *settings,
+struct spool *spool_create(struct loop_context *loop_context, const struct spool_settings *settings,
                            void (*changed)(void *owner), void *owner);
 
-/* At any time. The spool counts among the home's live exchanges until its file is closed. */
+/* At any time. The spool counts among its loop's live exchanges until its file is closed. */
 void spool_release(struct spool *spool);
 
 /* Takes the bytes, room or not. */

@@ -7,7 +7,7 @@
 
 enum delivery {
     DELIVER_TO_CLIENT,
-    DELIVER_TO_HANDLER, /* gathered whole under the deadline, and left in `answer` for `then` */
+    DELIVER_TO_HANDLER, /* gathered whole under the deadline, and left in `response` for `then` */
     DELIVER_REVISED,    /* to the client as it streams, once `revise` has seen it */
     DELIVER_NOWHERE,    /* dropped, since the handler has another response in mind */
 };
@@ -19,7 +19,8 @@ typedef enum delivery head_filter(const struct exchange *exchange, struct respon
 
 struct subscription_rules {
     head_filter *filter_head;
-    void (*revise)(struct exchange *exchange, struct answer *answer); /* as in an answer */
+    void (*revise)(struct exchange *exchange,
+                   struct client_response *response); /* as in an answer */
 
     size_t hold_limit;  /* a longer body for the handler is REASON_UPSTREAM_INVALID */
     bool is_subrequest; /* it is not the client's own request: no body goes up, no 1xx comes down */
@@ -29,7 +30,7 @@ struct subscription_rules {
 struct subscription {
     struct stage stage;
     struct fetch *fetch;
-    struct answer answer; /* for the handler, `bytes` is the body alone */
+    struct client_response response; /* for the handler, `bytes` is the body alone */
 
     /* As the fetch had them when the stage came back. It may go on, for another subscriber. */
     struct slice server;

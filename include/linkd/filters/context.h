@@ -48,7 +48,7 @@ struct request_context {
     /* Under whose names it is logged and counted. The second may be NULL. */
     struct resource *route_counters, *pool_counters;
 
-    struct cache_visit *cache_visit;
+    struct cache_context *cache_context;
     enum cache_result cache_result;
     bool has_route, has_client_ip;
     bool is_https;       /* the scheme that the client used, as far as linkd knows */

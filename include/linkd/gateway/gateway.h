@@ -14,7 +14,7 @@ struct gateway;
 struct generation;
 
 /* The gateway as one client loop sees it. */
-struct loop_context;
+struct gateway_loop;
 
 /* Takes a `struct loop_context` as its context. */
 extern const struct exchange_handler gateway_handler;
@@ -41,7 +41,7 @@ struct gateway *gateway_create(struct loop *control, describe_daemon *describe, 
 void gateway_destroy(struct gateway *gateway);
 
 /* For each client loop, before the first generation. */
-struct loop_context *gateway_add_loop(struct gateway *gateway, struct loop *loop);
+struct gateway_loop *gateway_add_loop(struct gateway *gateway, struct loop *loop);
 
 /* Makes `generation` the one that new requests get, on every client loop, which must be running.
  * It takes a reference of its own. If it fails, nothing has changed. */

@@ -61,7 +61,7 @@ enum job_state {
 struct job {
     /* The submitter sets these. */
     const struct job_ops *ops;
-    struct loop *home;                 /* the submitter's */
+    struct loop *client_loop;          /* the submitter's */
     struct slice method, path, tenant; /* these last until `done` */
     struct slice label;                /* the request id, for reports */
     nanos submitted_at, deadline;
@@ -74,7 +74,7 @@ struct job {
 
     /* The rest is the pool's own. */
     struct pool *pool;
-    struct worker *worker; /* NULL if it runs at home */
+    struct worker *worker; /* NULL if it runs on `client_loop` */
     struct ticket *ticket; /* until admission is done with it */
     struct mail mail;
     struct link link;       /* among those in slots, and then among the ended */
@@ -105,7 +105,7 @@ void pool_stats(struct pool *pool, struct pool_stats *stats);
  * thread may ask, and it takes no lock. */
 bool pool_is_limiting(const struct pool *pool);
 
-/* On the job's home. It never blocks, and never starts the job before it returns. A job that is
+/* On its `client_loop`. It never blocks, and never starts the job before it returns. A job that is
  * already late is accepted, and done at once as JOB_EXPIRED. A job that is done may be submitted
  * again. */
 enum submission pool_submit(struct pool *pool, struct job *job);

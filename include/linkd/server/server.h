@@ -39,7 +39,7 @@ struct server_plan {
     bool trusts_unix_peers;
 };
 
-/* Any thread, before the loop runs. `handler` serves every exchange, with `context` in its home. */
+/* Any thread, before the loop runs. `handler` serves every exchange, and is given `context`. */
 struct server *server_create(struct server_group *group, struct loop *loop,
                              const struct exchange_handler *handler, void *context);
 
