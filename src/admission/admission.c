@@ -126,7 +126,7 @@ static void grant_next(struct admission *admission, struct tier *tier, double no
 static bool is_calm(const struct tier *tier)
 {
     return tier->line.state == LINE_OPEN && !tier->crowding.cap && tier->queue.length == 0 &&
-           !tier->tenants;
+           !tier->queue.is_shedding && !tier->tenants;
 }
 
 static void end_episode(struct tier *tier)
@@ -162,14 +162,11 @@ static void steer(struct admission *admission, struct tier *tier, double now)
         line_open(line, now);
         tier->crowding.cap = queue->losses = 0;
     }
-    if (line->state == LINE_TRIAL && line->stranded > 0) {
-        queue_note_stranded(queue, line->stranded, line->stranded_for);
-        line->stranded = 0;
-    }
     const double wall = now + in_seconds(admission->epoch + admission->settings->wall_offset);
     line_steer(line, queue->is_shedding ? queue->patience : 0, now, wall);
 
     const double for_evidence = EVIDENCE / MAX(line->answers.usual, 1 / HABIT);
+    queue->is_in_doubt = line_is_in_doubt(line) && !tier->is_timing_out;
     queue->latency = MIN(line->latency, line_aim(line->baseline));
     queue->rest = clamp(MAX(2 * queue->latency, for_evidence), REST, HABIT);
     for (struct permit *permit; (permit = queue_shed(queue, now));) {
@@ -299,8 +296,13 @@ void admission_depart(struct admission *admission, struct permit *permit, enum d
     permit->has_left = true;
 
     if (why != DEPARTURE_UNKNOWN && admission->settings->is_adaptive) {
-        if (permit->place.line)
-            line_desert(&permit->place, is_hasty || waited > age / 2, now);
+        tier->is_timing_out = why == DEPARTURE_DEADLINE;
+
+        /* A class that others overtake, and that has never answered, may just be long polls. */
+        const bool says_little =
+            is_hasty || waited > age / 2 || (tier->number > 0 && !tier->line.known);
+        if (permit->place.line && line_desert(&permit->place, says_little, waited, now))
+            queue_note_stranded(&tier->queue, age);
 
         /* A trial may be wrong, so a hasty client's leaving must not turn it into refusals. */
         const bool is_on_trial = tier->line.state == LINE_TRIAL;

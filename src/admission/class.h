@@ -12,11 +12,12 @@
 struct class
 {
     struct class_name name;
-    unsigned permits; /* that refer to it */
-    unsigned held;    /* those of them that the upstream has */
-    double used_at;
+    unsigned permits;         /* that refer to it */
+    unsigned held;            /* those of them that the upstream has */
+    double used_at, heard_at; /* when it last had a request, and an answer */
 
     double baseline, latency; /* with nothing to wait for, and of recent answers */
+    double usual_held;        /* beside one that is answered */
     unsigned known;           /* the answers that the baseline rests on, up to USUAL */
     unsigned tier;            /* which line it joins */
     double overtaken;         /* the share of it that other classes have lately left far behind */

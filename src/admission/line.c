@@ -39,6 +39,12 @@
 /* A backlog of less than this harms nobody, so it is not worth an experiment. */
 #define HARMLESS 0.25
 
+/* Clients of one kind leave within this factor of each other. */
+#define LONGER 1.2
+
+/* A client that stays makes up for this many that leave, as its loss would be our doing. */
+#define STAYER 8
+
 /* Bounds the memory for requests that an upstream has dropped, or may have. */
 #define MOST_ABANDONED 4096
 
@@ -93,6 +99,7 @@ void line_open(struct line *line, double now)
 {
     set_limit(line, LINE_OPEN, INFINITY, now);
     line->stranded = line->patience = 0;
+    line->was_deserted = line->was_undone = false;
     line->pushback = (struct pushback){0};
     begin_stage(line, now);
 }
@@ -100,7 +107,7 @@ void line_open(struct line *line, double now)
 static void begin_trial(struct line *line, double rate, double limit, double now)
 {
     line->mark = rate > 0 ? (struct point){line->length, line->length / rate} : (struct point){0};
-    line->was_prompt = false;
+    line->was_prompt = line->was_undone = false;
     line->doubts = 0;
     line->last_latency = line->mark.latency;
     set_limit(line, LINE_TRIAL, MAX(MIN(limit, line->length / 2.0), 2), now);
@@ -196,13 +203,6 @@ static void watch_growth(struct line *line, unsigned beside, double took, double
                                 .answers_before = stage->answers};
 }
 
-void line_review(struct line *line, double elapsed, double age)
-{
-    meter_update(&line->answers, elapsed, age);
-    if (line_is_usual(line))
-        line->lowest = MIN(line->baseline, line->lowest * (1 + elapsed / (2 * HABIT)));
-}
-
 void line_suspect(struct line *line, double now)
 {
     const double rate = line->answers.recent;
@@ -211,8 +211,23 @@ void line_suspect(struct line *line, double now)
         begin_trial(line, rate, rate * aim(line), now);
 }
 
+/* Whether clients that wait longer make up for those that left. Work that is only slow loses its
+ * hasty clients too, and a limit would then hold back the others for nothing. */
+static bool is_outwaited(const struct line *line, double now)
+{
+    double stranded = line->stranded;
+    LIST_FOR_EACH (link, &line->ahead) {
+        const struct place *place = CONTAINER_OF(link, struct place, link);
+        if (stranded <= 0 || now - place->sent < LONGER * line->stranded_for)
+            break;
+        stranded -= place->is_deserted || place->is_abandoned ? 0 : STAYER;
+    }
+    return stranded <= 0;
+}
+
 /* An upstream that has collapsed gives no answers to go by, only clients that wait in vain. */
-static void watch_desertion(struct line *line, const struct place *place, bool is_hasty, double now)
+static void watch_desertion(struct line *line, const struct place *place, bool is_hasty,
+                            double waited, double now)
 {
     const double age = now - place->sent;
     const double late = line_aim(line->lowest);
@@ -222,14 +237,34 @@ static void watch_desertion(struct line *line, const struct place *place, bool i
     const bool is_at_head =
         !is_hasty && !is_excused && age > late && age > HALF_DOUBLING * mean_age(line, now);
     line->stranded = MAX(line->stranded + (is_at_head ? 1 : -0.5), 0);
-    line->stranded_for = is_at_head ? age : line->stranded_for;
+    line->stranded_for = is_at_head ? waited + age : line->stranded_for;
     line->stage.out_of_turn += is_hasty;
     if (line->stranded < EVIDENCE)
         return;
-    line->patience = age;
+    if (is_outwaited(line, now)) {
+        line->stranded = 0;
+        return;
+    }
+    line->patience = line->stranded_for;
+    line->was_deserted = true;
     line->baseline = line->lowest;
     begin_trial(line, line->answers.recent,
                 AIM * MAX(line->answers.usual, line->answers.recent) * aim(line), now);
+}
+
+bool line_is_in_doubt(const struct line *line)
+{
+    return line->patience &&
+           (APART * line->latency < line->patience || line->latency > line->patience);
+}
+
+void line_review(struct line *line, double elapsed, double age, double now)
+{
+    meter_update(&line->answers, elapsed, age);
+    if (line_is_usual(line))
+        line->lowest = MIN(line->baseline, line->lowest * (1 + elapsed / (2 * HABIT)));
+    if (line->was_deserted && is_outwaited(line, now))
+        line_open(line, now);
 }
 
 /* TRIAL, FULL and PROBE */
@@ -289,6 +324,18 @@ static bool cut_saved_no_time(const struct line *line, struct point seen)
     return seen.latency > line->mark.latency / HALF_DOUBLING;
 }
 
+/* While the work goes on slowing, a limit can keep its rate of answers and still be wrong. */
+static bool is_still_slowing(const struct line *line, struct point seen)
+{
+    const struct point mark = line->mark;
+    if (line->bearable || line->patience || !mark.length || seen.latency <= aim(line))
+        return false;
+    if (line->state == LINE_TRIAL)
+        return seen.latency > mark.latency;
+    return line->was_undone && seen.length < (1 + PRECISION) * mark.length &&
+           seen.latency > (1 + 3 * PRECISION) * mark.latency;
+}
+
 /* Whether a cut may have failed only because the queue is another line's, or another replica's.
  * Slower work spreads its answers as widely as ever. A wait in a queue adds the same to each. */
 static bool is_in_others_queue(const struct line *line, struct point seen, double spread)
@@ -300,20 +347,33 @@ static bool is_in_others_queue(const struct line *line, struct point seen, doubl
            (line->bearable ? is_falling || line->doubts < APART : is_falling && line->doubts == 0);
 }
 
+/* A cut that fails is lifted altogether, unless answers come in their turn, as they do from a queue
+ * that other replicas are keeping full. */
+static bool may_reopen(const struct line *line, struct point seen)
+{
+    const bool was_useless = line->state == LINE_TRIAL && cut_saved_no_time(line, seen);
+    if (line->patience && was_useless)
+        return true;
+    if (line->was_undone && is_still_slowing(line, seen))
+        return true;
+    return !line->bearable && APART * seen.latency > line->mark.latency &&
+           line->stage.out_of_turn >= (was_useless ? 1 : EVIDENCE);
+}
+
 /* The cut cost answers, so nothing of ours was waiting at the upstream: the work itself takes this
  * long. While clients are being lost, a latency that is only a little late is put up with, but not
  * taken as licence for more, or replicas would bid each other up. */
 static void undo_cut(struct line *line, struct point seen, double now)
 {
     const struct point mark = line->mark;
-    if (line->state == LINE_TRIAL && cut_saved_no_time(line, seen) &&
-        (!line->bearable || line->patience)) {
+    if (may_reopen(line, seen)) {
         line->baseline = seen.latency;
         line->lowest = line->patience ? seen.latency : line->lowest;
         line->usual_length = mark.length;
         line_open(line, now);
         return;
     }
+    line->was_undone = !line->bearable;
     line->was_prompt = !line->bearable || seen.latency > 2 * aim(line);
     line->baseline = line->was_prompt ? seen.latency : seen.latency / sqrt(AIM);
     line->mark = (struct point){0};
@@ -323,12 +383,11 @@ static void undo_cut(struct line *line, struct point seen, double now)
               now);
 }
 
-/* It goes down to half, or to what the lowest baseline would need, and stays while latency falls.
- */
+/* It goes down to half, or to what the lowest baseline would need. */
 static void begin_probe(struct line *line, double now)
 {
     line->was_prompt = false;
-    line->mark = (struct point){line->limit, line->latency};
+    line->mark = (struct point){line->limit, MAX(line->latency, aim(line) / AIM)};
     line->last_latency = line->latency;
     const double share = line->lowest ? clamp(line->lowest / line->baseline, 1.0 / APART, 1) : 1;
     set_limit(line, LINE_PROBE, line->limit / 2 * share, now);
@@ -344,10 +403,6 @@ static void judge_probe(struct line *line, struct point seen, double error, doub
         line->baseline = seen.latency;
     else
         blend(&line->baseline, MIN(seen.latency, line->baseline * (1 + 2 * PRECISION)), 2);
-    if (is_falling && seen.latency > line->lowest * HALF_DOUBLING && line->limit > 1) {
-        set_limit(line, LINE_PROBE, is_lower ? line->limit / 2 : line->limit, now);
-        return;
-    }
     line->lowest =
         line->lowest ? MIN(line->baseline, line->lowest * HALF_DOUBLING) : line->baseline;
     set_limit(line, LINE_FULL, MAX(rate_at(line->mark), rate_at(seen)) * aim(line), now);
@@ -360,9 +415,7 @@ static void follow_aim(struct line *line, struct point seen, double now)
 {
     const bool is_prompt = seen.latency < sqrt(AIM) * line->baseline + JITTER;
     const double factor =
-        is_prompt && line->was_prompt
-            ? 2
-            : clamp(aim(line) * (line->bearable ? 1 : HALF_DOUBLING) / seen.latency, 0.5, 2);
+        clamp(aim(line) * (line->bearable ? 1 : HALF_DOUBLING) / seen.latency, 0.5, 2);
     const double length = seen.length * factor;
     line->was_prompt = is_prompt;
     if (seen.length >= line->mark.length ||
@@ -396,7 +449,7 @@ static void judge(struct line *line, struct point seen, double now)
         line->baseline = seen.latency;
         line->known = USUAL;
         set_limit(line, LINE_FULL, 2 * line->limit, now);
-    } else if (cut_cost_answers(line, seen)) {
+    } else if (cut_cost_answers(line, seen) || is_still_slowing(line, seen)) {
         undo_cut(line, seen, now);
     } else if (seen.latency * (1 + 2 * error) * HALF_DOUBLING < line->baseline) {
         line->baseline = seen.latency * (1 + error);
@@ -405,8 +458,6 @@ static void judge(struct line *line, struct point seen, double now)
         else
             set_limit(line, LINE_FULL, line->limit, now);
     } else {
-        if (is_late && line->limit <= 1 && seen.latency * (1 + 2 * PRECISION) >= line->last_latency)
-            line->baseline = seen.latency / sqrt(AIM);
         follow_aim(line, seen, now);
     }
     line->last_latency = seen.latency;
@@ -434,13 +485,6 @@ static void hasten_trial(struct line *line, double now)
 {
     const struct round *round = &line->round;
     const double rate = rate_at(line->mark);
-    const bool is_silent =
-        now - line->heard_at > MAX(line->latency + 2 * BRIEF, 2 * EVIDENCE / rate);
-    if (is_silent && !line->patience && !line->abandoned && 2 * line->length > line->mark.length &&
-        round->size == 0) {
-        line_open(line, now); /* a full upstream would have gone on answering */
-        return;
-    }
     if (round->size == 0)
         return;
     const struct point seen = round_so_far(round, now);
@@ -457,9 +501,6 @@ void line_steer(struct line *line, double patience, double now, double wall)
     line->bearable = patience / 2;
     if (line->state == LINE_TRIAL && line->mark.length && !patience && !line->has_company)
         hasten_trial(line, now);
-    else if (line->state == LINE_TRIAL && patience && line->known && !is_stalled(line))
-        line->limit =
-            clamp(MAX(line->answers.recent, line->answers.usual) * line->bearable, 2, line->limit);
     else if (line->state == LINE_FULL && patience && !line->was_prompt &&
              line->length >= line->limit && is_time_to_probe(line, wall))
         begin_probe(line, now);
@@ -480,7 +521,7 @@ bool line_has_room(const struct line *line, double now)
         return true;
     return line->length == line->abandoned ||
            now - MAX(line->heard_at, line->joined_at) >
-               MAX(2 * line->latency + BRIEF, MIN(silence / 2, REST));
+               MAX(2 * line->latency + BRIEF, MIN(silence / 2, line->known ? REST / 4 : REST));
 }
 
 bool line_is_overdue(const struct line *line, double now)
@@ -543,6 +584,14 @@ static void overtake(struct line *line, double sent)
     }
 }
 
+/* Even under the limit, the work takes longer than those who left would wait, and others stay. */
+static bool is_slow_in_itself(const struct line *line, const struct place *place, double took)
+{
+    const double patience = 2 * line->bearable;
+    return patience && !place->is_deserted && place->beside <= line->limit + 1 &&
+           took > LONGER * patience && line->latency > patience / 2;
+}
+
 void line_answer(struct place *place, double now)
 {
     struct line *line = place->line;
@@ -558,20 +607,24 @@ void line_answer(struct place *place, double now)
     line_leave(place);
     overtake(line, place->sent);
 
+    if (line->stranded > 0 && !place->is_deserted && took > LONGER * line->stranded_for) {
+        line->stranded = MAX(line->stranded - STAYER, 0);
+        line->stage.out_of_turn++; /* those who left make the line look longer than its answers */
+    }
     if (line->state != LINE_OPEN) {
-        /* Some clients do wait for longer than those that left, so they must be let through. */
-        if (line->patience && !place->is_deserted && place->beside <= line->limit + 1 &&
-            took > HALF_DOUBLING * line->patience)
-            line_open(line, now);
-        else if (took < line->patience / 2)
+        if (!place->is_deserted && LONGER * took < line->patience)
             line->patience = 0;
         if (line->state == LINE_TRIAL)
             watch_drain(line, now);
+        if (is_slow_in_itself(line, place, took)) {
+            line->baseline = line->lowest = line->latency;
+            line_open(line, now);
+        }
         return;
     }
     if (!place->is_deserted) {
         /* An answer that only just came in time says nothing against those that did not. */
-        if (took * HALF_DOUBLING < line->stranded_for || took > line->stranded_for * HALF_DOUBLING)
+        if (took * HALF_DOUBLING < line->stranded_for)
             line->stranded = MAX(line->stranded - 0.5, 0);
         learn_baseline(line, place->beside, took);
     }
@@ -585,7 +638,7 @@ void line_push_back(struct place *place, double now)
     if (now - place->sent > line->baseline / 2 + JITTER) /* it took the request, and then failed */
         return;
     const bool had_limit = line->pushback.limit;
-    pushback_refused(&line->pushback, place->beside, now);
+    pushback_refused(&line->pushback, place->beside, line->baseline, now);
     if (line->pushback.limit && line->state == LINE_OPEN) {
         line->mark = (struct point){0};
         set_limit(line, LINE_FULL, line->pushback.limit, now);
@@ -594,11 +647,16 @@ void line_push_back(struct place *place, double now)
     }
 }
 
-void line_desert(struct place *place, bool is_hasty, double now)
+bool line_desert(struct place *place, bool is_hasty, double waited, double now)
 {
+    struct line *line = place->line;
     place->is_deserted = !is_hasty;
-    if (place->line->state == LINE_OPEN)
-        watch_desertion(place->line, place, is_hasty, now);
+    if (line->state != LINE_OPEN) {
+        line->stranded += place->is_deserted;
+        return false;
+    }
+    watch_desertion(line, place, is_hasty, waited, now);
+    return line->state == LINE_TRIAL;
 }
 
 struct place *line_straggler(const struct line *line, double took, double now)

@@ -58,12 +58,14 @@ struct line {
     struct stage stage;
     double stranded;     /* clients that left from the head of the line, less those that did not */
     double stranded_for; /* how long the last had waited */
-    double patience;     /* the same, if that is what began the trial; else 0 */
+    bool was_deserted;   /* that is what began the trial */
+    double patience;     /* `stranded_for` then, until an answer comes sooner; else 0 */
 
     struct round round;
     struct point mark;   /* where it was before the cuts that are being judged */
     double last_latency; /* of the round before */
     bool was_prompt;     /* that was near the baseline */
+    bool was_undone;     /* a cut has failed already, with no client lost */
     unsigned doubts;     /* rounds whose lateness was put down to others */
     double bearable;     /* the latency that leaves clients time to spare; 0 unless shedding */
     double probed_at;
@@ -82,6 +84,9 @@ bool line_is_usual(const struct line *line);
 /* Whether a request that nothing has overtaken is well past the aim. */
 bool line_is_overdue(const struct line *line, double now);
 
+/* Whether it is limited only because clients left, with no answer that shows a queue. */
+bool line_is_in_doubt(const struct line *line);
+
 bool line_has_room(const struct line *line, double now);
 void line_join(struct line *line, struct place *place, double now);
 
@@ -91,8 +96,9 @@ void line_push_back(struct place *place, double now);
 void line_abandon(struct place *place, double now);
 void line_leave(struct place *place);
 
-/* Its client has left. `is_hasty` if it may only have changed its mind. */
-void line_desert(struct place *place, bool is_hasty, double now);
+/* Its client has left, having `waited` before it was sent. `is_hasty` if it may only have changed
+ * its mind. True if that has begun a trial. */
+bool line_desert(struct place *place, bool is_hasty, double waited, double now);
 
 /* After an answer that took `took`: a place that was overtaken so far that it can't be in the same
  * line, or NULL. */
@@ -104,7 +110,7 @@ void line_steer(struct line *line, double patience, double now, double wall);
 /* Another line to the same upstream has a limit, so less evidence will do for this one. */
 void line_suspect(struct line *line, double now);
 
-/* For its rates, as meter_update(). */
-void line_review(struct line *line, double elapsed, double age);
+/* Several times a second. `elapsed` and `age` are as for meter_update(). */
+void line_review(struct line *line, double elapsed, double age, double now);
 
 void line_open(struct line *line, double now);

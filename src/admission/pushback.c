@@ -4,7 +4,7 @@
  */
 #define SLACK 0.95
 
-/* A refusal below the edge outweighs this many at it. */
+/* A refusal below the edge, or an answer beyond it, outweighs this many that agree with it. */
 #define CONTRADICTION 4
 
 #define SURE (2 * EVIDENCE)
@@ -16,7 +16,7 @@ static void weigh(struct pushback *pushback, int *evidence, int weight)
         *pushback = (struct pushback){0};
 }
 
-void pushback_refused(struct pushback *pushback, unsigned beside, double now)
+void pushback_refused(struct pushback *pushback, unsigned beside, double baseline, double now)
 {
     if (!pushback->edge)
         *pushback = (struct pushback){.edge = beside, .since = now};
@@ -32,14 +32,19 @@ void pushback_refused(struct pushback *pushback, unsigned beside, double now)
     const bool is_at_edge = beside > 1 && beside + 0.5 >= SLACK * pushback->edge;
     blend(&pushback->edge, beside, RECENT);
     weigh(pushback, &pushback->refusals, is_at_edge ? 1 : -CONTRADICTION);
-    if (pushback->refusals == SURE && pushback->answers == SURE)
+
+    /* Requests that come in one burst all find about the same line, whatever refuses them. */
+    if (pushback->refusals == SURE && pushback->answers == SURE &&
+        now - pushback->since > 2 * baseline)
         pushback->edge = pushback->limit = (unsigned)MAX(pushback->edge - 0.5, 1);
 }
 
 void pushback_answered(struct pushback *pushback, unsigned beside, double sent)
 {
-    if (pushback->edge && !pushback->limit && sent > pushback->since)
-        weigh(pushback, &pushback->answers, beside + 0.5 < pushback->edge ? 1 : -1);
+    if (!pushback->edge || pushback->limit || sent <= pushback->since)
+        return;
+    const double excess = beside - pushback->edge;
+    weigh(pushback, &pushback->answers, excess < -0.5 ? 1 : excess > 0.5 ? -CONTRADICTION : -1);
 }
 
 void pushback_relax(struct pushback *pushback, unsigned answers)

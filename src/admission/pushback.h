@@ -20,7 +20,7 @@ static inline double pushback_limit(const struct pushback *pushback)
 }
 
 /* For a request that joined a line of `beside`. */
-void pushback_refused(struct pushback *pushback, unsigned beside, double now);
+void pushback_refused(struct pushback *pushback, unsigned beside, double baseline, double now);
 void pushback_answered(struct pushback *pushback, unsigned beside, double sent);
 
 /* After a round of `answers`: more room can only be found by trying it. */

@@ -322,9 +322,9 @@ void queue_note_loss(struct queue *queue, const struct permit *permit, double no
         set_shedding(queue, true, now);
 }
 
-void queue_note_stranded(struct queue *queue, double count, double waited)
+void queue_note_stranded(struct queue *queue, double waited)
 {
-    queue->losses = MAX(queue->losses, MIN(count, EVIDENCE));
+    queue->losses = MAX(queue->losses, EVIDENCE);
     queue->patience = waited;
 }
 
@@ -369,7 +369,7 @@ static bool is_spared(const struct queue *queue, const struct permit *permit, do
 
 static bool should_park(struct queue *queue, const struct permit *permit, double now)
 {
-    if (permit->arrived <= queue->shedding_since)
+    if (queue->is_in_doubt || permit->arrived <= queue->shedding_since)
         return true;
     if (++queue->refused_since_parking < PARK_ONE_IN ||
         now - queue->parked_at < queue->patience / RECENT)

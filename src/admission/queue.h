@@ -34,6 +34,7 @@ struct queue {
     double losses;   /* delayed clients that left, less those that stayed */
     double patience; /* how long they had waited */
     bool is_shedding;
+    bool is_in_doubt; /* whether a limit helps at all; the owner keeps it up to date */
     double shedding_since, parked_at, reviewed_at;
     unsigned refused_since_parking, served, refused; /* the last two since the review */
 };
@@ -62,7 +63,7 @@ void queue_note_loss(struct queue *queue, const struct permit *permit, double no
 void queue_note_answer(struct queue *queue, const struct permit *permit, double now);
 
 /* Clients have left at the upstream, before there was a queue. */
-void queue_note_stranded(struct queue *queue, double count, double waited);
+void queue_note_stranded(struct queue *queue, double waited);
 
 /* Takes out the next request that should be refused, or returns NULL. */
 struct permit *queue_shed(struct queue *queue, double now);

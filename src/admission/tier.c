@@ -43,21 +43,18 @@ static void move_class(struct class *class, struct tier *from, struct tier *to)
     class->tier = to->number;
     class->overtaken = 0;
     class->is_spared = false;
-    if (!to->line.known && class->known >= EVIDENCE) {
-        to->line.baseline = to->line.lowest = class->baseline;
-        to->line.known = class->known;
-    }
 }
 
 /* What it holds is usual if it has always been this slow, and a warning if it has just become so.
  */
-static void demote(struct class *class, struct tier *tier, double age)
+static void demote(struct class *class, struct tier *tier, double age, double now)
 {
     struct crowding *crowding = &tier->crowding;
     if (class->known >= EVIDENCE && age < APART * class->baseline) {
         crowding->usual += class->held;
     } else {
         crowding->passed += class->held;
+        crowding->warned_at = now;
         crowding->borne += EVIDENCE / 2;
     }
     move_class(class, tier, tier + 1);
@@ -73,30 +70,39 @@ static void set_stragglers_aside(struct tier *tier, const struct class *answered
             continue;
         blend(&class->overtaken, 1, APART);
         if (class->overtaken > MOSTLY && tier->number + 1 < TIERS)
-            demote(class, tier, now - place->sent);
+            demote(class, tier, now - place->sent, now);
     }
 }
 
-/* Behind a backlog, every answer is late, and none is far ahead of another. A class that has taken
- * the workers still shows: all that has been overtaken is of that class, and was overtaken long
- * ago.
- */
-static void find_blocker(struct tier *tier, const struct permit *answered)
+/* A class that takes the last worker, or fills the limit, stops all answers, so none can be seen
+ * far ahead of it. It still shows: more of it than usual was overtaken long ago, and no other. */
+static void find_blocker(struct tier *tier, double now)
 {
-    const struct list *overtaken = &tier->line.overtaken;
-    if (list_first(overtaken) == list_last(overtaken) || tier->number + 1 == TIERS)
-        return;
-    const struct permit *oldest = CONTAINER_OF(list_first(overtaken), struct permit, place.link);
-    struct class *class = oldest->class;
-    const double lead = MIN(answered->place.sent - oldest->place.sent,
-                            tier->line.heard_at - oldest->place.overtaken_at);
-    if (class == answered->class || class->tier != tier->number || 2 * class->held > tier->held ||
-        lead < APART * line_aim(MAX(tier->line.lowest, class->baseline)))
-        return;
-    LIST_FOR_EACH (link, overtaken)
-        if (CONTAINER_OF(link, struct permit, place.link)->class != class)
+    struct class *class = NULL;
+    unsigned count = 0;
+    double age = 0;
+    LIST_FOR_EACH (link, &tier->line.overtaken) {
+        struct permit *permit = CONTAINER_OF(link, struct permit, place.link);
+        const double since = now - permit->place.overtaken_at;
+        if (since < APART * line_aim(tier->line.lowest))
+            break;
+        if (permit->class->tier != tier->number) {
+            line_leave(&permit->place);
+            continue;
+        }
+        if (since < APART * line_aim(permit->class->baseline))
+            continue;
+        if (class && permit->class != class)
             return;
-    demote(class, tier, lead);
+        class = permit->class;
+        age = MAX(age, since);
+        count++;
+    }
+
+    /* A server that keeps no order leaves its main class behind too, but goes on answering it. */
+    if (class && tier->number + 1 < TIERS && is_unusual(count, class->usual_held, 3) &&
+        (2 * class->held <= tier->held || now - class->heard_at > age))
+        demote(class, tier, age, now);
 }
 
 /* It is spared if it is as quick as ever, while its line is late by enough to have shown in it. */
@@ -118,6 +124,7 @@ static void learn_class(struct class *class, struct tier *tier, double took)
         line_is_usual(&tier->line)) {
         class->known = MIN(class->known + 1, USUAL);
         blend(&class->baseline, took, class->known);
+        blend(&class->usual_held, class->held - 1, class->known);
     }
     judge_sparing(class, &tier->line, took);
     if (tier->number > 0 && tier->line.state == LINE_OPEN && !tier[-1].crowding.cap &&
@@ -129,9 +136,11 @@ static void learn_class(struct class *class, struct tier *tier, double took)
 static void count_passed(struct tier *tier, const struct permit *permit, double now)
 {
     struct crowding *crowding = &tier->crowding;
+    if (permit->place.sent < crowding->warned_at)
+        return;
     const unsigned ended = tier_count_slower(tier) - held_by_slower(tier);
     crowding->passed = (unsigned)MAX((int)(permit->slower - ended), 0);
-    if (now - permit->arrived <= 2 * line_aim(tier->line.lowest))
+    if (now - permit->place.sent <= 2 * line_aim(tier->line.lowest))
         crowding->borne = crowding->passed;
 }
 
@@ -139,13 +148,13 @@ void tiers_learn(struct tier tiers[TIERS], struct permit *permit, double now)
 {
     struct class *class = permit->class;
     const double took = now - permit->place.sent;
+    class->heard_at = now;
     if (permit->place.line) {
         struct tier *tier = CONTAINER_OF(permit->place.line, struct tier, line);
         line_answer(&permit->place, now);
         count_passed(tier, permit, now);
         blend(&class->overtaken, 0, APART);
         set_stragglers_aside(tier, class, took, now);
-        find_blocker(tier, permit);
     }
     if (permit->queue && !permit->has_left)
         queue_note_answer(permit->queue, permit, now);
@@ -175,7 +184,8 @@ static void watch_for_crowding(struct tier *tier, unsigned held, double now)
 {
     struct crowding *crowding = &tier->crowding;
     struct line *line = &tier->line;
-    if (!is_unusual(MIN(crowding->passed, held), crowding->usual, 3) || !is_backed_up(tier, now) ||
+    if (held <= crowding->borne + crowding->borne / RECENT ||
+        !is_unusual(MIN(crowding->passed, held), crowding->usual, 3) || !is_backed_up(tier, now) ||
         line->answers.recent > line->answers.usual / HALF_DOUBLING)
         return;
     crowding->cap = MAX(MAX(FIRST_CAP * crowding->borne, crowding->usual), 1);
@@ -193,9 +203,12 @@ static void steer_cap(struct tier *tier, unsigned held, double now)
             crowding->needed_at = now;
 
     /* If it recovers with as many of them there, they were not the cause. */
-    const bool was_wrong = held >= crowding->blamed && tier->line.answers.recent >= crowding->owed;
+    const bool was_wrong =
+        crowding->borne >= crowding->blamed ||
+        (held >= crowding->blamed && tier->line.answers.recent >= crowding->owed);
+    const bool is_idle = !tier->queue.length && APART * tier->arrivals.recent < crowding->owed;
     const double since = now - crowding->moved_at;
-    if (was_wrong || now - crowding->needed_at > HABIT / 2) {
+    if (was_wrong || is_idle || now - crowding->needed_at > HABIT / 2) {
         crowding->cap = 0;
     } else if (is_backed_up(tier, now) && since > REST) {
         if (held < crowding->cap + 1)
@@ -226,15 +239,22 @@ void tier_review(struct tier *tier, double elapsed, double now)
     if (tier->arrivals.usual == 0)
         tier->began = now - elapsed;
     const double age = now - tier->began, span = 1 + MIN(HABIT, age - elapsed) / elapsed;
+
+    /* If even the arrivals stopped, it was the gateway that stalled, and it has yet to catch up. */
+    const bool was_stalled = elapsed > BRIEF && elapsed * tier->arrivals.usual > APART;
+    if (!was_stalled)
+        find_blocker(tier, now);
     const unsigned held = held_by_slower(tier);
     meter_update(&tier->arrivals, elapsed, age);
-    line_review(&tier->line, elapsed, age);
+    line_review(&tier->line, elapsed, age, now);
     watch_company(tier, held, now);
     if (tier->crowding.cap) {
         steer_cap(tier, held, now);
         return;
     }
     blend(&tier->line.usual_length, tier->line.length, span);
-    blend(&tier->crowding.usual, held, span);
-    watch_for_crowding(tier, held, now);
+    if (!is_backed_up(tier, now))
+        blend(&tier->crowding.usual, held, span);
+    if (!was_stalled)
+        watch_for_crowding(tier, held, now);
 }

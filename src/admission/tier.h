@@ -12,12 +12,13 @@
 
 /* What the slower tiers do to this one. */
 struct crowding {
-    double usual;    /* what they usually hold */
-    unsigned passed; /* those of theirs that its last answer overtook */
-    unsigned borne;  /* the same, at its last prompt answer */
-    double cap;      /* on what they hold; 0 if there is none */
-    unsigned blamed; /* what they held when that was set */
-    double owed;     /* its own usual rate of answers then */
+    double usual;     /* what they usually hold */
+    unsigned passed;  /* those of theirs that its last answer overtook */
+    unsigned borne;   /* the same, at its last prompt answer */
+    double cap;       /* on what they hold; 0 if there is none */
+    unsigned blamed;  /* what they held when that was set */
+    double owed;      /* its own usual rate of answers then */
+    double warned_at; /* when a class that had turned slow joined them */
     double moved_at, needed_at;
 };
 
@@ -28,6 +29,7 @@ struct tier {
     unsigned held, ended; /* its requests that the upstream has, in the line or not; and has had */
     double began;         /* when it had its first request */
     double delayed_at;    /* when one last waited for longer than BRIEF */
+    bool is_timing_out;   /* the last to leave had reached its deadline */
     struct meter arrivals;
     struct leaders *tenants, *classes; /* of the arrivals; NULL in calm */
     struct crowding crowding;

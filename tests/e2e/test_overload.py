@@ -126,18 +126,31 @@ def test_a_client_with_tiny_timeouts_harms_only_itself(gateway, upstream):
 
 
 def test_an_upstream_that_answers_503_when_full_is_sent_what_it_can_take(gateway, upstream):
-    workers = threading.Semaphore(4)
+    app = upstream(hold)
+    gw = gateway(app)
 
-    def work(request):
-        is_taken = workers.acquire(blocking=False)
-        if is_taken:
-            time.sleep(0.05)  # this is the upstream's service time
-            workers.release()
-        request.respond(200 if is_taken else 503)
-    gw = gateway(upstream(work))
+    def is_limited():
+        return gw.stats("app")["limit_reason"] == "the upstream answers 503"
 
-    with crowd(gw, 12):
-        gw.wait_for_stats("app", limit_reason="the upstream answers 503")
+    def fill_and_overfill():
+        """It takes four, and refuses a fifth many times in the time that they take."""
+        gate, seen = Gate(), len(app.requests)
+        app.handler = gate
+        calls = [gw.start("GET", "/") for _ in range(4)]
+        app.wait_for(seen + len(calls))
+        app.handler = lambda request: request.respond(503)
+        for _ in range(8):
+            if not is_limited():
+                assert gw.get().status == 503
+        was_limited = is_limited()
+        if was_limited:
+            calls.append(gw.start("GET", "/"))
+            gw.wait_for_stats("app", limit=4, queue=1)
+            app.handler = ok
+        gate.open()
+        assert {call.response().status for call in calls} == {200}
+        return was_limited
+    wait_until(fill_and_overfill, "a limit")
     gw.wait_for_stats("app", limit_reason="configured", rejected=0)
 
 

@@ -70,11 +70,12 @@ static struct world {
     const struct day *day;
     struct results *results;
     bool is_plain;
-    nanos now, phase_began, paused_until;
+    nanos now, phase_began, paused_until, stalled_until;
     unsigned phase, phases, turn;
     uint64_t random;
+    double trace_period;
     struct heap events;
-    struct event phase_end, pause_end, trace;
+    struct event phase_end, pause_end, stall, trace;
     struct station stations[MAX_SERVERS + 2];
     struct replica replicas[MAX_REPLICAS];
     struct source sources[MAX_CROWDS];
@@ -162,7 +163,8 @@ static void record(const struct visit *visit, unsigned index, enum ending how, d
         settled += world.day->phases[i].seconds;
     struct score *scores[] = {&world.results->scores[visit->phase][visit->crowd],
                               &world.results->total};
-    for (size_t i = 0; i < COUNT_OF(scores) - world.day->crowds[visit->crowd].is_outsider; i++) {
+    const size_t count = world.day->crowds[visit->crowd].is_outsider ? 1 : COUNT_OF(scores);
+    for (size_t i = 0; i < count; i++) {
         struct score *score = scores[i];
         score->asked++;
         score->asked_work += work;
@@ -228,6 +230,16 @@ static struct admission *admission_of(const struct request *request)
     return request->crowd->is_outsider ? NULL : request->replica->admission;
 }
 
+/* What happens during a stall reaches the gateway all at once afterwards, in no order. */
+static bool put_off_by_stall(struct event *event)
+{
+    if (world.now >= world.stalled_until)
+        return false;
+    schedule(event, in_seconds(world.stalled_until - world.now) + TRANSIT * draw(&world.random),
+             event->happen);
+    return true;
+}
+
 static void on_tick(struct event *event);
 
 static void advance(struct replica *replica)
@@ -242,7 +254,8 @@ static void advance(struct replica *replica)
 
 static void on_tick(struct event *event)
 {
-    advance(CONTAINER_OF(event, struct replica, tick));
+    if (!put_off_by_stall(event))
+        advance(CONTAINER_OF(event, struct replica, tick));
 }
 
 static void conclude(struct request *request, enum outcome outcome)
@@ -258,6 +271,8 @@ static void conclude(struct request *request, enum outcome outcome)
 
 static void on_answer(struct event *event)
 {
+    if (put_off_by_stall(event))
+        return;
     struct request *request = CONTAINER_OF(event, struct request, answer);
     const bool is_error = request->is_pushed_back || request->crowd->fails;
     if (request->is_at_gateway)
@@ -418,6 +433,8 @@ static void on_give_up(struct event *event)
 
 static void on_arrival(struct event *event)
 {
+    if (put_off_by_stall(event))
+        return;
     static const char *const paths[MAX_CROWDS] = {"/items/1", "/search", "/report", "/poll"};
     static const enum priority priorities[] = {PRIORITY_NORMAL, PRIORITY_CRITICAL, PRIORITY_LOW};
     struct request *request = CONTAINER_OF(event, struct request, arrival);
@@ -515,6 +532,16 @@ static void run_stations(struct event *event)
         run(&world.stations[i]);
 }
 
+static void on_stall(struct event *event)
+{
+    if (world.phase == world.phases || !this_phase()->stalls)
+        return;
+    uint64_t dice = dice_for(0, (unsigned)(world.now >> 20), 4);
+    const double length = draw(&dice) * this_phase()->stalls;
+    world.stalled_until = world.now + (nanos)(length * 1e9);
+    schedule(event, length * (1 - 4 * log(draw(&dice))), on_stall);
+}
+
 static void on_phase_end(struct event *event)
 {
     world.phase++;
@@ -531,6 +558,7 @@ static void on_phase_end(struct event *event)
     world.paused_until = world.now + (nanos)(phase->pause * 1e9);
     schedule(&world.pause_end, phase->pause, run_stations);
     run_stations(NULL);
+    on_stall(&world.stall);
     for (size_t i = 0; i < MAX_CROWDS; i++) {
         for (unsigned count = 0; count < phase->bursts[i]; count++)
             begin_visit(&world.sources[i]);
@@ -551,7 +579,7 @@ static void on_trace(struct event *event)
            world.stations[0].queued, world.results->total.good, world.results->total.refused,
            world.results->total.gave_up);
     if (world.phase < world.phases)
-        schedule(event, strtod(getenv("TRACE"), NULL), on_trace);
+        schedule(event, world.trace_period, on_trace);
 }
 
 static void begin_day(const struct day *day, struct results *results, bool is_plain)
@@ -578,7 +606,9 @@ static void begin_day(const struct day *day, struct results *results, bool is_pl
     for (unsigned i = 0; !is_plain && i < MAX(day->replicas, 1); i++)
         world.replicas[i].admission =
             admission_create(&ops, &world.replicas[i], &world.settings, 0);
-    if (!is_plain && getenv("TRACE"))
+    const char *trace = getenv("TRACE");
+    world.trace_period = trace ? strtod(trace, NULL) : 0;
+    if (!is_plain && world.trace_period > 0)
         schedule(&world.trace, 0, on_trace);
     on_phase_end(&world.phase_end);
 }

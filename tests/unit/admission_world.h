@@ -43,6 +43,7 @@ struct phase {
     double slowness;             /* multiplies every service time; 0 is 1 */
     double costs[MAX_CROWDS];    /* the same for one crowd */
     double pause;                /* at its start */
+    double stalls;               /* the longest for which the gateway gets no CPU, now and then */
     double errors;               /* the share answered 503 at once, whatever the load */
     bool ramps;                  /* rates and slowness move steadily from the last phase's */
 };

@@ -46,13 +46,14 @@ START_TEST(a_bad_day_keeps_its_goodput_and_latency)
 {
     struct day day = {.workers = 8,
                       .crowds = {{QUICK, .tenants = 1}},
-                      .phases = {{5, {280}},
-                                 {10, {1200}},
-                                 {8, {1200}, .workers = 32},
-                                 {10, {600}, .workers = 4},
-                                 {6, {280}},
-                                 {8, {280}, .workers = 1000, .slowness = 10}}};
-    for (day.deadline = 1; day.deadline <= 60; day.deadline *= 60) {
+                      .phases = {{5, .rates = {280}},
+                                 {10, .rates = {1200}},
+                                 {8, .rates = {1200}, .workers = 32},
+                                 {10, .rates = {600}, .workers = 4},
+                                 {6, .rates = {280}},
+                                 {8, .rates = {280}, .workers = 1000, .slowness = 10}}};
+    for (unsigned deadline = 1; deadline <= 60; deadline *= 60) {
+        day.deadline = deadline;
         while (play(&day)) {
             for (size_t i = 1; i <= 4; i++)
                 EXPECT(GOODPUT(i), >, 0.93);
@@ -69,10 +70,10 @@ START_TEST(an_upstream_that_slows_while_limited_is_soon_sent_more)
 {
     struct day day = {.workers = 8,
                       .crowds = {{QUICK}},
-                      .phases = {{5, {200}},
-                                 {4, {1200}},
-                                 {4, {300}, .workers = ROOMY, .slowness = 7},
-                                 {3, {300}, .workers = ROOMY, .slowness = 7}}};
+                      .phases = {{5, .rates = {200}},
+                                 {4, .rates = {1200}},
+                                 {4, .rates = {300}, .workers = ROOMY, .slowness = 7},
+                                 {3, .rates = {300}, .workers = ROOMY, .slowness = 7}}};
     while (play(&day))
         EXPECT(GOOD(3, 0), >, 0.999);
 }
@@ -97,10 +98,12 @@ END_TEST
 
 START_TEST(the_lowest_priority_is_shed_first)
 {
-    struct day day = {
-        .workers = 8,
-        .crowds = {{QUICK, .priority = CRITICAL}, {QUICK}, {QUICK, .priority = LOW}},
-        .phases = {{5, {200}}, {3, {100, 150, 900}}, {10, {100, 150, 900}}, {10, {200, 800, 200}}}};
+    struct day day = {.workers = 8,
+                      .crowds = {{QUICK, .priority = CRITICAL}, {QUICK}, {QUICK, .priority = LOW}},
+                      .phases = {{5, .rates = {200}},
+                                 {3, .rates = {100, 150, 900}},
+                                 {10, .rates = {100, 150, 900}},
+                                 {10, .rates = {200, 800, 200}}}};
     while (play(&day)) {
         EXPECT(GOOD(2, 0), ==, 1);
         EXPECT(GOOD(2, 1), >, 0.99);
@@ -120,7 +123,7 @@ START_TEST(a_page_gets_all_of_its_requests_or_an_early_refusal)
                                   .requests = 20,
                                   .at_once = 6,
                                   .is_page = true}},
-                      .phases = {{6, {4}}, {26, {16}}}};
+                      .phases = {{6, .rates = {4}}, {26, .rates = {16}}}};
     while (play(&day)) {
         EXPECT(GOODPUT(1), >, 0.6);
         EXPECT(ours.total.refused, >, ours.total.gave_up);
@@ -133,7 +136,7 @@ START_TEST(a_model_servers_streams_are_refused_before_their_first_token)
     struct day day = {.workers = 4,
                       .on_close = STOPS_WORK,
                       .crowds = {{.service = 5, .spread = 0.1, .patience = 5, .streams = true}},
-                      .phases = {{40, {2.4}}}};
+                      .phases = {{40, .rates = {2.4}}}};
     while (play(&day)) {
         EXPECT(ours.total.good, >=, 0.85 * plain.total.good);
         EXPECT(ours.total.refused, >=, ours.total.gave_up);
@@ -151,8 +154,9 @@ START_TEST(an_exhausted_database_holds_back_only_the_paths_that_need_it)
                    {.service = 0.005, .spread = 0.3, .patience = 2, .need = NEEDS_NOTHING},
                    {.spread = 0.3, .patience = 2, .need = NEEDS_NOTHING},
                    {.service = 25, .need = NEEDS_NOTHING}},
-        .phases = {{6, {24, 150, 20, 10}}, {22, {120, 150, 20, 10}}}};
-    for (day.crowds[2].service = 0.1; day.crowds[2].service < 1; day.crowds[2].service *= 3.2) {
+        .phases = {{6, .rates = {24, 150, 20, 10}}, {22, .rates = {120, 150, 20, 10}}}};
+    for (unsigned ms = 100; ms <= 320; ms += 220) {
+        day.crowds[2].service = ms / 1000.0;
         while (play(&day)) {
             EXPECT(GOODPUT(1), >, 0.8);
             for (size_t crowd = 1; crowd < 4; crowd++)
@@ -190,7 +194,7 @@ START_TEST(cheap_and_costly_paths_share_a_surge)
                       .crowds = {{.service = 0.005, .spread = 0.15, .patience = 2},
                                  {.service = 0.2, .spread = 0.15, .patience = 2},
                                  {.service = 5, .spread = 0.15, .patience = 10}},
-                      .phases = {{10, {200, 20, 2.2}}, {20, {1200, 120, 13}}}};
+                      .phases = {{10, .rates = {200, 20, 2.2}}, {20, .rates = {1200, 120, 13}}}};
     while (play(&day)) {
         EXPECT(GOOD(1, 0), >, 0.8);
         EXPECT(GOODPUT(1), >, 0.7);
@@ -203,7 +207,11 @@ START_TEST(a_batch_job_is_never_refused)
     struct day day = {
         .workers = 8,
         .crowds = {{QUICK}, {.service = 0.02, .tenants = 1, .requests = 3000, .at_once = 400}},
-        .phases = {{4, {200}}, {6, {900}}, {10, {900}, {0, 1}}, {15, {80}}, {10, {0}, {0, 1}}}};
+        .phases = {{4, .rates = {200}},
+                   {6, .rates = {900}},
+                   {10, .rates = {900}, .bursts = {0, 1}},
+                   {15, .rates = {80}},
+                   {10, .rates = {0}, .bursts = {0, 1}}}};
     while (play(&day))
         EXPECT(GOOD(2, 1) + GOOD(4, 1), ==, 2);
 }
@@ -211,9 +219,10 @@ END_TEST
 
 START_TEST(patient_clients_are_not_refused_for_a_hasty_few)
 {
-    struct day day = {.workers = 8,
-                      .crowds = {{.service = 0.02, .spread = 0.3, .path = "/items/2"}, {QUICK}},
-                      .phases = {{5, {180, 20}}, {6, {720, 80}}, {15, {180, 20}}}};
+    struct day day = {
+        .workers = 8,
+        .crowds = {{.service = 0.02, .spread = 0.3, .path = "/items/2"}, {QUICK}},
+        .phases = {{5, .rates = {180, 20}}, {6, .rates = {720, 80}}, {15, .rates = {180, 20}}}};
     while (play(&day))
         EXPECT(GOOD(1, 0), >, 0.99);
 }
@@ -223,7 +232,7 @@ START_TEST(clients_that_retry_at_once_do_not_prolong_a_surge)
 {
     struct day day = {.workers = 4,
                       .crowds = {{.service = 0.08, .spread = 0.3, .patience = 1, .retries = 3}},
-                      .phases = {{6, {34}}, {10, {98}}, {14, {34}}}};
+                      .phases = {{6, .rates = {34}}, {10, .rates = {98}}, {14, .rates = {34}}}};
     while (play(&day)) {
         EXPECT(GOODPUT(1), >, 0.85);
         EXPECT(GOOD(2, 0), >, 0.97);
@@ -237,10 +246,12 @@ START_TEST(searches_that_are_cancelled_by_the_next_key_are_not_overload)
                       .on_close = DROPS_BUT_WORKS,
                       .crowds = {{.service = 0.08, .spread = 0.3, .patience = 3},
                                  {.spread = 0.3, .patience = 4, .requests = 5, .key_gap = 0.35}},
-                      .phases = {{8, {100}}, {30, {0, 20}}}};
-    for (day.crowds[1].service = 0.25; day.crowds[1].service <= 1; day.crowds[1].service *= 2)
+                      .phases = {{8, .rates = {100}}, {30, .rates = {0, 20}}}};
+    for (unsigned ms = 250; ms <= 1000; ms *= 2) {
+        day.crowds[1].service = ms / 1000.0;
         while (play(&day))
             EXPECT(ours.total.refused + ours.total.lost, ==, 0);
+    }
 }
 END_TEST
 
@@ -248,7 +259,7 @@ START_TEST(an_upstream_that_answers_503_when_full_is_sent_what_it_can_take)
 {
     struct day day = {.discipline = PUSHING_BACK,
                       .crowds = {{QUICK}},
-                      .phases = {{5, {100}}, {10, {1200}}, {5, {280}}}};
+                      .phases = {{5, .rates = {100}}, {10, .rates = {1200}}, {5, .rates = {280}}}};
     for (day.workers = 8; day.workers <= 32; day.workers *= 4) {
         day.crowds[0].service = day.workers / 400.0;
         while (play(&day)) {
@@ -262,13 +273,16 @@ END_TEST
 
 START_TEST(all_are_served_as_soon_as_an_outage_is_over)
 {
-    static const struct phase outages[] = {
-        {3, {150}, .errors = 1}, {6, {150}, .pause = 6}, {6, {150}, .slowness = 1000}};
+    static const struct phase outages[] = {{3, .rates = {150}, .errors = 1},
+                                           {6, .rates = {150}, .pause = 6},
+                                           {6, .rates = {150}, .slowness = 1000}};
     for (size_t i = 0; i < COUNT_OF(outages); i++) {
-        struct day day = {.workers = ROOMY,
-                          .on_close = DROPS_BUT_WORKS,
-                          .crowds = {{.service = 0.1, .spread = 0.3, .patience = 1}},
-                          .phases = {{3, {150}}, outages[i], {1.5, {150}}, {3, {150}}}};
+        struct day day = {
+            .workers = ROOMY,
+            .on_close = DROPS_BUT_WORKS,
+            .crowds = {{.service = 0.1, .spread = 0.3, .patience = 1}},
+            .phases = {
+                {3, .rates = {150}}, outages[i], {1.5, .rates = {150}}, {3, .rates = {150}}}};
         while (play(&day))
             EXPECT(GOOD(3, 0), ==, 1);
     }
@@ -277,9 +291,10 @@ END_TEST
 
 START_TEST(a_start_in_front_of_a_collapsed_upstream_recovers_it)
 {
-    struct day day = {.workers = 8,
-                      .crowds = {{QUICK}, {QUICK, .is_outsider = true}},
-                      .phases = {{2, {0, 1200}}, {10, {800}}, {10, {800}}}};
+    struct day day = {
+        .workers = 8,
+        .crowds = {{QUICK}, {QUICK, .is_outsider = true}},
+        .phases = {{2, .rates = {0, 1200}}, {10, .rates = {800}}, {10, .rates = {800}}}};
     for (day.on_close = STILL_ANSWERS; day.on_close <= DROPS_BUT_WORKS; day.on_close++)
         while (play(&day))
             EXPECT(GOODPUT(2), >, 0.9);
@@ -288,9 +303,10 @@ END_TEST
 
 START_TEST(replicas_share_an_upstream_without_talking)
 {
-    struct day day = {.workers = 16,
-                      .crowds = {{.service = 0.04, .spread = 0.3, .patience = 1}},
-                      .phases = {{5, {240}}, {20, {1200}}, {20, {1200}}}};
+    struct day day = {
+        .workers = 16,
+        .crowds = {{.service = 0.04, .spread = 0.3, .patience = 1}},
+        .phases = {{5, .rates = {240}}, {20, .rates = {1200}}, {20, .rates = {1200}}}};
     for (day.replicas = 2; day.replicas <= 8; day.replicas *= 4) {
         while (play(&day)) {
             EXPECT(GOODPUT(1), >, 0.9);
@@ -300,13 +316,31 @@ START_TEST(replicas_share_an_upstream_without_talking)
 }
 END_TEST
 
+START_TEST(replicas_that_see_a_surge_at_different_times_stay_limited)
+{
+    struct day day = {.workers = 4,
+                      .replicas = 4,
+                      .crowds = {{.service = 0.05, .patience = 2, .tenants = 1}},
+                      .phases = {{6, .rates = {48}}, {14, .rates = {240}}}};
+    double total = 0;
+    for (day.seed = 1; day.seed <= 20; day.seed++) {
+        play_day(&day, &ours, &plain);
+        EXPECT(GOODPUT(1), >, 0.6);
+        total += GOODPUT(1);
+    }
+    EXPECT(total / 20, >, 0.95);
+}
+END_TEST
+
 START_TEST(a_backlog_at_one_slow_server_does_not_idle_the_others)
 {
     struct day day = {.workers = 4,
                       .servers = 3,
                       .last_server_slowness = 10,
                       .crowds = {{.service = 0.05, .spread = 0.3, .patience = 2}},
-                      .phases = {{10, {100}}, {18, {330}, {500}}, {8, {330}}}};
+                      .phases = {{10, .rates = {100}},
+                                 {18, .rates = {330}, .bursts = {500}},
+                                 {8, .rates = {330}}}};
     while (play(&day))
         EXPECT(GOODPUT(2), >, 0.5);
 }
@@ -317,7 +351,7 @@ START_TEST(a_stated_limit_that_is_the_bottleneck_sheds_too)
     struct day day = {.workers = ROOMY,
                       .max_in_flight = 8,
                       .crowds = {{QUICK}},
-                      .phases = {{5, {200}}, {15, {1200}}}};
+                      .phases = {{5, .rates = {200}}, {15, .rates = {1200}}}};
     while (play(&day)) {
         EXPECT(ours.scores[1][0].good, >, 0.9 * 15 * 400);
         EXPECT(p99(1), <, 6 * 0.02);
@@ -340,4 +374,5 @@ UNIT_MAIN(a_backlog_at_one_slow_server_does_not_idle_the_others,
           all_are_served_as_soon_as_an_outage_is_over,
           a_start_in_front_of_a_collapsed_upstream_recovers_it,
           replicas_share_an_upstream_without_talking,
+          replicas_that_see_a_surge_at_different_times_stay_limited,
           a_stated_limit_that_is_the_bottleneck_sheds_too)

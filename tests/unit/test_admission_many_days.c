@@ -200,6 +200,33 @@ static void several_servers(struct day *day, struct service it)
     day->phases[1].rates[0] = between(0.8, 1.4) * it.capacity;
 }
 
+/* The work is slower than some of its clients will wait, from the start or after a change. */
+static void quitters(struct day *day, struct service it)
+{
+    const double rate = between(3, 60), share = 0.2 + 0.5 * draw(&dice);
+    day->workers = ROOMY;
+    day->deadline = 60;
+    day->crowds[1] = (struct crowd){.service = between(1.5, 10),
+                                    .spread = between(0.02, 0.3),
+                                    .path = one_of(2) ? "/report" : "/items/1"};
+    day->crowds[2] = day->crowds[1];
+    day->crowds[2].patience = MAX(between(0.2, 0.6) * day->crowds[1].service, 0.9);
+    day->crowds[2].patience_spread = one_of(2) * 0.3;
+    day->phases[1] = (struct phase){20, .rates = {one_of(2) * MIN(day->phases[1].rates[0], 100),
+                                                  (1 - share) * rate, share * rate}};
+    day->phases[0].seconds = one_of(3) ? it.span / 2 : 0.001;
+}
+
+/* A loaded machine starves the gateway itself, on a day that has slow requests too. */
+static void stalls(struct day *day, struct service it)
+{
+    void (*const varieties[])(struct day *, struct service) = {steady, mixed_costs, long_polls,
+                                                               bad_url};
+    varieties[one_of(COUNT_OF(varieties))](day, it);
+    day->workers = one_of(2) ? ROOMY : 2 * day->workers;
+    day->phases[1].stalls = between(0.05, 0.4) * MIN(it.patience, 3);
+}
+
 /* Surges: the second phase asks for more than the upstream can do. */
 
 static void plain_surge(struct day *day, struct service it)
@@ -289,7 +316,8 @@ struct kind {
 static const struct kind HEALTHY[] = {KIND(steady),     KIND(leap),      KIND(slowdown),
                                       KIND(pauses),     KIND(burst),     KIND(mixed_costs),
                                       KIND(long_polls), KIND(batch_job), KIND(typing),
-                                      KIND(bad_url),    KIND(outsiders), KIND(several_servers)};
+                                      KIND(bad_url),    KIND(outsiders), KIND(several_servers),
+                                      KIND(stalls),     KIND(quitters)};
 static const struct kind SURGES[] = {
     KIND(plain_surge), KIND(lost_workers), KIND(creep),    KIND(out_of_order), KIND(replicas),
     KIND(thrashing),   KIND(pushing_back), KIND(database), KIND(mixed_surge),  KIND(from_cold)};
@@ -328,7 +356,7 @@ struct seeds {
 static struct seeds choose_seeds(unsigned usually, unsigned for_report)
 {
     const char *day = getenv("DAY"), *seed = day ? day : getenv("SEED");
-    return (struct seeds){seed ? strtoull(seed, NULL, 10) : 2000000, day                ? 1
+    return (struct seeds){seed ? strtoull(seed, NULL, 10) : 3000000, day                ? 1
                                                                      : getenv("REPORT") ? for_report
                                                                                         : usually};
 }

@@ -80,7 +80,7 @@ struct admission_settings {
     bool is_adaptive; /* otherwise there is only a queue, first in, first out within a priority */
     size_t most_waiting;
     enum when_full when_full;
-    nanos wall_offset; /* from `now` to the wall clock, by which replicas keep in step */
+    nanos wall_offset; /* from its times to the wall clock, by which replicas keep in step */
 };
 
 /* `settings` is not copied, and may change between calls. */
@@ -100,27 +100,27 @@ bool admission_is_calm(const struct admission *admission);
 
 /* A request asks to go. It is granted or refused, now or later. */
 void admission_request(struct admission *admission, struct permit *permit, struct slice tenant,
-                       nanos now);
+                       nanos time);
 
 /* Sheds what is due, and grants what there is room for. Call it after one or more of the reports
  * below, and when the owner has more room. */
-void admission_advance(struct admission *admission, nanos now);
+void admission_advance(struct admission *admission, nanos time);
 
 /* The owner has granted it, in calm. */
-void admission_granted(struct admission *admission, struct permit *permit, nanos now);
+void admission_granted(struct admission *admission, struct permit *permit, nanos time);
 
 /* The request is going out at its client's pace; and then, it has all been sent. */
 void admission_suspend(struct permit *permit);
-void admission_resume(struct admission *admission, struct permit *permit, nanos now);
+void admission_resume(struct admission *admission, struct permit *permit, nanos time);
 
 /* Its answer is no longer wanted. This withdraws one that waits; one that is granted must still be
  * concluded. */
 void admission_depart(struct admission *admission, struct permit *permit, enum departure why,
-                      nanos now);
+                      nanos time);
 
 /* The answer's body has begun, or there will be none. Admission is done with the permit. */
 void admission_conclude(struct admission *admission, struct permit *permit, enum outcome outcome,
-                        nanos now);
+                        nanos time);
 
 size_t admission_waiting(const struct admission *admission);
 
