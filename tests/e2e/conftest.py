@@ -52,13 +52,14 @@ def backend(request):
 @pytest.fixture
 def free_port():
     """A port stays bound, so the kernel gives it to nobody else. As it is not listening, a server
-    that asks for it with SO_REUSEADDR can still have it."""
+    that asks for it with SO_REUSEADDR can still have it. It is held on every address, since a
+    client that is bound to another of them would keep a wildcard listener off it."""
     with contextlib.ExitStack() as held:
         def reserve(host="127.0.0.1"):
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             sock = held.enter_context(socket.socket(family))
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            sock.bind((host, 0))
+            sock.bind(("", 0))
             return sock.getsockname()[1]
         yield reserve
 
