@@ -131,7 +131,7 @@ def test_a_second_signal_ends_a_drain_that_a_loop_holds_up(gateway, upstream, sn
 
 @pytest.mark.extended
 def test_a_thread_that_is_stuck_for_good_cannot_keep_it_running(gateway, upstream, snaggable):
-    gw = gateway(upstream(), shutdown_timeout="100ms", env=snaggable)
+    gw = gateway(upstream(), pool={"threads": 1}, shutdown_timeout="100ms", env=snaggable)
     with snagged(gw, "connect") as caught:
         call = gw.start("GET", "/")
         caught()
