@@ -254,9 +254,14 @@ dist:
 	    --directory=$(BUILD)/dist configure
 
 # Compiles every source against musl's headers. Linking would take libraries that were built for it.
+# Debian's <crypt.h> wants four macros from glibc's <sys/cdefs.h>, which musl lacks.
 check-musl:
+	mkdir -p $(BUILD)/musl/sys
+	printf '#define %s\n' __BEGIN_DECLS __END_DECLS __THROW '__nonnull(arguments)' \
+	    >$(BUILD)/musl/sys/cdefs.h
 	musl-gcc -fsyntax-only $(filter-out $(PACKAGE_CFLAGS),$(ALL_CPPFLAGS)) $(WARNINGS) -std=c11 \
-	    -idirafter /usr/include -idirafter /usr/include/$(shell $(CC) -print-multiarch) src/*/*.c
+	    -idirafter $(BUILD)/musl -idirafter /usr/include \
+	    -idirafter /usr/include/$(shell $(CC) -print-multiarch) src/*/*.c
 
 # For clang-tidy and editors.
 print-flags:
