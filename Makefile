@@ -24,8 +24,8 @@ all: $(BUILD)/linkd $(BUILD)/libraryd
 
 # Libraries
 
-PACKAGES := libevent_core libevent_pthreads libcurl jansson yaml-0.1 openssl libnghttp2 zlib cjose libcrypt hiredis libpcre2-8
-PACKAGES += libbrotlienc libzstd
+# configure reads these two lists, and each must be one line.
+PACKAGES := libevent_core libevent_pthreads libcurl jansson yaml-0.1 openssl libnghttp2 zlib cjose libcrypt hiredis libpcre2-8 libbrotlienc libzstd
 LIBRARYD_PACKAGES := libevent_core libevent_extra jansson
 
 pkg_config = PKG_CONFIG_PATH='$(PKG_CONFIG_PATH)' $(PKG_CONFIG)

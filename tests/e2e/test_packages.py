@@ -54,7 +54,8 @@ def test_the_tarball_configures_and_installs(tmp_path, unpacked, assert_proxies)
 def test_configure_names_what_is_missing(unpacked):
     result = run("./configure", cwd=unpacked, env={"PKG_CONFIG_LIBDIR": "/none"}, check=False)
     missing = result.stdout.partition("missing libraries:")[2].partition(";")[0].split()
-    assert result.returncode != 0 and {"cjose", "jansson", "libcurl", "zlib"} <= set(missing)
+    assert result.returncode != 0
+    assert {"cjose", "jansson", "libbrotlienc", "libcurl", "libzstd"} <= set(missing)
 
 
 def test_the_debian_package(tmp_path, unpacked, assert_proxies):
