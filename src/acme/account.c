@@ -88,7 +88,7 @@ static bool load_key(struct account *account, struct error *error)
                          "start a new account",
                          path);
     account->thumbprint =
-        digest_of(json_spell(jwk_public(account->key), arena), SHA256_DIGEST_LENGTH, arena);
+        digest_of(json_canonical(jwk_public(account->key), arena), SHA256_DIGEST_LENGTH, arena);
     return true;
 }
 
@@ -173,7 +173,7 @@ static json_t *binding_for(const struct account *account, const char *url)
     json_t *binding = jws_sign(key,
                                json_pack("{s:s, s:s, s:s}", "alg", "HS256", "kid",
                                          account->binding_id, "url", url ? url : ""),
-                               json_spell(jwk_public(account->key), &arena));
+                               json_canonical(jwk_public(account->key), &arena));
     arena_free(&arena);
     cjose_jwk_release(key);
     cjose_get_dealloc()(secret);

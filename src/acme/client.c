@@ -204,7 +204,8 @@ static void send_signed(struct acme_client *client)
                                client->key_id ? NULL : jwk_public(key));
     struct arena arena = {0};
     send_request(client, "POST", client->url,
-                 json_spell(jws_sign(key, header, slice_of(client->payload)), &arena), on_posted);
+                 json_canonical(jws_sign(key, header, slice_of(client->payload)), &arena),
+                 on_posted);
     arena_free(&arena);
     text_replace(&client->nonce, NULL);
 }
@@ -214,7 +215,7 @@ void client_post(struct acme_client *client, const char *url, json_t *payload,
 {
     struct arena arena = {0};
     text_replace(&client->url, url ? url : "");
-    text_replace(&client->payload, payload ? json_spell(payload, &arena).at : NULL);
+    text_replace(&client->payload, payload ? json_canonical(payload, &arena).at : NULL);
     arena_free(&arena);
     client->handle = handle;
     client->tries = 0;

@@ -22,7 +22,7 @@ bool is_base64url(struct slice text)
     return text.len > 0;
 }
 
-struct slice json_spell(json_t *value, struct arena *arena)
+struct slice json_canonical(json_t *value, struct arena *arena)
 {
     char *text = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS | JSON_ENCODE_ANY);
     ASSERT(text);
@@ -54,8 +54,8 @@ static cjose_header_t *header_from(json_t *members)
         json_t *value = json_object_iter_value(at);
         ASSERT(json_is_string(value)
                    ? cjose_header_set(header, name, json_string_value(value), &ignored)
-                   : cjose_header_set_raw(header, name, json_spell(json_incref(value), &arena).at,
-                                          &ignored));
+                   : cjose_header_set_raw(header, name,
+                                          json_canonical(json_incref(value), &arena).at, &ignored));
     }
     arena_free(&arena);
     return header;

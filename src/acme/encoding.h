@@ -16,7 +16,7 @@ struct slice base64url(const void *bytes, size_t len, struct arena *arena);
 bool is_base64url(struct slice text);
 
 /* Takes `value`, and spells it with no spaces and its keys in order. */
-struct slice json_spell(json_t *value, struct arena *arena);
+struct slice json_canonical(json_t *value, struct arena *arena);
 
 /* An elliptic key's public part, with only the members that its thumbprint covers (RFC 7638). NULL
  * if it has none, as when the private part is zero. */

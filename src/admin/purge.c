@@ -91,7 +91,7 @@ static void finish(struct purge *purge)
         client->purge = NULL;
         if (!exchange_is_decided(client->exchange))
             client->then(client->exchange, purge->count);
-        exchange_conclude(client->exchange);
+        exchange_advance(client->exchange);
     }
     if (purge->cache)
         resource_release(purge->resource);

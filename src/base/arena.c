@@ -81,5 +81,5 @@ void arena_free(struct arena *arena)
 {
     struct block *blocks = arena->blocks;
     arena->blocks = NULL;
-    block_give_back(blocks);
+    block_release(blocks);
 }

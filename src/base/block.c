@@ -179,7 +179,7 @@ static struct block *let_go(struct block *block)
     return owner->views == 0 || owner->views-- == 0 ? owner : NULL;
 }
 
-void block_give_back(struct block *first)
+void block_release(struct block *first)
 {
     for (struct block *block = first, *next; block; block = next) {
         next = block->next;

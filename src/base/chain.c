@@ -144,7 +144,7 @@ void chain_drop(struct chain *chain, size_t len)
         len -= held;
         chain->first = block->next;
         block->next = NULL;
-        block_give_back(block);
+        block_release(block);
     }
     if (!chain->first)
         chain->last = NULL;
@@ -152,7 +152,7 @@ void chain_drop(struct chain *chain, size_t len)
 
 void chain_clear(struct chain *chain)
 {
-    block_give_back(chain->first);
+    block_release(chain->first);
     *chain = (struct chain){.store = chain->store};
 }
 

@@ -1,5 +1,5 @@
-/* `lock` guards the segments, `len`, the readers' places and `forms`. Only the writer changes the
- * first two, so it reads them freely, and so does everyone once the state is BODY_WHOLE. A
+/* `lock` guards the segments, `len`, the readers' places and `encodings`. Only the writer changes
+ * the first two, so it reads them freely, and so does everyone once the state is BODY_WHOLE. A
  * mailbox's lock may be taken inside it. */
 #include "linkd/cache/body.h"
 
@@ -30,7 +30,7 @@ struct cache_body {
     enum flow flow;
     enum reason failure;
     struct list readers;
-    struct cache_body *forms[BODY_FORMS];
+    struct cache_body *encodings[BODY_ENCODINGS];
 
     struct loop *writer_loop;
     struct mail *writer_mail;
@@ -92,21 +92,21 @@ static bool is_last_reference(struct cache_body *body)
 static void destroy(struct cache_body *body)
 {
     for (size_t i = 0; i < body->count; i++)
-        block_give_back(body->segments[i]);
+        block_release(body->segments[i]);
     free(body->segments);
     pthread_mutex_destroy(&body->lock);
     cache_refund(body->cache, own_cost() + body->charged);
     free(body);
 }
 
-/* A form has no forms. */
+/* An encoded copy has no encodings of its own. */
 void cache_body_release(struct cache_body *body)
 {
     if (!is_last_reference(body))
         return;
-    for (size_t i = 0; i < BODY_FORMS; i++)
-        if (is_last_reference(body->forms[i]))
-            destroy(body->forms[i]);
+    for (size_t i = 0; i < BODY_ENCODINGS; i++)
+        if (is_last_reference(body->encodings[i]))
+            destroy(body->encodings[i]);
     destroy(body);
 }
 
@@ -177,7 +177,7 @@ static void drop_before(struct cache_body *body, uint64_t offset)
     if (spent == 0)
         return;
     for (size_t i = 0; i < spent; i++)
-        block_give_back(body->segments[i]);
+        block_release(body->segments[i]);
     body->count -= spent;
     body->dropped += spent;
     memmove(body->segments, body->segments + spent, body->count * sizeof(struct block *));
@@ -231,7 +231,7 @@ static void shrink_last_segment(struct cache_body *body)
     struct block **last = &body->segments[body->count - 1], *exact = block_make(len);
     memcpy(exact->data, (*last)->data, len);
     exact->end = len;
-    block_give_back(*last);
+    block_release(*last);
     *last = exact;
     cache_refund(body->cache, body->charged - cost_of_length(body->len));
     body->charged = cost_of_length(body->len);
@@ -295,10 +295,10 @@ void cache_body_share(const struct cache_body *body, uint64_t from, uint64_t to,
     }
 }
 
-struct cache_body *cache_body_form(struct cache_body *body, unsigned form, bool *is_new)
+struct cache_body *cache_body_encoded(struct cache_body *body, unsigned coding, bool *is_new)
 {
     pthread_mutex_lock(&body->lock);
-    struct cache_body **place = &body->forms[form];
+    struct cache_body **place = &body->encodings[coding];
     *is_new = !*place || cache_body_is_lost(*place);
     if (*is_new) {
         cache_body_release(*place);

@@ -1,7 +1,7 @@
 #include "entry.h"
 
-#include "crowd.h"
 #include "memory.h"
+#include "wait_list.h"
 
 #include <stdlib.h>
 
@@ -51,12 +51,12 @@ static struct cache_entry *pack(struct cache_entry *draft, const struct cache_qu
 
 struct cache_entry *cache_entry_create(struct cache *cache, const struct cache_query *query,
                                        const struct response *head, struct slice server,
-                                       const struct terms *terms, struct cache_body *body)
+                                       const struct freshness *freshness, struct cache_body *body)
 {
     struct cache_entry draft = {
         .head = *head,
         .server = server,
-        .terms = *terms,
+        .freshness = *freshness,
         .body = cache_body_retain(body),
         .kind = ENTRY_RESPONSE,
         .cache = cache,
@@ -65,16 +65,16 @@ struct cache_entry *cache_entry_create(struct cache *cache, const struct cache_q
     return pack(&draft, query);
 }
 
-struct cache_entry *entry_create_note(struct cache *cache, const struct cache_query *query,
-                                      enum entry_kind kind, const struct terms *terms,
-                                      struct slice vary_names)
+struct cache_entry *entry_create_marker(struct cache *cache, const struct cache_query *query,
+                                        enum entry_kind kind, const struct freshness *freshness,
+                                        struct slice vary_names)
 {
     struct cache_entry draft = {
-        .terms = *terms,
+        .freshness = *freshness,
         .kind = kind,
         .cache = cache,
         .vary_names = vary_names,
-        .crowd = kind == ENTRY_PENDING ? crowd_create() : NULL,
+        .wait_list = kind == ENTRY_PENDING ? wait_list_create() : NULL,
     };
     return pack(&draft, query);
 }
@@ -89,7 +89,7 @@ struct cache_entry *cache_entry_retain(struct cache_entry *entry)
 void cache_entry_release(struct cache_entry *entry)
 {
     while (entry && atomic_fetch_sub(&entry->references, 1) == 1) {
-        struct cache_entry *held = entry->crowd ? crowd_destroy(entry->crowd) : NULL;
+        struct cache_entry *held = entry->wait_list ? wait_list_destroy(entry->wait_list) : NULL;
         cache_body_release(entry->body);
         cache_refund(entry->cache, entry->size);
         free(entry);
@@ -97,19 +97,19 @@ void cache_entry_release(struct cache_entry *entry)
     }
 }
 
-bool entry_is_related(const struct cache_entry *entry, const struct matcher *matcher)
+bool entry_is_related(const struct cache_entry *entry, const struct entry_matcher *matcher)
 {
     return entry_is_at(entry, matcher->hash, matcher->query->url) &&
            slice_equal(entry->variant, matcher->query->variant);
 }
 
-bool entry_matches(const struct cache_entry *entry, struct matcher *matcher)
+bool entry_matches(const struct cache_entry *entry, struct entry_matcher *matcher)
 {
     const struct cache_query *query = matcher->query;
     if (entry->kind == ENTRY_PASS)
-        return query->privacy == entry->terms.most_private;
-    if (query->privacy > entry->terms.most_private ||
-        !(entry->terms.is_public || slice_equal(entry->audience, query->audience)))
+        return query->privacy == entry->freshness.most_private;
+    if (query->privacy > entry->freshness.most_private ||
+        !(entry->freshness.is_public || slice_equal(entry->audience, query->audience)))
         return false;
     if (entry->vary_names.len == 0)
         return true;
@@ -122,7 +122,7 @@ bool entry_matches(const struct cache_entry *entry, struct matcher *matcher)
 
 bool cache_entry_suits(const struct cache_entry *entry, const struct cache_query *query)
 {
-    struct matcher matcher = matcher_for(query);
+    struct entry_matcher matcher = matcher_for(query);
     return entry_is_related(entry, &matcher) && entry_matches(entry, &matcher);
 }
 

@@ -1,25 +1,25 @@
 /* From its start to its `end`, the fetch's loop has the fill to itself, apart from the timer, the
  * mail and the atomics. Its owner's loop then frees it. */
-#include "crowd.h"
 #include "entry.h"
 #include "memory.h"
+#include "wait_list.h"
 
 /* A response up to this long is given out only once it is whole. Until then its fetch can be tried
  * again, and a stale response can stand in. */
 #define GATHER_LIMIT ((int64_t)(64 * KIB))
 
 /* How often it asks whether anyone still wants it. */
-#define REVIEW_INTERVAL (250 * MILLISECOND)
+#define CHECK_INTERVAL (250 * MILLISECOND)
 
 enum { MAIL_ROOM = 1 << 0, MAIL_ENDED = 1 << 1 };
 
 struct fill {
     struct subscriber subscriber;
-    struct fill_order order;
+    struct fill_params params;
     struct cache_query query;
     struct arena arena;
     struct mail mail;
-    struct timer review;
+    struct timer check;
     nanos deadline;
 
     struct cache_entry *entry; /* the response whose body it is writing */
@@ -36,25 +36,25 @@ static struct fill *fill_of(const struct subscriber *subscriber)
 
 static struct cache *cache_of(const struct fill *fill)
 {
-    return fill->order.pending->cache;
+    return fill->params.pending->cache;
 }
 
 struct cache_entry *fill_claim_alone(struct cache *cache, const struct cache_query *query)
 {
     struct cache_entry *pending =
-        entry_create_note(cache, query, ENTRY_PENDING, &(struct terms){0}, SLICE(""));
+        entry_create_marker(cache, query, ENTRY_PENDING, &(struct freshness){0}, SLICE(""));
     pending->epoch = cache_epoch(cache, query->url);
     return pending;
 }
 
 bool fill_has_taken(const struct cache_entry *pending)
 {
-    return pending->crowd->has_taken;
+    return pending->wait_list->has_taken;
 }
 
 static void leave_fetch(struct fill *fill, enum job_result why)
 {
-    if (!fill->order.is_alone)
+    if (!fill->params.is_alone)
         fetch_unsubscribe(&fill->subscriber, why);
 }
 
@@ -64,20 +64,20 @@ static void resolve(struct fill *fill, enum fill_outcome outcome, struct cache_e
 {
     if (atomic_exchange(&fill->is_resolved, true))
         return;
-    if (!fill->order.is_alone)
-        cache_remove(fill->order.pending);
-    crowd_resolve(fill->order.pending->crowd, outcome, response, fill->cookies);
+    if (!fill->params.is_alone)
+        cache_remove(fill->params.pending);
+    wait_list_resolve(fill->params.pending->wait_list, outcome, response, fill->cookies);
 }
 
 static void give_out(struct fill *fill, struct cache_entry *entry)
 {
-    resolve(fill, terms_allow_sharing(&entry->terms) ? FILL_SHARED : FILL_PRIVATE, entry);
+    resolve(fill, freshness_allows_sharing(&entry->freshness) ? FILL_SHARED : FILL_PRIVATE, entry);
 }
 
 static void list(struct fill *fill, struct cache_entry *entry)
 {
     if (!fill->is_listed)
-        cache_insert(entry, &fill->query, fill->order.pending->epoch);
+        cache_insert(entry, &fill->query, fill->params.pending->epoch);
     fill->is_listed = true;
 }
 
@@ -90,8 +90,8 @@ static void give_up(struct fill *fill, enum fill_outcome outcome)
 /* What the upstream has now is not for the cache, so neither is what it had before. */
 static void mark_pass(struct fill *fill)
 {
-    if (fill->order.stale)
-        cache_remove(fill->order.stale);
+    if (fill->params.stale)
+        cache_remove(fill->params.stale);
     cache_mark_pass(cache_of(fill), &fill->query, loop_now());
 }
 
@@ -99,7 +99,7 @@ static struct provenance provenance_of(const struct fill *fill)
 {
     return (struct provenance){
         .privacy = fill->query.privacy,
-        .default_ttl = fill->order.default_ttl,
+        .default_ttl = fill->params.default_ttl,
         .sent_at = MIN(fill->subscriber.fetch->job.started_at, loop_now()),
         .received_at = loop_now(),
         .date = (time_t)(clock_wall() / SECOND),
@@ -107,22 +107,22 @@ static struct provenance provenance_of(const struct fill *fill)
 }
 
 static struct cache_entry *make_entry(struct fill *fill, const struct response *response,
-                                      time_t date, const struct terms *terms,
+                                      time_t date, const struct freshness *freshness,
                                       struct cache_body *body)
 {
     const struct response head = head_to_store(response, date, &fill->arena);
     return cache_entry_create(cache_of(fill), &fill->query, &head, fill->subscriber.fetch->server,
-                              terms, body);
+                              freshness, body);
 }
 
 static void freshen(struct fill *fill, const struct response *update)
 {
-    const struct cache_entry *stale = fill->order.stale;
+    const struct cache_entry *stale = fill->params.stale;
     const struct provenance provenance = provenance_of(fill);
     const struct response head = head_updated(&stale->head, update, &fill->arena);
-    struct terms terms;
-    const bool is_storable = response_assess(&head, &provenance, &terms);
-    struct cache_entry *entry = make_entry(fill, &head, provenance.date, &terms, stale->body);
+    struct freshness freshness;
+    const bool is_storable = response_assess(&head, &provenance, &freshness);
+    struct cache_entry *entry = make_entry(fill, &head, provenance.date, &freshness, stale->body);
     if (is_storable) {
         list(fill, entry);
         cache_supersede(entry, &fill->query);
@@ -136,7 +136,7 @@ static void freshen(struct fill *fill, const struct response *update)
 
 static void update_from_head(struct fill *fill, const struct response *response)
 {
-    struct cache_entry *stale = fill->order.stale;
+    struct cache_entry *stale = fill->params.stale;
     if (response->status != 200)
         return;
     if (head_describes(response, &stale->head, (uint64_t)cache_body_length(stale->body)))
@@ -148,16 +148,16 @@ static void update_from_head(struct fill *fill, const struct response *response)
 static bool begin_entry(struct fill *fill, const struct response *response)
 {
     const struct provenance provenance = provenance_of(fill);
-    struct terms terms;
-    if (!response_assess(response, &provenance, &terms))
+    struct freshness freshness;
+    if (!response_assess(response, &provenance, &freshness))
         return false;
     const bool has_body = response_has_body(response, SLICE("GET"));
     const int64_t length =
         has_body && response->body_length != BODY_ABSENT ? response->body_length : 0;
     struct cache_body *body =
-        cache_body_create(cache_of(fill), length, fill->order.owner->loop, &fill->mail, MAIL_ROOM);
+        cache_body_create(cache_of(fill), length, fill->params.owner->loop, &fill->mail, MAIL_ROOM);
     if (body)
-        fill->entry = make_entry(fill, response, provenance.date, &terms, body);
+        fill->entry = make_entry(fill, response, provenance.date, &freshness, body);
     cache_body_release(body);
     return body != NULL;
 }
@@ -167,29 +167,29 @@ static bool is_part_of_a_storable_whole(const struct fill *fill, const struct re
     const struct header *range = headers_find(&part->headers, HEADER_CONTENT_RANGE);
     const struct provenance provenance = provenance_of(fill);
     const struct response whole = {.status = 200, .headers = part->headers};
-    struct terms terms;
+    struct freshness freshness;
     uint64_t length;
     return range &&
            slice_to_u64(slice_from(range->value, slice_find(range->value, '/') + 1), &length) &&
            length <= cache_max_object(cache_of(fill)) &&
-           response_assess(&whole, &provenance, &terms) && terms_allow_sharing(&terms);
+           response_assess(&whole, &provenance, &freshness) && freshness_allows_sharing(&freshness);
 }
 
-/* Whether the response will reach its request through the crowd. An error, or an answer to the
+/* Whether the response will reach its request through the wait list. An error, or a response to the
  * request's own conditions, says nothing of whether the URL can be cached. */
 static bool take(struct fill *fill, const struct response *response)
 {
     const uint16_t status = response->status;
     const bool is_error = status >= 500 || status == 429;
-    if (fill->order.is_head) {
+    if (fill->params.is_head) {
         update_from_head(fill, response);
-    } else if (status == 304 && fill->order.stale) {
+    } else if (status == 304 && fill->params.stale) {
         freshen(fill, response);
         return true;
-    } else if (status == 206 && fill->order.is_alone &&
+    } else if (status == 206 && fill->params.is_alone &&
                is_part_of_a_storable_whole(fill, response)) {
         resolve(fill, FILL_PARTIAL, NULL);
-    } else if (!(is_error && fill->order.stale) && begin_entry(fill, response)) {
+    } else if (!(is_error && fill->params.stale) && begin_entry(fill, response)) {
         return true;
     } else if (!is_error && status != 304 && status != 206 && status != 416) {
         mark_pass(fill);
@@ -211,11 +211,11 @@ static bool on_head(struct subscriber *subscriber, const struct response *respon
         if (header->id == HEADER_SET_COOKIE)
             headers_append(&fill->cookies, arena, *header);
 
-    fill->order.pending->crowd->has_taken = take(fill, response);
+    fill->params.pending->wait_list->has_taken = take(fill, response);
     const int64_t length = fill->entry ? cache_body_length(fill->entry->body) : 0;
     if (length >= 0 && length <= GATHER_LIMIT)
         return false;
-    if (!fill->order.is_alone) /* else its client could cut it for everyone, by leaving */
+    if (!fill->params.is_alone) /* else its client could cut it for everyone, by leaving */
         list(fill, fill->entry);
     fill->growing = fill->entry->body;
     give_out(fill, fill->entry);
@@ -262,7 +262,7 @@ static void on_end(struct subscriber *subscriber, enum reason failure)
         cache_remove(entry);
     }
     resolve(fill, FILL_FAILED, NULL);
-    mail_post(fill->order.owner->loop, &fill->mail, MAIL_ENDED);
+    mail_post(fill->params.owner->loop, &fill->mail, MAIL_ENDED);
 }
 
 static void on_interim(struct subscriber *subscriber, const struct response *response,
@@ -280,34 +280,35 @@ static void on_deadline(struct subscriber *subscriber, nanos deadline)
 
 static bool is_worth_going_on(struct fill *fill)
 {
-    struct fill_owner *owner = fill->order.owner;
+    struct fill_owner *owner = fill->params.owner;
     struct cache_body *body = fill->growing;
     if (!owner->is_closing(owner) && !(body && cache_body_is_lost(body)))
         return true;
-    return crowd_is_waiting(fill->order.pending->crowd) || (body && cache_body_has_readers(body));
+    return wait_list_has_waiters(fill->params.pending->wait_list) ||
+           (body && cache_body_has_readers(body));
 }
 
-static void review(struct timer *timer)
+static void check(struct timer *timer)
 {
-    struct fill *fill = CONTAINER_OF(timer, struct fill, review);
+    struct fill *fill = CONTAINER_OF(timer, struct fill, check);
     const nanos now = loop_now(), deadline = fill->is_resolved ? NEVER : fill->deadline;
     if (now >= deadline)
         leave_fetch(fill, RESULT_TIMED_OUT);
     else if (!is_worth_going_on(fill))
         leave_fetch(fill, RESULT_UNKNOWN);
     else
-        timer_set(timer, MIN(deadline, now + REVIEW_INTERVAL));
+        timer_set(timer, MIN(deadline, now + CHECK_INTERVAL));
 }
 
 static void destroy(struct fill *fill)
 {
-    struct fill_owner *owner = fill->order.owner;
-    timer_cancel(&fill->review);
+    struct fill_owner *owner = fill->params.owner;
+    timer_cancel(&fill->check);
     mail_withdraw(owner->loop, &fill->mail);
     fetch_release(&fill->subscriber);
     cache_entry_release(fill->entry);
-    cache_entry_release(fill->order.stale);
-    cache_entry_release(fill->order.pending);
+    cache_entry_release(fill->params.stale);
+    cache_entry_release(fill->params.pending);
     arena_free(&fill->arena);
     owner->done(owner);
 }
@@ -339,7 +340,7 @@ static struct cache_query copy_query(const struct cache_query *query, struct are
     return copy;
 }
 
-struct fill *fill_start(const struct fill_order *order, struct fetch *fetch)
+struct fill *fill_start(const struct fill_params *params, struct fetch *fetch)
 {
     static const struct subscriber_ops ops = {
         .interim = on_interim,
@@ -349,18 +350,18 @@ struct fill *fill_start(const struct fill_order *order, struct fetch *fetch)
         .deadline = on_deadline,
         .end = on_end,
     };
-    struct arena arena = {.store = order->query->arena->store};
+    struct arena arena = {.store = params->query->arena->store};
     struct fill *fill = ARENA_NEW(&arena, struct fill);
     fill->arena = arena;
-    fill->order = *order;
-    fill->query = copy_query(order->query, &fill->arena);
+    fill->params = *params;
+    fill->query = copy_query(params->query, &fill->arena);
     fill->mail = (struct mail){.name = "filling the cache", .deliver = on_mail};
     fill->subscriber.ops = &ops;
-    timer_init(&fill->review, order->owner->loop, "reviewing a fill", review);
-    cache_entry_retain(order->pending);
-    if (order->stale)
-        cache_entry_retain(order->stale);
-    if (order->is_alone)
+    timer_init(&fill->check, params->owner->loop, "reviewing a fill", check);
+    cache_entry_retain(params->pending);
+    if (params->stale)
+        cache_entry_retain(params->stale);
+    if (params->is_alone)
         fetch_observe(fetch, &fill->subscriber);
     else
         fetch_subscribe(fetch, &fill->subscriber);
@@ -372,8 +373,8 @@ void fill_submitted(struct fill *fill, bool is_accepted)
     if (!is_accepted) {
         resolve(fill, FILL_FAILED, NULL);
         destroy(fill);
-    } else if (!fill->order.is_alone) {
+    } else if (!fill->params.is_alone) {
         fill->deadline = fill->subscriber.fetch->job.deadline;
-        timer_set(&fill->review, MIN(fill->deadline, loop_now() + REVIEW_INTERVAL));
+        timer_set(&fill->check, MIN(fill->deadline, loop_now() + CHECK_INTERVAL));
     }
 }

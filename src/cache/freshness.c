@@ -107,7 +107,7 @@ static enum privacy most_private(const struct directives *said, bool is_guessed)
 }
 
 bool response_assess(const struct response *response, const struct provenance *provenance,
-                     struct terms *terms)
+                     struct freshness *freshness)
 {
     const struct headers *headers = &response->headers;
     const struct directives said = response_directives(headers);
@@ -115,7 +115,7 @@ bool response_assess(const struct response *response, const struct provenance *p
     field_date(headers, HEADER_DATE, &date);
     const nanos stated = stated_lifetime(headers, &said, date);
     const bool is_guessed = stated == UNSTATED;
-    *terms = (struct terms){
+    *freshness = (struct freshness){
         .born_at = provenance->received_at - initial_age(headers, date, provenance),
         .lifetime = is_guessed ? guessed_lifetime(headers, date, provenance->default_ttl) : stated,
         .while_revalidating = said.stale_while_revalidate,
@@ -125,58 +125,59 @@ bool response_assess(const struct response *response, const struct provenance *p
         .always_validates = said.no_cache,
         .is_never_stale = said.must_revalidate || said.proxy_revalidate,
     };
-    terms->is_stale_by_leave =
-        said.s_maxage != UNSTATED || terms->lifetime == 0 || response->status >= 500;
+    freshness->needs_stale_permission =
+        said.s_maxage != UNSTATED || freshness->lifetime == 0 || response->status >= 500;
 
-    if (is_forbidden(response, &said) || provenance->privacy > terms->most_private)
+    if (is_forbidden(response, &said) || provenance->privacy > freshness->most_private)
         return false;
     if (is_guessed && !said.is_public && !is_cacheable_by_default(response->status))
         return false;
     /* A page that comes with a cookie often holds a token that belongs to it. */
-    if (headers_find(headers, HEADER_SET_COOKIE) && (is_guessed || !terms->is_public))
+    if (headers_find(headers, HEADER_SET_COOKIE) && (is_guessed || !freshness->is_public))
         return false;
-    if (terms_allow_sharing(terms))
+    if (freshness_allows_sharing(freshness))
         return true;
     /* Pages for one user are often marked only as never fresh, and with a date that all share. */
-    return (provenance->privacy == PRIVACY_ANONYMOUS || terms->is_public) &&
-           (terms->if_error > 0 || headers_find(headers, HEADER_ETAG) ||
+    return (provenance->privacy == PRIVACY_ANONYMOUS || freshness->is_public) &&
+           (freshness->if_error > 0 || headers_find(headers, HEADER_ETAG) ||
             headers_find(headers, HEADER_LAST_MODIFIED));
 }
 
-static nanos failure_window(const struct terms *terms, const struct directives *request,
+static nanos failure_window(const struct freshness *freshness, const struct directives *request,
                             nanos stale_on_failure)
 {
-    if (terms->if_error != UNSTATED || terms->is_stale_by_leave)
-        return terms->if_error;
+    if (freshness->if_error != UNSTATED || freshness->needs_stale_permission)
+        return freshness->if_error;
     return MAX(stale_on_failure, request->stale_if_error);
 }
 
-enum usability terms_usability(const struct terms *terms, const struct directives *request,
-                               nanos stale_on_failure, nanos now)
+enum usability freshness_usability(const struct freshness *freshness,
+                                   const struct directives *request, nanos stale_on_failure,
+                                   nanos now)
 {
-    const nanos age = MAX(now - terms->born_at, 0), staleness = age - terms->lifetime;
+    const nanos age = MAX(now - freshness->born_at, 0), staleness = age - freshness->lifetime;
     const bool is_young_enough =
         (request->max_age == UNSTATED || age < request->max_age) &&
         (request->min_fresh == UNSTATED || -staleness >= request->min_fresh);
-    if (terms->always_validates || request->no_cache)
+    if (freshness->always_validates || request->no_cache)
         return USABLE_IF_VALIDATED;
     if (staleness < 0)
         return is_young_enough ? USABLE_NOW : USABLE_ON_FAILURE;
-    if (terms->is_never_stale)
+    if (freshness->is_never_stale)
         return USABLE_IF_VALIDATED;
-    if (is_young_enough && staleness < request->max_stale && !terms->is_stale_by_leave)
+    if (is_young_enough && staleness < request->max_stale && !freshness->needs_stale_permission)
         return USABLE_NOW;
 
     const bool takes_stale = request->max_age == UNSTATED && request->min_fresh == UNSTATED &&
                              request->max_stale == UNSTATED;
-    if (takes_stale && staleness < terms->while_revalidating)
+    if (takes_stale && staleness < freshness->while_revalidating)
         return USABLE_WHILE_REFRESHING;
-    if (staleness < failure_window(terms, request, stale_on_failure))
+    if (staleness < failure_window(freshness, request, stale_on_failure))
         return takes_stale ? USABLE_UNDER_LOAD : USABLE_ON_FAILURE;
     return USABLE_IF_VALIDATED;
 }
 
-bool terms_cover_status(const struct terms *terms, uint16_t status)
+bool freshness_covers_status(const struct freshness *freshness, uint16_t status)
 {
-    return (status >= 502 && status <= 504) || (status == 500 && terms->if_error > 0);
+    return (status >= 502 && status <= 504) || (status == 500 && freshness->if_error > 0);
 }

@@ -289,28 +289,29 @@ static bool is_current(const struct shard *shard, const struct cache_entry *entr
         return !cache_body_is_lost(entry->body);
     if (entry->kind == ENTRY_PENDING)
         return !may_be_purged_since(shard, entry->hash, entry->epoch);
-    return now < entry->terms.born_at + PASS_LIFETIME;
+    return now < entry->freshness.born_at + PASS_LIFETIME;
 }
 
 /* The newest of each kind that is for a request, and the newest response that is related to it. */
-struct survey {
+struct chain_scan {
     struct cache_entry *found[ENTRY_PASS + 1], *relative;
 };
 
-static struct survey survey_chain(const struct shard *shard, struct matcher *matcher, nanos now)
+static struct chain_scan scan_chain(const struct shard *shard, struct entry_matcher *matcher,
+                                    nanos now)
 {
-    struct survey survey = {0};
+    struct chain_scan scan = {0};
     CHAIN_FOR_EACH(entry, bucket_of(shard, matcher->hash))
     {
-        if (survey.found[entry->kind] || !entry_is_related(entry, matcher) ||
+        if (scan.found[entry->kind] || !entry_is_related(entry, matcher) ||
             !is_current(shard, entry, now))
             continue;
-        if (entry->kind == ENTRY_RESPONSE && !survey.relative)
-            survey.relative = entry;
+        if (entry->kind == ENTRY_RESPONSE && !scan.relative)
+            scan.relative = entry;
         if (entry_matches(entry, matcher))
-            survey.found[entry->kind] = entry;
+            scan.found[entry->kind] = entry;
     }
-    return survey;
+    return scan;
 }
 
 static void note_use(struct cache_entry *entry)
@@ -319,33 +320,34 @@ static void note_use(struct cache_entry *entry)
         entry->uses++;
 }
 
-struct cache_findings cache_lookup(struct cache *cache, const struct cache_query *query, nanos now)
+struct cache_lookup_result cache_lookup(struct cache *cache, const struct cache_query *query,
+                                        nanos now)
 {
-    struct matcher matcher = matcher_for(query);
+    struct entry_matcher matcher = matcher_for(query);
     struct shard *shard = lock_shard(cache, matcher.hash);
-    const struct survey survey = survey_chain(shard, &matcher, now);
-    struct cache_entry *response = survey.found[ENTRY_RESPONSE];
-    note_use(response ? response : survey.found[ENTRY_PASS]);
-    const struct cache_findings findings = {
+    const struct chain_scan scan = scan_chain(shard, &matcher, now);
+    struct cache_entry *response = scan.found[ENTRY_RESPONSE];
+    note_use(response ? response : scan.found[ENTRY_PASS]);
+    const struct cache_lookup_result result = {
         .response = response ? cache_entry_retain(response) : NULL,
-        .has_others = survey.relative != NULL,
-        .is_pending = survey.found[ENTRY_PENDING] != NULL,
-        .is_pass = survey.found[ENTRY_PASS] != NULL,
+        .has_others = scan.relative != NULL,
+        .is_pending = scan.found[ENTRY_PENDING] != NULL,
+        .is_pass = scan.found[ENTRY_PASS] != NULL,
     };
     pthread_mutex_unlock(&shard->lock);
-    return findings;
+    return result;
 }
 
 /* The response will probably vary as its relative does, so only those wait whom it would suit. */
 static struct cache_entry *make_pending(struct cache *cache, const struct cache_query *query,
                                         const struct cache_entry *relative)
 {
-    const struct terms terms = {
+    const struct freshness freshness = {
         .most_private = PRIVACY_AUTHORIZED,
-        .is_public = !relative || relative->terms.is_public,
+        .is_public = !relative || relative->freshness.is_public,
     };
-    struct cache_entry *pending = entry_create_note(cache, query, ENTRY_PENDING, &terms,
-                                                    relative ? relative->vary_names : SLICE(""));
+    struct cache_entry *pending = entry_create_marker(cache, query, ENTRY_PENDING, &freshness,
+                                                      relative ? relative->vary_names : SLICE(""));
     pending->epoch = epoch_of(cache, pending->hash);
     return pending;
 }
@@ -353,15 +355,15 @@ static struct cache_entry *make_pending(struct cache *cache, const struct cache_
 struct cache_entry *fill_claim(struct cache *cache, const struct cache_query *query,
                                const struct cache_entry *seen, bool *is_new)
 {
-    struct matcher matcher = matcher_for(query);
+    struct entry_matcher matcher = matcher_for(query);
     struct shard *shard = lock_shard(cache, matcher.hash);
-    const struct survey survey = survey_chain(shard, &matcher, NEVER);
-    struct cache_entry *pending = survey.found[ENTRY_PENDING];
-    *is_new = !pending && survey.found[ENTRY_RESPONSE] == seen;
+    const struct chain_scan scan = scan_chain(shard, &matcher, NEVER);
+    struct cache_entry *pending = scan.found[ENTRY_PENDING];
+    *is_new = !pending && scan.found[ENTRY_RESPONSE] == seen;
     if (pending) {
         cache_entry_retain(pending);
     } else if (*is_new) {
-        pending = make_pending(cache, query, survey.relative);
+        pending = make_pending(cache, query, scan.relative);
         list_entry(shard, pending);
     }
     pthread_mutex_unlock(&shard->lock);
@@ -383,7 +385,7 @@ static void unlock_both(struct cache *cache, struct shard *shard)
 }
 
 /* It makes room among its URL's entries, and ends any pass that was noted for its like. */
-static void clear_way(struct shard *shard, struct matcher *matcher)
+static void clear_way(struct shard *shard, struct entry_matcher *matcher)
 {
     size_t variants = 1;
     CHAIN_FOR_EACH(entry, bucket_of(shard, matcher->hash))
@@ -400,7 +402,7 @@ static void clear_way(struct shard *shard, struct matcher *matcher)
 bool cache_insert(struct cache_entry *entry, const struct cache_query *query, uint64_t epoch)
 {
     struct cache *cache = entry->cache;
-    struct matcher matcher = matcher_for(query);
+    struct entry_matcher matcher = matcher_for(query);
     if (!cache_reserve(cache, 0))
         return false;
     struct shard *shard = lock_both(cache, entry->hash);
@@ -420,7 +422,7 @@ bool cache_insert(struct cache_entry *entry, const struct cache_query *query, ui
 void cache_supersede(struct cache_entry *entry, const struct cache_query *query)
 {
     struct cache *cache = entry->cache;
-    struct matcher matcher = matcher_for(query);
+    struct entry_matcher matcher = matcher_for(query);
     struct shard *shard = lock_both(cache, entry->hash);
     struct fifo *queue = entry->queue;
     for (struct cache_entry *older = queue ? entry->next : NULL, *next; older; older = next) {
@@ -454,14 +456,14 @@ void cache_remove(struct cache_entry *entry)
 /* It is renewed only once it is half spent, so that most passes take only the shard's lock. */
 void cache_mark_pass(struct cache *cache, const struct cache_query *query, nanos now)
 {
-    struct matcher matcher = matcher_for(query);
+    struct entry_matcher matcher = matcher_for(query);
     struct shard *shard = lock_shard(cache, matcher.hash);
-    const bool is_marked = survey_chain(shard, &matcher, now + PASS_LIFETIME / 2).found[ENTRY_PASS];
+    const bool is_marked = scan_chain(shard, &matcher, now + PASS_LIFETIME / 2).found[ENTRY_PASS];
     pthread_mutex_unlock(&shard->lock);
     if (is_marked)
         return;
-    const struct terms terms = {.born_at = now, .most_private = query->privacy};
-    struct cache_entry *pass = entry_create_note(cache, query, ENTRY_PASS, &terms, SLICE(""));
+    const struct freshness freshness = {.born_at = now, .most_private = query->privacy};
+    struct cache_entry *pass = entry_create_marker(cache, query, ENTRY_PASS, &freshness, SLICE(""));
     cache_insert(pass, query, epoch_of(cache, pass->hash));
     cache_entry_release(pass);
 }

@@ -89,7 +89,7 @@ static uint64_t filter_threads(const struct config *config)
         const struct auth_settings *auth = route->auth;
         hashes |= auth && auth->basic;
         fetches_keys |= auth && auth->jwt && !names_a_file(auth->jwt->jwks);
-        spools |= route->upstream && route->gathers_body;
+        spools |= route->upstream && route->spools_body;
     }
     return (hashes ? demand_password_threads(config) : 0) + (fetches_keys ? KEY_SET_THREADS : 0) +
            (spools ? SPOOL_MAX_THREADS : 0);
@@ -110,7 +110,7 @@ struct demand config_demand(const struct config *config, struct upstream_demand 
         if (i == 0 || uses[i].pool != uses[i - 1].pool) {
             const struct pool_settings *pool = &config->pools.items[uses[i].pool];
             demand.workers += pool->threads ? pool->max_threads : 0;
-            demand.transfers += is_unbounded(pool) ? 0 : more.slots + more.streams;
+            demand.fetches += is_unbounded(pool) ? 0 : more.slots + more.streams;
             demand.is_unbounded |= is_unbounded(pool);
         }
         if (each) {
@@ -120,7 +120,7 @@ struct demand config_demand(const struct config *config, struct upstream_demand 
         }
     }
     free(uses);
-    demand.upstream_connections += demand.transfers;
+    demand.upstream_connections += demand.fetches;
 
     for (size_t i = 0; i < config->routes.count; i++) {
         if (config->routes.items[i].compress)
@@ -138,7 +138,7 @@ struct demand config_demand(const struct config *config, struct upstream_demand 
         config->max_connections + demand.own_descriptors + demand.upstream_connections;
     const uint64_t shared =
         demand.is_unbounded ? MIN(config->max_connections, limit - MIN(taken, limit)) : 0;
-    demand.transfers += shared;
+    demand.fetches += shared;
     demand.upstream_connections += shared;
     return demand;
 }

@@ -48,8 +48,8 @@ static bool advance(struct loader *loader)
     yaml_event_delete(&loader->event);
     if (yaml_parser_parse(&loader->parser, &loader->event))
         return true;
-    explain_syntax_error(&loader->parser, loader->source->name, loader->text,
-                         loader->open_header_keys > 0, loader->error);
+    describe_syntax_error(&loader->parser, loader->source->name, loader->text,
+                          loader->open_header_keys > 0, loader->error);
     return false;
 }
 

@@ -80,8 +80,8 @@ const struct entry *node_find(const struct node *mapping, const char *key);
 unsigned line_of_offset(struct slice text, size_t offset);
 
 /* Says why libyaml gave up. With `secret`, the line that it shows has its values masked. */
-void explain_syntax_error(const yaml_parser_t *parser, const char *name, struct slice text,
-                          bool secret, struct error *error);
+void describe_syntax_error(const yaml_parser_t *parser, const char *name, struct slice text,
+                           bool secret, struct error *error);
 
 /* Adds a note to `error` if `text` has what comes from pasting a web page, and can't be seen. */
 void mention_invisible(struct slice text, struct error *error);

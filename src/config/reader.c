@@ -164,18 +164,19 @@ static struct choices keys_of(const struct type *type, struct slice wanted)
 }
 
 /* The sections, from `type` down, that have a key of this name. */
-static const char *homes_of(struct arena *arena, const struct type *type, const char *path,
-                            struct slice name)
+static const char *sections_with(struct arena *arena, const struct type *type, const char *path,
+                                 struct slice name)
 {
-    const char *homes = !find_key(type, name) ? "" : *path ? path : "the top level";
+    const char *sections = !find_key(type, name) ? "" : *path ? path : "the top level";
     for (size_t i = 0; i < type->key_count; i++) {
         const struct key *key = &type->keys[i];
         if (key->type->kind != KIND_SECTION)
             continue;
-        const char *more = homes_of(arena, key->type, key_path(key, path, arena), name);
-        homes = arena_printf(arena, "%s%s%s", homes, *homes && *more ? " or " : "", more).at;
+        const char *more = sections_with(arena, key->type, key_path(key, path, arena), name);
+        sections =
+            arena_printf(arena, "%s%s%s", sections, *sections && *more ? " or " : "", more).at;
     }
-    return homes;
+    return sections;
 }
 
 static bool refuse_key(struct reader *reader, const struct type *type, const struct node *key,
@@ -189,9 +190,9 @@ static bool refuse_key(struct reader *reader, const struct type *type, const str
                          quoted(scratch, name));
 
     const struct choices choices = keys_of(type, name);
-    const char *homes = homes_of(scratch, &config_type, "", name);
+    const char *sections = sections_with(scratch, &config_type, "", name);
     return refuse_at(reader, &here, "unknown key %s%s%s%s; %s", quoted(scratch, name),
-                     *homes ? " here (it belongs in " : "", homes, *homes ? ")" : "",
+                     *sections ? " here (it belongs in " : "", sections, *sections ? ")" : "",
                      choices_advice(&choices, scratch, "keys"));
 }
 

@@ -72,8 +72,8 @@ static void excerpt(struct slice line, bool secret, char *out)
     out[line.len] = '\0';
 }
 
-void explain_syntax_error(const yaml_parser_t *parser, const char *name, struct slice text,
-                          bool secret, struct error *error)
+void describe_syntax_error(const yaml_parser_t *parser, const char *name, struct slice text,
+                           bool secret, struct error *error)
 {
     ASSERT(parser->error != YAML_MEMORY_ERROR);
     if (parser->error == YAML_READER_ERROR) {

@@ -9,7 +9,7 @@
 /* What `buffer_memory` does not cover: a connection's own state, which is mostly nghttp2's, and the
  * one small request that it can always make; OpenSSL's or libcurl's state; and the program. */
 #define CLIENT_BYTES (48 * KIB)
-#define TRANSFER_BYTES KIB
+#define CONNECTION_BYTES KIB
 #define LIBRARY_BYTES (48 * KIB)
 #define PROGRAM_BYTES (16 * MIB)
 #define THREAD_BYTES MIB
@@ -55,15 +55,15 @@ static uint64_t bytes_per_client(const struct config *config)
     return CLIENT_BYTES;
 }
 
-static uint64_t bytes_per_transfer(const struct config *config)
+static uint64_t bytes_per_upstream_connection(const struct config *config)
 {
     for (size_t i = 0; i < config->upstreams.count; i++) {
         const struct upstream_settings *upstream = &config->upstreams.items[i];
         for (size_t j = 0; j < upstream->servers.count; j++)
             if (upstream->servers.items[j].tls)
-                return TRANSFER_BYTES + LIBRARY_BYTES;
+                return CONNECTION_BYTES + LIBRARY_BYTES;
     }
-    return TRANSFER_BYTES;
+    return CONNECTION_BYTES;
 }
 
 static void print_memory(const struct config *config, const struct demand *demand, FILE *out)
@@ -72,7 +72,7 @@ static void print_memory(const struct config *config, const struct demand *deman
     const uint64_t buffers = howmany(config->limits.buffer_memory + demand->cache_memory, MIB);
     const uint64_t clients = howmany(config->max_connections * bytes_per_client(config), MIB);
     const uint64_t upstreams =
-        howmany(demand->upstream_connections * bytes_per_transfer(config), MIB);
+        howmany(demand->upstream_connections * bytes_per_upstream_connection(config), MIB);
     const uint64_t own = howmany(PROGRAM_BYTES + threads * THREAD_BYTES, MIB);
     const uint64_t total = buffers + clients + upstreams + own, limit = machine_memory() / MIB;
     fprintf(out,

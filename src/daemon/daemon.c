@@ -1,4 +1,4 @@
-/* Starting, obeying signals, and taking it all down again. */
+/* Starting, handling signals, and taking it all down again. */
 #include "daemon.h"
 
 #include "handover.h"
@@ -12,20 +12,20 @@ static void on_signals(struct watch *watch, short events)
 {
     (void)events;
     struct daemon *daemon = CONTAINER_OF(watch, struct daemon, signals);
-    const unsigned orders = signals_take_orders();
-    if (orders & ORDER_REAP)
+    const unsigned commands = signals_take_commands();
+    if (commands & COMMAND_REAP)
         process_reap_children();
-    if (orders & ORDER_REOPEN_LOG) {
+    if (commands & COMMAND_REOPEN_LOG) {
         gateway_reopen_log(daemon->gateway);
-        upgrade_puts_off(daemon, ORDER_REOPEN_LOG);
+        upgrade_defers(daemon, COMMAND_REOPEN_LOG);
     }
-    if (orders & ORDER_STOP) {
+    if (commands & COMMAND_STOP) {
         upgrade_cancel(daemon);
         drain_begin(daemon);
     }
-    if (orders & ORDER_RELOAD)
+    if (commands & COMMAND_RELOAD)
         reload_file(daemon);
-    if (orders & ORDER_UPGRADE)
+    if (commands & COMMAND_UPGRADE)
         upgrade_begin(daemon);
 }
 
@@ -34,7 +34,7 @@ static bool start(struct daemon *daemon, struct setup *first, struct error *erro
 {
     return listeners_inherit(&daemon->inherited, error) &&
            handover_take_sockets(&daemon->handed_over, &daemon->inherited, error) &&
-           front_start(&daemon->front, first->config->loops, daemon->gateway, error) &&
+           frontend_start(&daemon->frontend, first->config->loops, daemon->gateway, error) &&
            reload_apply(daemon, first, NULL, error);
 }
 
@@ -66,17 +66,17 @@ static void serve(struct daemon *daemon)
 
 static void assemble(struct daemon *daemon)
 {
-    pthread_mutex_init(&daemon->bulletin.lock, NULL);
+    pthread_mutex_init(&daemon->published.lock, NULL);
     daemon->gateway = gateway_create(daemon->control, report_describe, daemon);
     pools_from_init(&daemon->pools_from, daemon->control, reload_pools);
-    stalls_init(&daemon->stalls, &daemon->front, daemon->control);
+    stalls_init(&daemon->stalls, &daemon->frontend, daemon->control);
     process_meter_open(&daemon->meter);
     report_publish(daemon);
 }
 
 static void dismantle(struct daemon *daemon)
 {
-    front_stop(&daemon->front);
+    frontend_stop(&daemon->frontend);
     acme_destroy(daemon->acme);
     listeners_close(&daemon->setup.listeners, &(struct listeners){0});
     if (daemon->setup.config)
@@ -84,10 +84,10 @@ static void dismantle(struct daemon *daemon)
     listeners_free(&daemon->handed_over);
     setup_free(&daemon->setup);
     gateway_destroy(daemon->gateway);
-    front_free(&daemon->front);
+    frontend_free(&daemon->frontend);
 
     report_withdraw(daemon);
-    pthread_mutex_destroy(&daemon->bulletin.lock);
+    pthread_mutex_destroy(&daemon->published.lock);
     process_meter_close(&daemon->meter);
     stalls_free(&daemon->stalls);
     free(daemon->inherited.items);
@@ -127,6 +127,6 @@ int daemon_run(struct setup *setup, struct source *source, char *const *argument
     if (code == EXIT_SUCCESS)
         log_info("stopped");
     log_stop();
-    signals_set_fuse(NEVER);
+    signals_set_kill_timer(NEVER);
     return code;
 }

@@ -1,9 +1,9 @@
 /* A running linkd. The main thread is the control thread, and owns all of this. Client loops read
- * only `started_at`, the front's figures and the bulletin. */
+ * only `started_at`, the frontend's figures and `published`. */
 #pragma once
 
 #include "file_watch.h"
-#include "front.h"
+#include "frontend.h"
 #include "pools_from.h"
 #include "process.h"
 #include "report.h"
@@ -18,10 +18,10 @@ struct upgrade {
     pid_t successor; /* 0 unless one is starting */
     struct watch channel;
     struct timer timeout;
-    unsigned orders; /* that came meanwhile */
+    unsigned commands; /* that came meanwhile */
     struct upgrade_figures figures;
     struct error error;
-    bool is_news; /* no reload has failed since it did */
+    bool is_latest_failure; /* no reload has failed since it did */
 };
 
 struct daemon {
@@ -29,7 +29,7 @@ struct daemon {
     char *const *arguments;
     struct loop *control;
     struct gateway *gateway;
-    struct front front;
+    struct frontend frontend;
     struct inherited_sockets inherited;
     struct listeners handed_over; /* a predecessor's, until the first setup is in force */
     struct watch signals;
@@ -44,11 +44,11 @@ struct daemon {
     struct error reload_error;
 
     /* Upkeep. */
-    struct timer lag_timer, chores, watchdog;
+    struct timer lag_timer, housekeeping, watchdog;
     struct stalls stalls;
     struct process_meter meter;
     struct trimmer trimmer;
-    struct bulletin bulletin;
+    struct published_stats published;
 
     /* The end. */
     struct upgrade upgrade;
@@ -79,8 +79,9 @@ void drain_for_successor(struct daemon *daemon, pid_t successor);
 void upgrade_begin(struct daemon *daemon);
 void upgrade_cancel(struct daemon *daemon);
 
-/* If a successor is starting, keeps the order for whichever process serves on, and returns true. */
-bool upgrade_puts_off(struct daemon *daemon, unsigned order);
+/* If a successor is starting, keeps the command for whichever process serves on, and returns true.
+ */
+bool upgrade_defers(struct daemon *daemon, unsigned command);
 
 /* upkeep.c. */
 void upkeep_start(struct daemon *daemon);

@@ -13,12 +13,12 @@
 #define STOP_GRACE SECOND
 #define UPGRADE_GRACE (5 * SECOND)
 
-static void on_drained(struct front *front)
+static void on_drained(struct frontend *frontend)
 {
-    struct daemon *daemon = CONTAINER_OF(front, struct daemon, front);
+    struct daemon *daemon = CONTAINER_OF(frontend, struct daemon, frontend);
     timer_cancel(&daemon->timeout);
-    signals_set_fuse(TEARDOWN_ALLOWANCE);
-    front_abandon(front); /* an operator may have connected to a loop that finished early */
+    signals_set_kill_timer(TEARDOWN_ALLOWANCE);
+    frontend_abandon(frontend); /* an operator may have connected to a loop that finished early */
     loop_stop(daemon->control);
 }
 
@@ -26,7 +26,7 @@ static void on_timeout(struct timer *timer)
 {
     struct daemon *daemon = CONTAINER_OF(timer, struct daemon, timeout);
     log_warning("%s has passed, so what is left is given up", daemon->timeout_key);
-    front_abandon(&daemon->front);
+    frontend_abandon(&daemon->frontend);
 }
 
 /* Closing our own sockets has new clients refused at once, and lets a successor bind them. An
@@ -35,7 +35,7 @@ static void close_own_sockets(struct daemon *daemon)
 {
     struct listeners kept = listeners_kept_in_drain(&daemon->setup.listeners);
     listeners_shut_out(&daemon->setup.listeners, &kept);
-    front_configure(&daemon->front, daemon->setup.config, &kept);
+    frontend_configure(&daemon->frontend, daemon->setup.config, &kept);
     listeners_close(&daemon->setup.listeners, &kept);
     listeners_free(&kept);
 }
@@ -48,7 +48,7 @@ static void on_delay_over(struct timer *timer)
 
     close_own_sockets(daemon);
     gateway_set_phase(daemon->gateway, PHASE_DRAINING);
-    front_drain(&daemon->front, STOP_GRACE, daemon->control, on_drained);
+    frontend_drain(&daemon->frontend, STOP_GRACE, daemon->control, on_drained);
 
     log_info("draining for up to %gs; a second signal exits at once",
              in_seconds(config->shutdown_timeout));
@@ -66,7 +66,7 @@ static void start_stopping(struct daemon *daemon, const char *timeout_key)
 static void give_up_after(struct daemon *daemon, nanos timeout)
 {
     timer_set(&daemon->timeout, clock_now() + timeout);
-    signals_set_fuse(timeout + TEARDOWN_ALLOWANCE);
+    signals_set_kill_timer(timeout + TEARDOWN_ALLOWANCE);
 }
 
 /* The sockets are the successor's too, so none may be shut out or unlinked. */
@@ -77,9 +77,9 @@ void drain_for_successor(struct daemon *daemon, pid_t successor)
     start_stopping(daemon, "upgrade_timeout");
     give_up_after(daemon, config->upgrade_timeout);
 
-    front_configure(&daemon->front, config, &(struct listeners){0});
+    frontend_configure(&daemon->frontend, config, &(struct listeners){0});
     listeners_let_go(&daemon->setup.listeners);
-    front_drain(&daemon->front, UPGRADE_GRACE, daemon->control, on_drained);
+    frontend_drain(&daemon->frontend, UPGRADE_GRACE, daemon->control, on_drained);
     log_info("process %ld has taken over; this one finishes its work, for up to %gs",
              (long)successor, in_seconds(config->upgrade_timeout));
 }
@@ -102,7 +102,7 @@ void drain_begin(struct daemon *daemon)
     }
     const struct config *config = daemon->setup.config;
     const nanos longest = config->shutdown_delay + config->shutdown_timeout + TEARDOWN_ALLOWANCE;
-    signals_set_fuse(longest);
+    signals_set_kill_timer(longest);
     start_stopping(daemon, "shutdown_timeout");
 
     gateway_set_phase(daemon->gateway, PHASE_LEAVING);

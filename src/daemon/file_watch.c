@@ -13,7 +13,7 @@
 #define POLL_INTERVAL (200 * MILLISECOND)
 
 /* After a write in place, since a script may open the file again to append more. */
-#define SETTLING_TIME SECOND
+#define QUIET_TIME SECOND
 
 #define WRITES (IN_MODIFY | IN_CLOSE_WRITE)
 #define FOLDER_EVENTS (WRITES | IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE | IN_ONLYDIR)
@@ -30,7 +30,7 @@ struct watched_file {
 struct writer {
     struct slice key; /* of writer_key() */
     bool is_open;
-    nanos settled_at;
+    nanos quiet_at;
     struct writer *next;
 };
 
@@ -56,7 +56,7 @@ struct file_watch {
     struct timer poll;
     int inotify;
     struct survey survey;
-    nanos now, settled_at;
+    nanos now, quiet_at;
     bool must_retry, has_said_waiting;
 };
 
@@ -104,9 +104,9 @@ static void drop_unused_watches(const struct file_watch *watch, const struct sur
 static void note_movement(struct file_watch *watch, struct file_stamp was, struct file_stamp is)
 {
     watch->survey.is_moving = true;
-    /* A file that was renamed over another is whole from the start, so it need not settle. */
+    /* A file that was renamed over another is whole from the start, so there is no need to wait. */
     if (file_stamp_same_file(was, is) || !was.inode || !is.inode)
-        watch->settled_at = watch->now + SETTLING_TIME;
+        watch->quiet_at = watch->now + QUIET_TIME;
 }
 
 static void survey_file(struct file_watch *watch, const struct survey *before, const char *path,
@@ -178,24 +178,24 @@ static void note_event(struct file_watch *watch, const struct inotify_event *eve
     if (event->mask & IN_Q_OVERFLOW) { /* a close may have been lost */
         for (struct writer *writer = survey->writers; writer; writer = writer->next)
             writer->is_open = false;
-        watch->settled_at = watch->now + SETTLING_TIME;
+        watch->quiet_at = watch->now + QUIET_TIME;
         return;
     }
     struct writer *writer =
         writer_for(survey, writer_key(survey, event->wd, event->len ? event->name : ""));
     writer->is_open = event->mask & IN_MODIFY;
     if (event->mask & WRITES)
-        writer->settled_at = watch->now + SETTLING_TIME;
+        writer->quiet_at = watch->now + QUIET_TIME;
 }
 
 static void survey_writers(struct file_watch *watch, const struct survey *before)
 {
     for (const struct writer *last = before->writers; last; last = last->next) {
-        if (!last->is_open && watch->now >= last->settled_at)
+        if (!last->is_open && watch->now >= last->quiet_at)
             continue;
         struct writer *writer = writer_for(&watch->survey, last->key);
         writer->is_open = last->is_open;
-        writer->settled_at = last->settled_at;
+        writer->quiet_at = last->quiet_at;
     }
 
     _Alignas(struct inotify_event) char events[4096];
@@ -208,7 +208,7 @@ static void survey_writers(struct file_watch *watch, const struct survey *before
     }
 }
 
-/* Whether the file is open for writing. A recent write puts off the time at which all is settled.
+/* Whether the file is open for writing. A recent write also puts off the reload.
  */
 static bool check_writers(struct file_watch *watch, const struct watched_file *file)
 {
@@ -222,7 +222,7 @@ static bool check_writers(struct file_watch *watch, const struct watched_file *f
         const struct writer *writer = table_get(&survey->writers_by_key, keys[i]);
         if (writer) {
             is_open |= writer->is_open;
-            watch->settled_at = MAX(watch->settled_at, writer->settled_at);
+            watch->quiet_at = MAX(watch->quiet_at, writer->quiet_at);
         }
     }
     return is_open;
@@ -235,7 +235,7 @@ static bool all_are_complete(struct file_watch *watch)
     for (const struct watched_file *file = watch->survey.files; file; file = file->next)
         if (check_writers(watch, file))
             unfinished = file;
-    if (watch->survey.is_moving || watch->now < watch->settled_at)
+    if (watch->survey.is_moving || watch->now < watch->quiet_at)
         return false;
 
     if (unfinished && !watch->has_said_waiting)

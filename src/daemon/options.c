@@ -97,7 +97,7 @@ static bool take_flag(const struct flag *flag, struct options *options, struct e
 }
 
 /* `word` is the argument that getopt_long() last finished with. */
-static bool explain_refusal(const char *word, struct error *error)
+static bool describe_bad_option(const char *word, struct error *error)
 {
     const struct flag *flag = find_flag(optopt);
     if (flag && flag->value)
@@ -150,7 +150,7 @@ bool options_parse(int argc, char **argv, struct options *options, struct error 
     for (int code; (code = getopt_long(argc, argv, syntax.letters, syntax.names, NULL)) != -1;) {
         const struct flag *flag = find_flag(code);
         if (!flag)
-            return explain_refusal(argv[optind - 1], error);
+            return describe_bad_option(argv[optind - 1], error);
         if (!take_flag(flag, options, error))
             return false;
     }

@@ -72,7 +72,7 @@ bool reload_apply(struct daemon *daemon, struct setup *next, const char *origin,
     if (!before.config) /* the first request may be for /stats */
         report_publish(daemon);
     listeners_divert(&before.listeners, &daemon->setup.listeners);
-    front_configure(&daemon->front, daemon->setup.config, &daemon->setup.listeners);
+    frontend_configure(&daemon->frontend, daemon->setup.config, &daemon->setup.listeners);
     announce(daemon, &before, origin);
     listeners_close(&before.listeners, &daemon->setup.listeners);
     pools_from_configure(&daemon->pools_from, daemon->setup.config->pools_from);
@@ -110,7 +110,7 @@ static struct config *read_file(const struct daemon *daemon, struct error *error
         return NULL;
 
     /* `auto` keeps the loops that there are, even if the usable CPUs have changed. */
-    const unsigned loops = (unsigned)daemon->front.count;
+    const unsigned loops = (unsigned)daemon->frontend.count;
     if (config->loops_are_auto)
         config->loops = loops;
     if (config->loops != loops) {
@@ -149,7 +149,7 @@ void reload_file(struct daemon *daemon)
         log_warning("not reloading, as linkd is stopping");
         return;
     }
-    if (upgrade_puts_off(daemon, ORDER_RELOAD))
+    if (upgrade_defers(daemon, COMMAND_RELOAD))
         return;
     service_notify("RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now() / MICROSECOND);
 
@@ -160,7 +160,7 @@ void reload_file(struct daemon *daemon)
     daemon->reloads.succeeded += applied;
     daemon->reloads.failed += !applied;
     daemon->reloads.last_failed = !applied;
-    daemon->upgrade.is_news &= applied;
+    daemon->upgrade.is_latest_failure &= applied;
     daemon->reloads.last_error = applied ? NULL : error->text;
     report_publish(daemon);
     if (!applied)

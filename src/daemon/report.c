@@ -58,12 +58,12 @@ static void describe_certificates(const struct setup *setup, struct snapshot *sn
     }
 }
 
-static void post(struct bulletin *bulletin, struct snapshot *figures)
+static void post(struct published_stats *published, struct snapshot *figures)
 {
-    pthread_mutex_lock(&bulletin->lock);
-    struct snapshot *old = bulletin->figures;
-    bulletin->figures = figures;
-    pthread_mutex_unlock(&bulletin->lock);
+    pthread_mutex_lock(&published->lock);
+    struct snapshot *old = published->figures;
+    published->figures = figures;
+    pthread_mutex_unlock(&published->lock);
     if (old)
         arena_free(&old->arena);
     free(old);
@@ -80,12 +80,12 @@ void report_publish(struct daemon *daemon)
     if (daemon->setup.config)
         describe_certificates(&daemon->setup, figures);
     acme_describe(daemon->acme, figures);
-    post(&daemon->bulletin, figures);
+    post(&daemon->published, figures);
 }
 
 void report_withdraw(struct daemon *daemon)
 {
-    post(&daemon->bulletin, NULL);
+    post(&daemon->published, NULL);
 }
 
 static void copy_acme(struct snapshot *to, const struct snapshot *from)
@@ -130,17 +130,18 @@ void report_describe(struct snapshot *snapshot, void *context)
     struct daemon *daemon = context;
     snapshot->version = LINKD_VERSION;
     snapshot->uptime = clock_now() - daemon->started_at;
-    front_stats(&daemon->front, &snapshot->clients, &snapshot->memory);
+    frontend_stats(&daemon->frontend, &snapshot->clients, &snapshot->memory);
     snapshot->spool_bytes = spool_disk_bytes();
 
-    pthread_mutex_lock(&daemon->bulletin.lock);
-    copy_figures(snapshot, daemon->bulletin.figures);
-    pthread_mutex_unlock(&daemon->bulletin.lock);
+    pthread_mutex_lock(&daemon->published.lock);
+    copy_figures(snapshot, daemon->published.figures);
+    pthread_mutex_unlock(&daemon->published.lock);
 }
 
 void report_status(const struct daemon *daemon, const char *state)
 {
-    const char *upgrade = daemon->upgrade.is_news ? daemon->upgrade.figures.last_error : NULL;
+    const char *upgrade =
+        daemon->upgrade.is_latest_failure ? daemon->upgrade.figures.last_error : NULL;
     const struct slice error = slice_of(upgrade ? upgrade : daemon->reloads.last_error);
     const char *failure = upgrade ? "; the last upgrade failed: " : "; the last reload failed: ";
     service_notify("%sSTATUS=Serving generation %" PRIu64 "%s%.*s", state,

@@ -8,7 +8,7 @@
 struct daemon;
 
 /* The control thread posts its figures here, and client loops copy them, both under `lock`. */
-struct bulletin {
+struct published_stats {
     pthread_mutex_t lock;
     struct snapshot *figures;
 };

@@ -13,14 +13,14 @@
 
 static const struct {
     int number;
-    enum order order;
+    enum command command;
 } meanings[] = {
-    {SIGTERM, ORDER_STOP},       {SIGINT, ORDER_STOP},  {SIGHUP, ORDER_RELOAD},
-    {SIGUSR1, ORDER_REOPEN_LOG}, {SIGCHLD, ORDER_REAP}, {SIGUSR2, ORDER_UPGRADE},
+    {SIGTERM, COMMAND_STOP},       {SIGINT, COMMAND_STOP},  {SIGHUP, COMMAND_RELOAD},
+    {SIGUSR1, COMMAND_REOPEN_LOG}, {SIGCHLD, COMMAND_REAP}, {SIGUSR2, COMMAND_UPGRADE},
 };
 
 static int doorbell = -1;
-static atomic_uint orders;
+static atomic_uint commands;
 static atomic_bool was_told_to_stop;
 
 static void on_signal(int number)
@@ -29,15 +29,15 @@ static void on_signal(int number)
     for (size_t i = 0; i < COUNT_OF(meanings); i++) {
         if (meanings[i].number != number)
             continue;
-        if (meanings[i].order == ORDER_STOP && atomic_exchange(&was_told_to_stop, true))
+        if (meanings[i].command == COMMAND_STOP && atomic_exchange(&was_told_to_stop, true))
             _exit(EXIT_FAILURE);
-        orders |= meanings[i].order;
+        commands |= meanings[i].command;
     }
     eventfd_write(doorbell, 1);
     errno = interrupted_errno;
 }
 
-static void on_fuse(int number)
+static void on_kill_timer(int number)
 {
     (void)number;
     _exit(EXIT_FAILURE);
@@ -52,11 +52,11 @@ static void handle(int number, void (*handler)(int))
 void signals_catch(void)
 {
     /* Children that ended before we took their parent's place send no signal. */
-    orders = ORDER_REAP;
+    commands = COMMAND_REAP;
     doorbell = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
     for (size_t i = 0; i < COUNT_OF(meanings); i++)
         handle(meanings[i].number, on_signal);
-    handle(SIGALRM, on_fuse);
+    handle(SIGALRM, on_kill_timer);
 
     /* A write to a closed peer, or past the limit on a file's size, is only an error. */
     handle(SIGPIPE, SIG_IGN);
@@ -73,14 +73,14 @@ int signals_descriptor(void)
     return doorbell;
 }
 
-unsigned signals_take_orders(void)
+unsigned signals_take_commands(void)
 {
     eventfd_t rings;
     eventfd_read(doorbell, &rings);
-    return atomic_exchange(&orders, 0);
+    return atomic_exchange(&commands, 0);
 }
 
-void signals_set_fuse(nanos delay)
+void signals_set_kill_timer(nanos delay)
 {
     alarm(delay >= NEVER ? 0 : (unsigned)howmany(delay, SECOND));
 }

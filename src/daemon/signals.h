@@ -1,23 +1,23 @@
-/* Signals, turned into orders for the control thread. */
+/* Signals, turned into commands for the control thread. */
 #pragma once
 
 #include "linkd/base/clock.h"
 
-enum order {
-    ORDER_STOP = 1 << 0,
-    ORDER_RELOAD = 1 << 1,
-    ORDER_REOPEN_LOG = 1 << 2,
-    ORDER_REAP = 1 << 3,
-    ORDER_UPGRADE = 1 << 4,
+enum command {
+    COMMAND_STOP = 1 << 0,
+    COMMAND_RELOAD = 1 << 1,
+    COMMAND_REOPEN_LOG = 1 << 2,
+    COMMAND_REAP = 1 << 3,
+    COMMAND_UPGRADE = 1 << 4,
 };
 
 /* From here on no signal of ours is lost or fatal, but for a second TERM or INT. */
 void signals_catch(void);
 
-/* Readable while there are orders to take. */
+/* Readable while there are commands to take. */
 int signals_descriptor(void);
-unsigned signals_take_orders(void);
+unsigned signals_take_commands(void);
 
 /* Ends the process with 1 if it is still there after `delay`, whatever its threads are stuck in.
  * Each call replaces the last, and NEVER calls it off. */
-void signals_set_fuse(nanos delay);
+void signals_set_kill_timer(nanos delay);

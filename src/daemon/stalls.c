@@ -51,7 +51,7 @@ static struct group *group_of(struct stalls *stalls, const char *name)
 {
     if (name == loop_name(stalls->control))
         return find_group(stalls, "control", slice_of(name), WORK_PATIENCE);
-    if (front_owns_name(stalls->front, name))
+    if (frontend_owns_name(stalls->frontend, name))
         return find_group(stalls, "client", slice_of(name), IO_PATIENCE);
 
     const char *number = strrchr(name, '-');
@@ -139,9 +139,9 @@ void stalls_describe(const struct stalls *stalls, struct snapshot *snapshot)
     }
 }
 
-void stalls_init(struct stalls *stalls, const struct front *front, const struct loop *control)
+void stalls_init(struct stalls *stalls, const struct frontend *frontend, const struct loop *control)
 {
-    *stalls = (struct stalls){.front = front, .control = control};
+    *stalls = (struct stalls){.frontend = frontend, .control = control};
     list_init(&stalls->groups);
 }
 

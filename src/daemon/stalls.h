@@ -1,8 +1,8 @@
-/* The stall detector: it takes the pulse of every loop, keeps their lag, and warns of any that is
+/* The stall detector: it measures the lag of every loop, and warns of any that is
  * stuck. For the control thread. */
 #pragma once
 
-#include "front.h"
+#include "frontend.h"
 
 #include "linkd/metrics/snapshot.h"
 
@@ -10,13 +10,14 @@ struct stalls {
     bool is_stuck; /* some thread has been in one turn for so long that it may never leave it */
 
     /* The rest is its own. */
-    const struct front *front;
+    const struct frontend *frontend;
     const struct loop *control;
     struct list groups;
     nanos now, period_began;
 };
 
-void stalls_init(struct stalls *stalls, const struct front *front, const struct loop *control);
+void stalls_init(struct stalls *stalls, const struct frontend *frontend,
+                 const struct loop *control);
 void stalls_free(struct stalls *stalls);
 
 /* Several times a second. A stall that ends between two checks is not missed. */

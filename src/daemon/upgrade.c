@@ -82,23 +82,23 @@ static pid_t start_successor(const struct daemon *daemon, int channel, struct er
     return successor;
 }
 
-/* Returns the orders that were put off meanwhile. */
+/* Returns the commands that were put off meanwhile. */
 static unsigned stop_waiting(struct upgrade *upgrade)
 {
-    const unsigned orders = upgrade->orders;
+    const unsigned commands = upgrade->commands;
     timer_cancel(&upgrade->timeout);
     watch_set(&upgrade->channel, 0);
     close(upgrade->channel.fd);
     upgrade->successor = 0;
-    upgrade->orders = 0;
-    return orders;
+    upgrade->commands = 0;
+    return commands;
 }
 
 static void report_failure(struct daemon *daemon)
 {
     struct upgrade *upgrade = &daemon->upgrade;
     upgrade->figures.failed++;
-    upgrade->is_news = true;
+    upgrade->is_latest_failure = true;
     upgrade->figures.last_error = upgrade->error.text;
     report_publish(daemon);
     report_error(LEVEL_ERROR, "the upgrade failed, and this process carries on", &upgrade->error);
@@ -107,12 +107,12 @@ static void report_failure(struct daemon *daemon)
 
 static void carry_on(struct daemon *daemon)
 {
-    const unsigned orders = stop_waiting(&daemon->upgrade);
+    const unsigned commands = stop_waiting(&daemon->upgrade);
     struct error error;
     if (pid_file_draft(daemon->setup.config->pid_file, &error)) /* it may have got that far */
         pid_file_commit(daemon->setup.config->pid_file);
     report_failure(daemon);
-    if (orders & ORDER_RELOAD)
+    if (commands & COMMAND_RELOAD)
         reload_file(daemon);
 }
 
@@ -123,9 +123,9 @@ static void step_down(struct daemon *daemon)
     const pid_t successor = daemon->upgrade.successor;
     service_notify("MAINPID=%ld", (long)successor);
     service_set_muted(true);
-    if (daemon->upgrade.orders & ORDER_RELOAD)
+    if (daemon->upgrade.commands & COMMAND_RELOAD)
         kill(successor, SIGHUP);
-    if (daemon->upgrade.orders & ORDER_REOPEN_LOG)
+    if (daemon->upgrade.commands & COMMAND_REOPEN_LOG)
         kill(successor, SIGUSR1);
     pid_file_remove(daemon->setup.config->pid_file);
     drain_for_successor(daemon, successor);
@@ -204,10 +204,10 @@ void upgrade_begin(struct daemon *daemon)
     service_notify("STATUS=Upgrading");
 }
 
-bool upgrade_puts_off(struct daemon *daemon, unsigned order)
+bool upgrade_defers(struct daemon *daemon, unsigned command)
 {
     if (daemon->upgrade.successor)
-        daemon->upgrade.orders |= order;
+        daemon->upgrade.commands |= command;
     return daemon->upgrade.successor != 0;
 }
 

@@ -2,7 +2,7 @@
 #include "daemon.h"
 #include "service.h"
 
-#define PULSE_INTERVAL (250 * MILLISECOND)
+#define LAG_INTERVAL (250 * MILLISECOND)
 
 /* So that a stall has to outlast most of the watchdog's interval before systemd acts on it. */
 #define PINGS_PER_INTERVAL 4
@@ -14,21 +14,21 @@ static void on_lag_timer(struct timer *timer)
 {
     struct daemon *daemon = CONTAINER_OF(timer, struct daemon, lag_timer);
     const nanos now = clock_now();
-    timer_set(timer, now + PULSE_INTERVAL);
+    timer_set(timer, now + LAG_INTERVAL);
     stalls_check(&daemon->stalls, now);
     report_publish(daemon);
 }
 
-static void on_chores(struct timer *timer)
+static void on_housekeeping(struct timer *timer)
 {
-    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, chores);
+    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, housekeeping);
     const nanos now = clock_now();
     timer_set(timer, now + SECOND);
     gateway_maintain(daemon->gateway, now);
 
     struct client_stats clients = {0};
     struct block_stats memory = {0};
-    front_stats(&daemon->front, &clients, &memory);
+    frontend_stats(&daemon->frontend, &clients, &memory);
     trimmer_tick(&daemon->trimmer,
                  memory.used_bytes + memory.cached_bytes + clients.open * CONNECTION_BYTES);
     process_meter_read(&daemon->meter);
@@ -45,9 +45,9 @@ static void on_watchdog(struct timer *timer)
 void upkeep_start(struct daemon *daemon)
 {
     timer_init(&daemon->lag_timer, daemon->control, "looking for stalls", on_lag_timer);
-    timer_init(&daemon->chores, daemon->control, "upkeep", on_chores);
+    timer_init(&daemon->housekeeping, daemon->control, "upkeep", on_housekeeping);
     timer_init(&daemon->watchdog, daemon->control, "pinging the watchdog", on_watchdog);
-    on_chores(&daemon->chores);
+    on_housekeeping(&daemon->housekeeping);
     on_lag_timer(&daemon->lag_timer);
     if (service_watchdog_interval() != NEVER)
         timer_set(&daemon->watchdog, clock_now());
@@ -56,6 +56,6 @@ void upkeep_start(struct daemon *daemon)
 void upkeep_stop(struct daemon *daemon)
 {
     timer_cancel(&daemon->lag_timer);
-    timer_cancel(&daemon->chores);
+    timer_cancel(&daemon->housekeeping);
     timer_cancel(&daemon->watchdog);
 }

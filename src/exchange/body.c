@@ -5,7 +5,7 @@
 #include "linkd/http/grpc.h"
 
 /* A longer body of unknown length streams, since it may have no end. */
-#define GATHER_LIMIT ((uint64_t)1024 * MIB)
+#define SPOOL_LIMIT ((uint64_t)1024 * MIB)
 
 static void write_upload(struct exchange *exchange, struct chain *bytes)
 {
@@ -69,12 +69,12 @@ static void drop_spool(struct exchange *exchange)
     exchange->spool = NULL;
 }
 
-static void play_spool(struct exchange *exchange)
+static void read_spool(struct exchange *exchange)
 {
     if (pipe_room(&exchange->upload) == 0)
         return;
     struct chain piece = {.store = exchange->loop_context->store};
-    const bool has_more = spool_play(exchange->spool, &piece);
+    const bool has_more = spool_read(exchange->spool, &piece);
     if (piece.len)
         write_upload(exchange, &piece);
     if (has_more)
@@ -85,17 +85,17 @@ static void play_spool(struct exchange *exchange)
 }
 
 /* The upstream hears of the request only once the disk has taken the body. */
-static void finish_gathering(struct exchange *exchange)
+static void finish_spooling(struct exchange *exchange)
 {
     if (exchange->body_has_ended)
         exchange->request.body_length = (int64_t)exchange->bytes_in;
     exchange->body_state = BODY_STREAMING;
     exchange_set_deadline(exchange, exchange->time_left);
-    play_spool(exchange);
+    read_spool(exchange);
     exchange->on_body(exchange);
 }
 
-void exchange_tend_spool(struct exchange *exchange)
+void exchange_advance_spool(struct exchange *exchange)
 {
     const enum reason failure = spool_failure(exchange->spool);
     if (!exchange->client || exchange->body_state == BODY_UNWANTED) {
@@ -104,16 +104,16 @@ void exchange_tend_spool(struct exchange *exchange)
         drop_spool(exchange);
         exchange_fail(exchange, failure);
     } else if (exchange->body_state == BODY_STREAMING) {
-        play_spool(exchange);
+        read_spool(exchange);
     } else if (exchange->body_has_ended ? spool_is_flushed(exchange->spool)
-                                        : exchange->bytes_in > GATHER_LIMIT) {
-        finish_gathering(exchange);
+                                        : exchange->bytes_in > SPOOL_LIMIT) {
+        finish_spooling(exchange);
     }
 }
 
 static void on_spool_changed(void *exchange)
 {
-    exchange_conclude(exchange);
+    exchange_advance(exchange);
 }
 
 static void stop_deadline(struct exchange *exchange)
@@ -124,8 +124,8 @@ static void stop_deadline(struct exchange *exchange)
     timer_cancel(&exchange->timer);
 }
 
-void exchange_gather_body(struct exchange *exchange, const struct spool_settings *settings,
-                          void (*then)(struct exchange *))
+void exchange_spool_body(struct exchange *exchange, const struct spool_settings *settings,
+                         void (*then)(struct exchange *))
 {
     exchange->on_body = then;
     if (exchange->body_state != BODY_STREAMING || exchange->request.body_length != BODY_UNSIZED) {
@@ -142,10 +142,10 @@ void exchange_gather_body(struct exchange *exchange, const struct spool_settings
         return;
     }
     stop_deadline(exchange);
-    exchange->body_state = BODY_GATHERING;
+    exchange->body_state = BODY_SPOOLING;
     exchange->spool = spool_create(exchange->loop_context, settings, on_spool_changed, exchange);
     spool_write(exchange->spool, &exchange->whole_body);
-    exchange_tend_spool(exchange);
+    exchange_advance_spool(exchange);
 }
 
 static bool goes_through_pipe(const struct exchange *exchange)
@@ -199,10 +199,10 @@ void exchange_push_body(struct exchange *exchange, struct slice bytes)
         exchange_fail(exchange, REASON_BODY_TOO_LARGE);
     else if (is_early || exchange->body_state == BODY_BUFFERING)
         buffer_body(exchange, bytes);
-    else if (exchange->body_state == BODY_GATHERING || goes_through_pipe(exchange))
+    else if (exchange->body_state == BODY_SPOOLING || goes_through_pipe(exchange))
         pass_body_on(exchange, bytes);
     if (exchange->spool)
-        exchange_tend_spool(exchange);
+        exchange_advance_spool(exchange);
 }
 
 void exchange_end_body(struct exchange *exchange)
@@ -214,7 +214,7 @@ void exchange_end_body(struct exchange *exchange)
     if (exchange->body_state == BODY_BUFFERING)
         finish_buffering(exchange);
     else if (exchange->spool)
-        exchange_tend_spool(exchange);
+        exchange_advance_spool(exchange);
     else if (goes_through_pipe(exchange))
         close_upload(exchange);
 }
@@ -290,6 +290,6 @@ enum flow exchange_pull_body(struct exchange *exchange, struct chain *out)
                                             : take_download(exchange, out);
     exchange->bytes_out += out->len - before;
     if (flow == FLOW_ENDED)
-        exchange->response->trailers = exchange->relayed_trailers;
+        exchange->response->trailers = exchange->fetched_trailers;
     return flow == FLOW_CUT ? cut_short(exchange) : flow;
 }

@@ -39,10 +39,10 @@ void exchange_attach(struct exchange *exchange, struct attachment *attachment,
     exchange->attachments = attachment;
 }
 
-void exchange_conclude(struct exchange *exchange)
+void exchange_advance(struct exchange *exchange)
 {
     if (exchange->spool)
-        exchange_tend_spool(exchange);
+        exchange_advance_spool(exchange);
     if (exchange->client)
         exchange->client_ops->notify(exchange->client);
     else if (!exchange->stage_is_out)
@@ -126,7 +126,7 @@ void exchange_fail(struct exchange *exchange, enum reason reason)
 {
     const struct client_response *response = exchange->response;
     if (response && (response->is_whole || exchange->is_cut || !exchange->stage_is_out))
-        return; /* all of the answer is in hand */
+        return; /* all of the response is in hand */
 
     exchange->reason = reason;
     exchange->body_state = BODY_UNWANTED;
@@ -153,7 +153,7 @@ static void on_deadline(struct timer *timer)
     const bool has_started =
         exchange->is_waiting || (exchange->stage && exchange->stage->job->started_at);
     exchange_fail(exchange, has_started ? REASON_DEADLINE_UPSTREAM : REASON_DEADLINE_IN_QUEUE);
-    exchange_conclude(exchange);
+    exchange_advance(exchange);
 }
 
 void exchange_set_deadline(struct exchange *exchange, nanos budget)
@@ -208,11 +208,11 @@ void exchange_submit(struct exchange *exchange, struct stage *stage, struct pool
     timer_set(&exchange->timer, stage->job->deadline);
 }
 
-void stage_return(struct stage *stage, enum reason failure, unsigned news)
+void stage_return(struct stage *stage, enum reason failure, unsigned events)
 {
     stage->failure = failure;
     stage->ended_at = loop_now();
-    mail_post(stage->exchange->loop_context->loop, &stage->exchange->mail, news | NEWS_RETURNED);
+    mail_post(stage->exchange->loop_context->loop, &stage->exchange->mail, events | EVENT_RETURNED);
 }
 
 void job_stage_done(struct job *job, enum job_end end)
@@ -227,8 +227,8 @@ static void take_response(struct exchange *exchange)
         exchange_fail(exchange, REASON_DEADLINE_UPSTREAM);
         return;
     }
-    if (response->revise) {
-        response->revise(exchange, response);
+    if (response->filter_stream) {
+        response->filter_stream(exchange, response);
         response_encode(response, exchange);
     }
     decide(exchange, response);
@@ -245,22 +245,22 @@ static void take_stage_back(struct exchange *exchange)
     } else if (exchange->response == exchange->fetched) {
         exchange->body_state = BODY_UNWANTED;
         if (!exchange->reason)
-            exchange->reason = stage->failure; /* which cut the answer short */
+            exchange->reason = stage->failure; /* which cut the response short */
     }
 }
 
-static void on_news(struct mail *mail, unsigned news)
+static void on_events(struct mail *mail, unsigned events)
 {
     struct exchange *exchange = CONTAINER_OF(mail, struct exchange, mail);
-    if (news & NEWS_RETURNED)
+    if (events & EVENT_RETURNED)
         exchange->stage_is_out = false;
-    if ((news & NEWS_RESPONSE) && !exchange_is_decided(exchange))
+    if ((events & EVENT_RESPONSE) && !exchange_is_decided(exchange))
         take_response(exchange);
-    if (news & NEWS_RETURNED)
+    if (events & EVENT_RETURNED)
         take_stage_back(exchange);
     else if (!exchange_is_decided(exchange))
         timer_set(&exchange->timer, atomic_load(&exchange->deadline));
-    exchange_conclude(exchange);
+    exchange_advance(exchange);
 }
 
 struct exchange *exchange_create(struct loop_context *loop_context, const struct peer *peer,
@@ -279,7 +279,7 @@ struct exchange *exchange_create(struct loop_context *loop_context, const struct
     atomic_init(&exchange->deadline, NEVER);
     exchange->next_interim = &exchange->interims;
     exchange->whole_body.store = exchange->own_response.bytes.store = loop_context->store;
-    exchange->mail = (struct mail){.name = "answering a client", .deliver = on_news};
+    exchange->mail = (struct mail){.name = "answering a client", .deliver = on_events};
     pipe_init(&exchange->upload, loop_context->store);
     pipe_init(&exchange->download, loop_context->store);
     timer_init(&exchange->timer, loop_context->loop, "a deadline", on_deadline);
@@ -321,5 +321,5 @@ void exchange_release(struct exchange *exchange, enum reason reason)
     /* Not when the stage is back: a loop that closes clients to make room must see the room. */
     if (exchange->stage_is_out)
         pipe_discard(&exchange->download);
-    exchange_conclude(exchange);
+    exchange_advance(exchange);
 }

@@ -8,9 +8,9 @@
 
 /* From the worker to the loop, as the bits of the exchange's mail. */
 enum {
-    NEWS_PROGRESS = 1 << 0, /* a pipe, the interim responses or the deadline changed */
-    NEWS_RESPONSE = 1 << 1, /* `fetched` is set */
-    NEWS_RETURNED = 1 << 2, /* the stage is back, and no more mail will come of it */
+    EVENT_PROGRESS = 1 << 0, /* a pipe, the interim responses or the deadline changed */
+    EVENT_RESPONSE = 1 << 1, /* `fetched` is set */
+    EVENT_RETURNED = 1 << 2, /* the stage is back, and no more mail will come of it */
 };
 
 /* The worker appends to a list of these, and the loop follows it. */
@@ -28,10 +28,10 @@ static inline bool exchange_is_tunnel(const struct exchange *exchange)
 void response_encode(struct client_response *response, const struct exchange *exchange);
 
 /* Any thread: the stage is over, and the exchange may be freed at once. */
-void stage_return(struct stage *stage, enum reason failure, unsigned news);
+void stage_return(struct stage *stage, enum reason failure, unsigned events);
 
 /* To the fetch that is out, if any. */
 void exchange_signal(struct exchange *exchange, unsigned bits);
 
 /* For an exchange that has a spool: does what the body can do next. It may fail the exchange. */
-void exchange_tend_spool(struct exchange *exchange);
+void exchange_advance_spool(struct exchange *exchange);

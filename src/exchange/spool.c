@@ -29,12 +29,12 @@ struct spool {
     uint64_t limit;
 
     /* In the order of the bytes. */
-    struct chain oldest;   /* read back, or being read */
-    uint64_t played, size; /* offsets in the file */
-    struct chain newest;   /* not yet written, or being written */
+    struct chain oldest;    /* read back, or being read */
+    uint64_t read_at, size; /* offsets in the file */
+    struct chain newest;    /* not yet written, or being written */
 
     uint64_t reserved; /* its part of `disk_bytes` */
-    bool is_playing, has_lost_bytes;
+    bool is_reading, has_lost_bytes;
     enum reason failure;
 
     enum task_kind out;
@@ -108,7 +108,7 @@ static void read_file(struct disk_task *task)
 {
     struct spool *spool = CONTAINER_OF(task, struct spool, task);
     spool->io.moved =
-        preadv(spool->io.fd, spool->io.runs, (int)spool->io.run_count, (off_t)spool->played);
+        preadv(spool->io.fd, spool->io.runs, (int)spool->io.run_count, (off_t)spool->read_at);
     spool->io.error = spool->io.moved < 0 ? errno : 0;
 }
 
@@ -163,7 +163,7 @@ static bool reserve(struct spool *spool, uint64_t size)
 
 static void write_if_due(struct spool *spool)
 {
-    if (spool->out || spool->failure || spool->is_playing || spool->newest.len < LEAST_WRITE)
+    if (spool->out || spool->failure || spool->is_reading || spool->newest.len < LEAST_WRITE)
         return;
     if (!reserve(spool, spool->size + spool->newest.len)) {
         fail(spool, REASON_SPOOL_FULL, "the files have reached spool.max_size");
@@ -180,7 +180,7 @@ static size_t memory_bound(const struct spool *spool)
 
 static void read_ahead(struct spool *spool)
 {
-    const size_t wanted = (size_t)MIN(spool->size - spool->played, memory_bound(spool));
+    const size_t wanted = (size_t)MIN(spool->size - spool->read_at, memory_bound(spool));
     while (spool->oldest.len < wanted)
         chain_extend(&spool->oldest, MIN(wanted - spool->oldest.len, BLOCK_LARGE));
     spool->io.run_count = chain_gather(&spool->oldest, spool->io.runs, COUNT_OF(spool->io.runs));
@@ -213,7 +213,7 @@ static void take_result(struct spool *spool, enum task_kind kind)
         spool->size += moved;
         write_if_due(spool);
     } else if (moved == spool->oldest.len) {
-        spool->played += moved;
+        spool->read_at += moved;
     } else {
         fail_with_errno(spool, EIO);
     }
@@ -277,13 +277,13 @@ bool spool_is_flushed(const struct spool *spool)
     return spool->out != TASK_WRITE;
 }
 
-bool spool_play(struct spool *spool, struct chain *out)
+bool spool_read(struct spool *spool, struct chain *out)
 {
-    spool->is_playing = true;
+    spool->is_reading = true;
     if (spool->out)
         return true;
     chain_move(out, &spool->oldest);
-    if (spool->played < spool->size) {
+    if (spool->read_at < spool->size) {
         read_ahead(spool);
         return true;
     }

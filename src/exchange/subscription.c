@@ -15,9 +15,9 @@ static struct subscription *subscription_of(const struct subscriber *subscriber)
     return CONTAINER_OF(subscriber, struct subscription, subscriber);
 }
 
-static void tell(struct exchange *exchange, unsigned news)
+static void tell(struct exchange *exchange, unsigned events)
 {
-    mail_post(exchange->loop_context->loop, &exchange->mail, news);
+    mail_post(exchange->loop_context->loop, &exchange->mail, events);
 }
 
 static enum flow take_upload(struct body_source *source, struct chain *out)
@@ -26,7 +26,7 @@ static enum flow take_upload(struct body_source *source, struct chain *out)
     bool wake;
     const enum flow flow = pipe_take(&exchange->upload, out, &wake);
     if (wake)
-        tell(exchange, NEWS_PROGRESS);
+        tell(exchange, EVENT_PROGRESS);
     if (flow == FLOW_ENDED)
         source->trailers = exchange->request.trailers;
     return flow;
@@ -36,7 +36,7 @@ static void on_deadline(struct subscriber *subscriber, nanos deadline)
 {
     struct exchange *exchange = subscription_of(subscriber)->stage.exchange;
     if (atomic_exchange(&exchange->deadline, deadline) > deadline)
-        tell(exchange, NEWS_PROGRESS);
+        tell(exchange, EVENT_PROGRESS);
 }
 
 static void on_interim(struct subscriber *subscriber, const struct response *response,
@@ -50,7 +50,7 @@ static void on_interim(struct subscriber *subscriber, const struct response *res
     interim->head = *response;
     atomic_store(subscription->interim_tail, interim);
     subscription->interim_tail = &interim->next;
-    tell(subscription->stage.exchange, NEWS_PROGRESS);
+    tell(subscription->stage.exchange, EVENT_PROGRESS);
 }
 
 static bool is_gathered(const struct exchange *exchange, const struct response *response)
@@ -84,18 +84,18 @@ static bool on_head(struct subscriber *subscriber, const struct response *head, 
         subscription->state = delivery == DELIVER_NOWHERE ? DROPPING : HOLDING;
         return false;
     }
-    if (delivery == DELIVER_REVISED)
-        response->revise = subscription->rules.revise;
+    if (delivery == DELIVER_FILTERED)
+        response->filter_stream = subscription->rules.filter_stream;
     else
         response_encode(response, exchange);
     subscription->state =
-        !response->revise && is_gathered(exchange, &response->head) ? GATHERING : PASSING_ON;
+        !response->filter_stream && is_gathered(exchange, &response->head) ? GATHERING : PASSING_ON;
     if (subscription->state == GATHERING) {
         reserve(subscription, MIN(MAX(response->head.body_length, 0), GATHER_LIMIT));
         return false;
     }
     exchange->fetched = response;
-    tell(exchange, NEWS_RESPONSE);
+    tell(exchange, EVENT_RESPONSE);
     return true;
 }
 
@@ -125,7 +125,7 @@ static bool on_data(struct subscriber *subscriber, struct chain *bytes)
     bool wake;
     pipe_write(&exchange->download, bytes, &wake);
     if (wake)
-        tell(exchange, NEWS_PROGRESS);
+        tell(exchange, EVENT_PROGRESS);
     return true;
 }
 
@@ -166,11 +166,11 @@ static void on_end(struct subscriber *subscriber, enum reason failure)
     }
     if (subscription->state == PASSING_ON) {
         bool wake; /* the stage's return wakes the loop in any case */
-        exchange->relayed_trailers = trailers;
+        exchange->fetched_trailers = trailers;
         pipe_close(&exchange->download, failure ? FLOW_CUT : FLOW_ENDED, &wake);
     }
     note_figures(subscription);
-    stage_return(&subscription->stage, failure, has_gathered ? NEWS_RESPONSE : 0);
+    stage_return(&subscription->stage, failure, has_gathered ? EVENT_RESPONSE : 0);
 }
 
 /* On the exchange's loop */
@@ -205,24 +205,24 @@ static void choose_length_or_trailers(struct upstream_request *request, struct e
 }
 
 /* An upgrade is offered only where the pipe is free for its tunnel. */
-static void add_body(struct fetch_order *order, struct exchange *exchange,
+static void add_body(struct fetch_params *params, struct exchange *exchange,
                      struct subscription *subscription)
 {
     const struct request *request = &exchange->request;
-    order->source = &subscription->source;
-    order->request.body_length = request->body_length;
+    params->source = &subscription->source;
+    params->request.body_length = request->body_length;
     if (exchange->has_whole_body) {
-        order->request.upgrade = request->upgrade;
-        order->request.trailers = exchange->body_has_ended ? request->trailers : NULL;
-        order->body = &exchange->whole_body;
+        params->request.upgrade = request->upgrade;
+        params->request.trailers = exchange->body_has_ended ? request->trailers : NULL;
+        params->body = &exchange->whole_body;
         if (request->body_length != BODY_ABSENT)
-            order->request.body_length = (int64_t)exchange->whole_body.len;
+            params->request.body_length = (int64_t)exchange->whole_body.len;
     }
     if (may_have_trailers(exchange))
-        choose_length_or_trailers(&order->request, exchange, subscription->rules.keeps_length);
+        choose_length_or_trailers(&params->request, exchange, subscription->rules.keeps_length);
 }
 
-struct subscription *exchange_fetch(struct exchange *exchange, struct fetch_order *order,
+struct subscription *exchange_fetch(struct exchange *exchange, struct fetch_params *params,
                                     const struct subscription_rules *rules)
 {
     static const struct subscriber_ops ops = {
@@ -240,11 +240,11 @@ struct subscription *exchange_fetch(struct exchange *exchange, struct fetch_orde
     subscription->response.bytes.store = exchange->loop_context->store;
     subscription->interim_tail = &exchange->interims;
 
-    order->affinity = exchange->peer.affinity;
-    order->request.body_length = BODY_ABSENT;
-    if (!rules->is_subrequest && !slice_equal(order->request.method, SLICE("HEAD")))
-        add_body(order, exchange, subscription);
-    subscription->fetch = fetch_create(order, exchange->loop_context->store);
+    params->affinity = exchange->peer.affinity;
+    params->request.body_length = BODY_ABSENT;
+    if (!rules->is_subrequest && !slice_equal(params->request.method, SLICE("HEAD")))
+        add_body(params, exchange, subscription);
+    subscription->fetch = fetch_create(params, exchange->loop_context->store);
     fetch_subscribe(subscription->fetch, &subscription->subscriber);
     subscription->stage.job = &subscription->fetch->job;
     subscription->stage.subscriber = &subscription->subscriber;

@@ -2,37 +2,37 @@
 
 bool backlog_has_room(const struct backlog *backlog)
 {
-    return !backlog->filling || spool_has_room(backlog->filling);
+    return !backlog->writing || spool_has_room(backlog->writing);
 }
 
 void backlog_write(struct backlog *backlog, struct chain *bytes)
 {
-    if (!backlog->filling)
-        backlog->filling = spool_create(backlog->loop_context, &backlog->settings, backlog->changed,
+    if (!backlog->writing)
+        backlog->writing = spool_create(backlog->loop_context, &backlog->settings, backlog->changed,
                                         backlog->owner);
-    spool_write(backlog->filling, bytes);
+    spool_write(backlog->writing, bytes);
 }
 
 static void take_next(struct backlog *backlog)
 {
-    if (backlog->playing)
-        spool_release(backlog->playing);
-    backlog->playing = backlog->filling;
-    backlog->filling = NULL;
+    if (backlog->reading)
+        spool_release(backlog->reading);
+    backlog->reading = backlog->writing;
+    backlog->writing = NULL;
 }
 
-enum flow backlog_play(struct backlog *backlog, struct chain *out)
+enum flow backlog_read(struct backlog *backlog, struct chain *out)
 {
-    if (!backlog->playing)
+    if (!backlog->reading)
         take_next(backlog);
-    for (; backlog->playing; take_next(backlog))
-        if (!spool_is_intact(backlog->playing) || spool_play(backlog->playing, out))
-            return spool_is_intact(backlog->playing) ? FLOW_OPEN : FLOW_CUT;
+    for (; backlog->reading; take_next(backlog))
+        if (!spool_is_intact(backlog->reading) || spool_read(backlog->reading, out))
+            return spool_is_intact(backlog->reading) ? FLOW_OPEN : FLOW_CUT;
     return FLOW_ENDED;
 }
 
 void backlog_clear(struct backlog *backlog)
 {
-    while (backlog->playing || backlog->filling)
+    while (backlog->reading || backlog->writing)
         take_next(backlog);
 }

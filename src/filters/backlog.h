@@ -4,13 +4,13 @@
 
 #include "linkd/exchange/spool.h"
 
-/* A spool is filled and then played, so two take turns. */
+/* A spool is written and then read, so two take turns. */
 struct backlog {
     struct loop_context *loop_context;
     struct spool_settings settings;
     void (*changed)(void *owner); /* as a spool's */
     void *owner;
-    struct spool *playing, *filling; /* either may be NULL */
+    struct spool *reading, *writing; /* either may be NULL */
 };
 
 /* False while the disk is busy, and for as long as it takes no more. */
@@ -18,6 +18,6 @@ bool backlog_has_room(const struct backlog *backlog);
 void backlog_write(struct backlog *backlog, struct chain *bytes);
 
 /* FLOW_ENDED once it is empty, and FLOW_CUT if the disk has lost some of it. */
-enum flow backlog_play(struct backlog *backlog, struct chain *out);
+enum flow backlog_read(struct backlog *backlog, struct chain *out);
 
 void backlog_clear(struct backlog *backlog);

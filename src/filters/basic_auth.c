@@ -2,11 +2,11 @@
  * pool of its own, and a right one is remembered, so those who are logged in never wait for that
  * pool. */
 #include "base64.h"
+#include "credential_cache.h"
 #include "filter.h"
 #include "identity.h"
 #include "lines.h"
 #include "password.h"
-#include "proofs.h"
 #include "proxy.h"
 
 #include "linkd/base/utf8.h"
@@ -31,14 +31,14 @@ struct users {
     ARRAY_OF(const char *) hashes;
     const struct password_schemes *schemes;
     const struct live_pool *pool;
-    struct proofs *proofs;
+    struct credential_cache *verified;
 };
 
 /* One password on its way through the pool, whose worker writes only `is_right`. */
 struct login {
     struct job_stage work;
-    struct proofs *proofs;
-    struct proof proof;
+    struct credential_cache *verified;
+    struct credential_digest digest;
     const struct user *user; /* NULL if there is none of that name */
     const char *password, *hash;
     bool is_right;
@@ -116,9 +116,9 @@ static void *load_users(struct generation *generation, const struct route_settin
     return is_valid ? users : NULL;
 }
 
-static void hold_proofs(struct generation *generation, void *state)
+static void hold_credential_cache(struct generation *generation, void *state)
 {
-    ((struct users *)state)->proofs = proofs_hold(generation, "passwords");
+    ((struct users *)state)->verified = credential_cache_hold(generation, "passwords");
 }
 
 /* The name, a colon and the password, with a NUL after them. Empty if they are malformed. */
@@ -148,10 +148,10 @@ static void hash_password(struct job *job, struct loop *loop)
 {
     (void)loop;
     struct login *login = CONTAINER_OF(job, struct login, work.job);
-    login->is_right = proofs_have(login->proofs, &login->proof, loop_now()) ||
+    login->is_right = credential_cache_has(login->verified, &login->digest, loop_now()) ||
                       (password_matches(login->password, login->hash) && login->user);
     if (login->is_right)
-        proofs_add(login->proofs, &login->proof, loop_now());
+        credential_cache_add(login->verified, &login->digest, loop_now());
     job_finish(job, RESULT_SERVED);
 }
 
@@ -182,9 +182,9 @@ static enum filter_result check_password(struct exchange *exchange, struct filte
     const struct user *user = table_get(&users->by_name, name);
     const char *hash =
         user ? user->hash : users->hashes.items[slice_hash(name) % users->hashes.count];
-    const struct proof proof =
-        proof_of(users->proofs, user ? slice_of(hash) : SLICE(""), credentials);
-    if (proofs_have(users->proofs, &proof, loop_now()) && user) {
+    const struct credential_digest digest =
+        credential_digest_of(users->verified, user ? slice_of(hash) : SLICE(""), credentials);
+    if (credential_cache_has(users->verified, &digest, loop_now()) && user) {
         admit(exchange, user);
         return FILTER_PASS;
     }
@@ -192,8 +192,8 @@ static enum filter_result check_password(struct exchange *exchange, struct filte
     struct login *login = ARENA_NEW(&exchange->arena, struct login);
     *login = (struct login){
         .work.job.ops = &ops,
-        .proofs = users->proofs,
-        .proof = proof,
+        .verified = users->verified,
+        .digest = digest,
         .user = user,
         .password = credentials.at + name.len + 1,
         .hash = hash,
@@ -217,7 +217,7 @@ static void add_challenge(const struct exchange *exchange, struct filter_state s
 const struct filter basic_auth_filter = {
     .applies = asks_for_a_password,
     .compile = load_users,
-    .start = hold_proofs,
+    .start = hold_credential_cache,
     .on_request = check_password,
     .on_head = add_challenge,
     .is_guard = true,

@@ -1,8 +1,9 @@
-/* A request's way through the cache: to a stored response, to a crowd that waits for one, or on to
- * the upstream with a fill beside it.
+/* A request's way through the cache: to a stored response, onto the wait list for one, or on
+ * to the upstream with a fill beside it.
  *
  * The request that is sent has a subscription of its own to the fetch. A response that can't be
- * stored comes by that, as on any route. One that can comes through the crowd, as for the others.
+ * stored comes by that, as on any route. One that can comes through the wait list, as for the
+ * others.
  */
 #include "cache_hit.h"
 #include "cache_key.h"
@@ -12,7 +13,8 @@
 
 #include <stdlib.h>
 
-/* A second wait finds those who want the same variant. Any more would be a line. */
+/* A second wait finds those who want the same variant. More waits would serve requests one by one.
+ */
 #define MOST_WAITS 2
 
 /* A request that says who sent it may be behind another user's long poll. So it waits only this
@@ -22,7 +24,7 @@
 struct cache_context {
     struct attachment attachment;
     struct exchange *exchange;
-    struct fetch_order order;
+    struct fetch_params params;
     struct cache_query query;
     struct directives asked;
     struct fill_waiter waiter;
@@ -53,8 +55,8 @@ static const struct route_settings *route_of(const struct cache_context *caching
 static enum usability usability_of(const struct cache_context *caching,
                                    const struct cache_entry *entry)
 {
-    const enum usability usability = terms_usability(
-        &entry->terms, &caching->asked, route_of(caching)->cache->stale_on_failure, loop_now());
+    const enum usability usability = freshness_usability(
+        &entry->freshness, &caching->asked, route_of(caching)->cache->stale_on_failure, loop_now());
     return usability == USABLE_NOW || cache_body_is_whole(entry->body) ? usability
                                                                        : USABLE_IF_VALIDATED;
 }
@@ -68,7 +70,7 @@ static bool serve(struct cache_context *caching, struct hit hit)
 /* Fills */
 
 /* A fill may outlast both its exchange and its generation. */
-struct lodging {
+struct fill_hold {
     struct fill_owner owner;
     struct loop_context *loop_context;
     struct resource *held[3];
@@ -76,34 +78,34 @@ struct lodging {
 
 static bool is_closing(struct fill_owner *owner)
 {
-    return loop_context_is_draining(CONTAINER_OF(owner, struct lodging, owner)->loop_context);
+    return loop_context_is_draining(CONTAINER_OF(owner, struct fill_hold, owner)->loop_context);
 }
 
 static void on_fill_done(struct fill_owner *owner)
 {
-    struct lodging *lodging = CONTAINER_OF(owner, struct lodging, owner);
-    for (size_t i = 0; i < COUNT_OF(lodging->held); i++)
-        resource_release(lodging->held[i]);
-    loop_context_release(lodging->loop_context);
-    free(lodging);
+    struct fill_hold *fill_hold = CONTAINER_OF(owner, struct fill_hold, owner);
+    for (size_t i = 0; i < COUNT_OF(fill_hold->held); i++)
+        resource_release(fill_hold->held[i]);
+    loop_context_release(fill_hold->loop_context);
+    free(fill_hold);
 }
 
 static struct fill *start_fill(struct cache_context *caching, struct fetch *fetch,
-                               struct fill_order order)
+                               struct fill_params params)
 {
     const struct request_context *context = context_of(caching->exchange);
-    struct lodging *lodging = xmalloc(sizeof *lodging);
-    *lodging = (struct lodging){
+    struct fill_hold *fill_hold = xmalloc(sizeof *fill_hold);
+    *fill_hold = (struct fill_hold){
         .owner = {caching->exchange->loop_context->loop, is_closing, on_fill_done},
         .loop_context = loop_context_retain(caching->exchange->loop_context),
         .held = {resource_retain(context->generation->cache_resource),
                  resource_retain(context->destination.upstream->resource),
                  resource_retain(context->destination.pool->resource)},
     };
-    order.owner = &lodging->owner;
-    order.query = &caching->query;
-    order.default_ttl = route_of(caching)->cache->default_ttl;
-    return fill_start(&order, fetch);
+    params.owner = &fill_hold->owner;
+    params.query = &caching->query;
+    params.default_ttl = route_of(caching)->cache->default_ttl;
+    return fill_start(&params, fetch);
 }
 
 /* In the background, with the fields of the request that found it stale, or missing if it is NULL.
@@ -114,14 +116,14 @@ static void refresh(struct cache_context *caching, struct cache_entry *stale)
     bool is_new;
     struct cache_entry *pending = fill_claim(cache_of(caching), &caching->query, stale, &is_new);
     if (is_new) {
-        struct fetch_order order = caching->order;
-        order.request.method = SLICE("GET");
-        request_revalidate(&order.request.headers, stale ? &stale->head : NULL, &exchange->arena);
-        headers_remove(&order.request.headers, HEADER_RANGE);
-        headers_remove(&order.request.headers, HEADER_IF_RANGE);
-        struct fetch *fetch = proxy_make_background(exchange, &order);
+        struct fetch_params params = caching->params;
+        params.request.method = SLICE("GET");
+        request_revalidate(&params.request.headers, stale ? &stale->head : NULL, &exchange->arena);
+        headers_remove(&params.request.headers, HEADER_RANGE);
+        headers_remove(&params.request.headers, HEADER_IF_RANGE);
+        struct fetch *fetch = proxy_make_background(exchange, &params);
         struct fill *fill =
-            start_fill(caching, fetch, (struct fill_order){.pending = pending, .stale = stale});
+            start_fill(caching, fetch, (struct fill_params){.pending = pending, .stale = stale});
         const struct live_pool *pool = context_of(exchange)->destination.pool;
         fill_submitted(fill, pool_submit(pool->pool, &fetch->job) == ADMIT_ACCEPTED);
     }
@@ -135,8 +137,8 @@ static enum delivery filter_head(const struct exchange *exchange, struct respons
                                  struct arena *arena)
 {
     struct cache_context *caching = context_of(exchange)->cache_context;
-    const bool stands_in =
-        caching->may_stand_in && terms_cover_status(&caching->stale->terms, response->status);
+    const bool stands_in = caching->may_stand_in &&
+                           freshness_covers_status(&caching->stale->freshness, response->status);
     caching->failed_with = stands_in ? response->status : 0;
     if (stands_in || (caching->pending && fill_has_taken(caching->pending)))
         return DELIVER_NOWHERE;
@@ -180,45 +182,45 @@ static void fetch_is_back(struct stage *stage)
         exchange_fail(exchange, REASON_DEADLINE_UPSTREAM);
 }
 
-/* `order.pending` is NULL if there is to be no fill. */
-static void ask_upstream(struct cache_context *caching, struct fill_order order)
+/* `params.pending` is NULL if there is to be no fill. */
+static void ask_upstream(struct cache_context *caching, struct fill_params params)
 {
     struct exchange *exchange = caching->exchange;
-    caching->pending = order.pending;
-    struct subscription *subscription = proxy_subscribe(exchange, &caching->order, filter_head);
-    struct fill *fill = order.pending ? start_fill(caching, subscription->fetch, order) : NULL;
-    if (fill && !order.is_head)
-        fill_wait(&caching->waiter, order.pending, false);
+    caching->pending = params.pending;
+    struct subscription *subscription = proxy_subscribe(exchange, &caching->params, filter_head);
+    struct fill *fill = params.pending ? start_fill(caching, subscription->fetch, params) : NULL;
+    if (fill && !params.is_head)
+        fill_wait(&caching->waiter, params.pending, false);
     proxy_submit(exchange, fetch_is_back);
     if (fill)
         fill_submitted(fill, subscription->stage.pool != NULL);
 }
 
-/* With no crowd behind it, a request keeps its own conditions, unless there is a response to
+/* When no others wait for it, a request keeps its own conditions, unless there is a response to
  * validate. What is asked for in part goes as it is, since the whole may be huge. */
 static void go_alone(struct cache_context *caching)
 {
     struct exchange *exchange = caching->exchange;
     const bool is_head = !slice_equal(exchange->request.method, SLICE("GET"));
-    struct fill_order order = {.stale = caching->stale, .is_alone = true, .is_head = is_head};
+    struct fill_params params = {.stale = caching->stale, .is_alone = true, .is_head = is_head};
     if (!caching->asked.no_store && (caching->stale || !is_head))
-        order.pending = fill_claim_alone(cache_of(caching), &caching->query);
-    if (order.pending && caching->stale && !is_head)
-        request_revalidate(&caching->order.request.headers, &caching->stale->head,
+        params.pending = fill_claim_alone(cache_of(caching), &caching->query);
+    if (params.pending && caching->stale && !is_head)
+        request_revalidate(&caching->params.request.headers, &caching->stale->head,
                            &exchange->arena);
-    ask_upstream(caching, order);
+    ask_upstream(caching, params);
 }
 
 /* False if a new response came first. */
-static bool join_crowd(struct cache_context *caching, const struct cache_entry *seen)
+static bool join_wait_list(struct cache_context *caching, const struct cache_entry *seen)
 {
     bool is_new;
     struct cache_entry *pending = fill_claim(cache_of(caching), &caching->query, seen, &is_new);
     if (is_new) {
-        request_revalidate(&caching->order.request.headers,
+        request_revalidate(&caching->params.request.headers,
                            caching->stale ? &caching->stale->head : NULL,
                            &caching->exchange->arena);
-        ask_upstream(caching, (struct fill_order){.pending = pending, .stale = caching->stale});
+        ask_upstream(caching, (struct fill_params){.pending = pending, .stale = caching->stale});
     } else if (pending) {
         caching->waits++;
         fill_wait(&caching->waiter, pending, true);
@@ -230,43 +232,44 @@ static bool join_crowd(struct cache_context *caching, const struct cache_entry *
     return pending != NULL;
 }
 
-static bool may_join_crowd(const struct cache_context *caching, const struct cache_findings *found)
+static bool may_join_wait_list(const struct cache_context *caching,
+                               const struct cache_lookup_result *found)
 {
     return caching->waits < MOST_WAITS && !found->is_pass && !caching->asked.no_store &&
            !caching->asked.no_cache && !route_of(caching)->long_poll &&
            slice_equal(caching->exchange->request.method, SLICE("GET")) &&
            !headers_find(&caching->query.headers, HEADER_RANGE) &&
-           (!found->response || terms_allow_sharing(&found->response->terms));
+           (!found->response || freshness_allows_sharing(&found->response->freshness));
 }
 
 /* Looking */
 
-static bool serve_without_asking(struct cache_context *caching, const struct cache_findings *found,
-                                 enum usability usability)
+static bool serve_without_asking(struct cache_context *caching,
+                                 const struct cache_lookup_result *found, enum usability usability)
 {
     const struct pool *pool = context_of(caching->exchange)->destination.pool->pool;
     if (usability > USABLE_UNDER_LOAD ||
         (usability == USABLE_UNDER_LOAD && !pool_is_limiting(pool)))
         return false;
-    const struct terms *terms = &found->response->terms;
+    const struct freshness *freshness = &found->response->freshness;
     if (usability != USABLE_NOW && !found->is_pending && !caching->asked.no_store &&
         !caching->asked.only_if_cached)
         refresh(caching, found->response);
-    const bool is_fresh = loop_now() - terms->born_at < terms->lifetime;
+    const bool is_fresh = loop_now() - freshness->born_at < freshness->lifetime;
     return serve(caching, (struct hit){.entry = found->response,
                                        .result = is_fresh ? CACHE_HIT : CACHE_STALE,
                                        .status = SLICE("linkd; hit")});
 }
 
-static void note_miss(struct cache_context *caching, const struct cache_findings *found,
+static void note_miss(struct cache_context *caching, const struct cache_lookup_result *found,
                       enum usability usability)
 {
     struct cache_entry *entry = found->response;
     if (!entry)
         caching->miss =
             found->has_others ? SLICE("linkd; fwd=vary-miss") : SLICE("linkd; fwd=uri-miss");
-    else if (!entry->terms.always_validates &&
-             loop_now() - entry->terms.born_at < entry->terms.lifetime)
+    else if (!entry->freshness.always_validates &&
+             loop_now() - entry->freshness.born_at < entry->freshness.lifetime)
         caching->miss = SLICE("linkd; fwd=request");
     else
         caching->miss = SLICE("linkd; fwd=stale");
@@ -277,7 +280,7 @@ static void note_miss(struct cache_context *caching, const struct cache_findings
 }
 
 /* False if it is to look again. */
-static bool act_on(struct cache_context *caching, const struct cache_findings *found)
+static bool act_on(struct cache_context *caching, const struct cache_lookup_result *found)
 {
     const enum usability usability =
         found->response ? usability_of(caching, found->response) : USABLE_IF_VALIDATED;
@@ -286,8 +289,8 @@ static bool act_on(struct cache_context *caching, const struct cache_findings *f
     note_miss(caching, found, usability);
     if (caching->asked.only_if_cached)
         exchange_fail(caching->exchange, REASON_NOT_CACHED);
-    else if (may_join_crowd(caching, found))
-        return join_crowd(caching, found->response);
+    else if (may_join_wait_list(caching, found))
+        return join_wait_list(caching, found->response);
     else
         go_alone(caching);
     return true;
@@ -296,7 +299,7 @@ static bool act_on(struct cache_context *caching, const struct cache_findings *f
 static void look(struct cache_context *caching)
 {
     for (bool is_done = false; !is_done;) {
-        const struct cache_findings found =
+        const struct cache_lookup_result found =
             cache_lookup(cache_of(caching), &caching->query, loop_now());
         is_done = act_on(caching, &found);
         cache_entry_release(found.response);
@@ -343,7 +346,7 @@ static void take_others_response(struct cache_context *caching, enum fill_outcom
 /* Or else clients that ask only for ranges would never get a hit. */
 static void fetch_the_whole(struct cache_context *caching)
 {
-    const struct cache_findings found =
+    const struct cache_lookup_result found =
         cache_lookup(cache_of(caching), &caching->query, loop_now());
     if (!found.is_pass && found.response == caching->stale &&
         !pool_is_limiting(context_of(caching->exchange)->destination.pool->pool))
@@ -363,7 +366,7 @@ static void on_outcome(struct mail *mail, unsigned bits)
         take_own_response(caching);
     else
         take_others_response(caching, fill_outcome(&caching->waiter));
-    exchange_conclude(caching->exchange);
+    exchange_advance(caching->exchange);
 }
 
 static void stop_waiting(struct timer *timer)
@@ -371,7 +374,7 @@ static void stop_waiting(struct timer *timer)
     struct cache_context *caching = CONTAINER_OF(timer, struct cache_context, patience);
     if (!exchange_is_decided(caching->exchange))
         take_others_response(caching, FILL_PRIVATE);
-    exchange_conclude(caching->exchange);
+    exchange_advance(caching->exchange);
 }
 
 /* The filter */
@@ -401,18 +404,19 @@ static enum filter_result on_request(struct exchange *exchange, struct filter_st
         slice_equal(request->method, SLICE("GET")) || slice_equal(request->method, SLICE("HEAD"));
     context->cache_context = caching;
     caching->exchange = exchange;
-    caching->order = proxy_order(exchange);
+    caching->params = proxy_params(exchange);
     if (!reads || is_for_upstream_alone(request, &context->upstream_headers)) {
         context->cache_result = CACHE_BYPASS;
         caching->miss = reads ? SLICE("linkd; fwd=bypass") : SLICE("linkd; fwd=method");
-        ask_upstream(caching, (struct fill_order){0});
+        ask_upstream(caching, (struct fill_params){0});
         return FILTER_STOP;
     }
-    caching->query = cache_query_for(exchange, &caching->order.request);
+    caching->query = cache_query_for(exchange, &caching->params.request);
     caching->asked = request_directives(&caching->query.headers);
     caching->waiter.loop = exchange->loop_context->loop;
     caching->waiter.mail = (struct mail){.name = "answering from a fill", .deliver = on_outcome};
-    timer_init(&caching->patience, exchange->loop_context->loop, "leaving a crowd", stop_waiting);
+    timer_init(&caching->patience, exchange->loop_context->loop, "leaving a wait list",
+               stop_waiting);
     exchange_attach(exchange, &caching->attachment, dispose);
     look(caching);
     return FILTER_STOP;

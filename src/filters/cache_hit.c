@@ -32,11 +32,11 @@ static struct response own_head(const struct cache_entry *entry, struct arena *a
 
 static void add_own_fields(struct headers *headers, const struct hit *hit, struct arena *arena)
 {
-    const struct terms *terms = &hit->entry->terms;
-    const nanos age = MAX(loop_now() - terms->born_at, 0);
-    const bool is_stale = age >= terms->lifetime;
+    const struct freshness *freshness = &hit->entry->freshness;
+    const nanos age = MAX(loop_now() - freshness->born_at, 0);
+    const bool is_stale = age >= freshness->lifetime;
     const uint64_t ttl =
-        (uint64_t)(is_stale ? age - terms->lifetime + SECOND - 1 : terms->lifetime - age);
+        (uint64_t)(is_stale ? age - freshness->lifetime + SECOND - 1 : freshness->lifetime - age);
     struct digits digits;
     headers_add(headers, arena, HEADER_AGE,
                 arena_copy(arena, slice_from_u64(

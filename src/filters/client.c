@@ -60,7 +60,7 @@ static bool find_forwarded_client(const struct config *config, const struct head
     return found || (real_ip && parse_hop(real_ip->value, client));
 }
 
-static struct slice spell(const struct ip *ip, struct arena *arena)
+static struct slice format_ip(const struct ip *ip, struct arena *arena)
 {
     struct address_text text;
     return arena_copy(arena, ip_format(ip, &text));
@@ -85,7 +85,7 @@ void client_identify(struct exchange *exchange)
     const bool lacks_ip = peer->is_unix && !peer->is_proxied;
     context->is_trusted = lacks_ip ? config->trust_unix_peers : is_trusted(config, &peer->ip);
     context->is_https = used_https(exchange, context->is_trusted);
-    context->peer = lacks_ip ? SLICE("") : spell(&peer->ip, &exchange->arena);
+    context->peer = lacks_ip ? SLICE("") : format_ip(&peer->ip, &exchange->arena);
     context->client = lacks_ip ? SLICE("unix") : context->peer;
     context->client_ip = peer->ip;
     context->has_client_ip = !lacks_ip;
@@ -93,7 +93,7 @@ void client_identify(struct exchange *exchange)
 
     struct ip client;
     if (context->is_trusted && find_forwarded_client(config, &exchange->request.headers, &client)) {
-        context->client = spell(&client, &exchange->arena);
+        context->client = format_ip(&client, &exchange->arena);
         context->client_ip = client;
         context->has_client_ip = true;
     }

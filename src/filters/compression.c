@@ -9,7 +9,7 @@
 
 #include <stdlib.h>
 
-_Static_assert((int)CODINGS <= (int)BODY_FORMS, "a stored body has a form for each coding");
+_Static_assert((int)CODINGS <= (int)BODY_ENCODINGS, "a stored body has a copy for each coding");
 
 /* Streams' encoders may take this many eighths of `buffer_memory`. */
 #define STREAMS_SHARE 2
@@ -21,7 +21,7 @@ struct compression {
     enum coding coding;
     struct held_response *held; /* until it is sent */
     struct compressor *compressor;
-    struct cache_body *form;
+    struct cache_body *encoded;
 
     struct body_stream stream, *source;
     enum flow source_flow;
@@ -57,7 +57,7 @@ static void keep_the_shorter(void *owner)
     chain_move(&compression->held->body, is_shorter ? &compressor->packed : &compressor->plain);
     chain_clear(is_shorter ? &compressor->plain : &compressor->packed);
     pipeline_resume(compression->exchange);
-    exchange_conclude(compression->exchange);
+    exchange_advance(compression->exchange);
 }
 
 static enum filter_result compress_whole(struct compression *compression)
@@ -95,7 +95,7 @@ static void on_piece_packed(void *owner)
 {
     const struct compression *compression = owner;
     chain_clear(&compression->compressor->plain);
-    exchange_conclude(compression->exchange);
+    exchange_advance(compression->exchange);
 }
 
 /* The first piece is empty, so the body is untouched if the pool refuses. */
@@ -114,72 +114,75 @@ static void compress_stream(struct compression *compression)
     held->stream = &compression->stream;
 }
 
-/* Stored bodies. The first request that wants a form has it made, for whoever waits by then. */
+/* Stored bodies. The first request that wants a coding has that copy made, for whoever waits by
+ * then. */
 
-struct form_maker {
+struct encoding_job {
     struct compressor *compressor;
-    struct cache_body *form;
+    struct cache_body *encoded;
     struct resource *cache;
 };
 
-static void finish_form(void *owner)
+static void finish_encoding(void *owner)
 {
-    struct form_maker *maker = owner;
+    struct encoding_job *job = owner;
     const bool is_kept =
-        maker->compressor->has_run && cache_body_append(maker->form, &maker->compressor->packed);
-    cache_body_finish(maker->form, is_kept ? REASON_NONE : REASON_QUEUE_FULL);
-    cache_body_release(maker->form);
-    resource_release(maker->cache);
-    compressor_release(maker->compressor);
-    free(maker);
+        job->compressor->has_run && cache_body_append(job->encoded, &job->compressor->packed);
+    cache_body_finish(job->encoded, is_kept ? REASON_NONE : REASON_QUEUE_FULL);
+    cache_body_release(job->encoded);
+    resource_release(job->cache);
+    compressor_release(job->compressor);
+    free(job);
 }
 
-static void make_form(const struct compression *compression)
+static void start_encoding(const struct compression *compression)
 {
     const struct exchange *exchange = compression->exchange;
     const struct cache_body *stored = compression->held->stored;
-    struct form_maker *maker = xmalloc(sizeof *maker);
-    *maker = (struct form_maker){
-        compressor_create(exchange, compression->pool, compression->coding, finish_form, maker),
-        cache_body_retain(compression->form),
+    struct encoding_job *job = xmalloc(sizeof *job);
+    *job = (struct encoding_job){
+        compressor_create(exchange, compression->pool, compression->coding, finish_encoding, job),
+        cache_body_retain(compression->encoded),
         resource_retain(context_of(exchange)->generation->cache_resource),
     };
-    cache_body_share(stored, 0, (uint64_t)cache_body_length(stored), &maker->compressor->plain);
-    if (!compressor_submit(maker->compressor, true))
-        finish_form(maker);
+    cache_body_share(stored, 0, (uint64_t)cache_body_length(stored), &job->compressor->plain);
+    if (!compressor_submit(job->compressor, true))
+        finish_encoding(job);
 }
 
-static void use_form(const struct compression *compression)
+static void use_encoded(const struct compression *compression)
 {
     struct held_response *held = compression->held;
-    const int64_t length =
-        cache_body_is_whole(compression->form) ? cache_body_length(compression->form) : INT64_MAX;
+    const int64_t length = cache_body_is_whole(compression->encoded)
+                               ? cache_body_length(compression->encoded)
+                               : INT64_MAX;
     if (length >= cache_body_length(held->stored))
         return;
-    stored_body_use(compression->exchange, held, compression->form,
+    stored_body_use(compression->exchange, held, compression->encoded,
                     (struct byte_range){0, (uint64_t)length});
     mark_head(compression, length);
     held->stored = NULL;
 }
 
-static void on_form_made(struct exchange *exchange, void *state)
+static void on_encoded(struct exchange *exchange, void *state)
 {
-    use_form(state);
+    use_encoded(state);
     pipeline_resume(exchange);
 }
 
 static enum filter_result compress_stored(struct compression *compression)
 {
     bool is_new;
-    compression->form = cache_body_form(compression->held->stored, compression->coding, &is_new);
+    compression->encoded =
+        cache_body_encoded(compression->held->stored, compression->coding, &is_new);
     if (is_new)
-        make_form(compression);
-    if (compression->held->is_urgent || cache_body_is_whole(compression->form)) {
-        use_form(compression);
+        start_encoding(compression);
+    if (compression->held->is_urgent || cache_body_is_whole(compression->encoded)) {
+        use_encoded(compression);
         return FILTER_PASS;
     }
     pause_for_pool(compression->exchange);
-    stored_body_await(compression->exchange, compression->form, on_form_made, compression);
+    stored_body_await(compression->exchange, compression->encoded, on_encoded, compression);
     return FILTER_STOP;
 }
 
@@ -189,7 +192,7 @@ static void dispose(struct attachment *attachment)
 {
     struct compression *compression = CONTAINER_OF(attachment, struct compression, attachment);
     compressor_release(compression->compressor);
-    cache_body_release(compression->form);
+    cache_body_release(compression->encoded);
 }
 
 static enum filter_result compress_body(struct exchange *exchange, struct filter_state state,

@@ -16,7 +16,7 @@ void context_init(struct request_context *context, struct exchange *exchange,
 
     const struct header *given =
         context->is_trusted ? headers_find(&exchange->request.headers, HEADER_X_REQUEST_ID) : NULL;
-    context->request_id = given && request_id_is_tame(given->value)
+    context->request_id = given && request_id_is_safe(given->value)
                               ? given->value
                               : request_id_make(&exchange->arena);
 }

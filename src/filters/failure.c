@@ -38,7 +38,7 @@ static void describe_for_grpc(struct response *response, struct arena *arena, en
 
 void failure_respond(struct exchange *exchange, enum reason reason)
 {
-    if (pipeline_rescue(exchange, reason))
+    if (pipeline_filter_failure(exchange, reason))
         return;
     struct request_context *context = context_of(exchange);
     struct arena *arena = &exchange->arena;

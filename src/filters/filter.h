@@ -79,7 +79,7 @@ struct filter {
 #define HELD_BODY_LIMIT (1 * MIB)
 
 extern const struct filter api_keys_filter, compression_filter, entity_tags_filter,
-    forward_auth_filter, forwarding_filter, gather_body_filter, identity_filter, location_filter,
+    forward_auth_filter, forwarding_filter, spool_body_filter, identity_filter, location_filter,
     proxy_filter, redirect_filter, request_body_filter, request_edits_filter, respond_filter,
     response_edits_filter, split_filter, stamp_filter, sticky_filter;
 extern const struct filter allow_deny_filter, basic_auth_filter, cors_filter, jwt_filter,
@@ -100,8 +100,8 @@ filter_set pipeline_filter_head(const struct exchange *exchange, struct outgoing
 /* The rest are for the exchange's loop. This takes the bytes, and ends by sending the response. */
 void pipeline_filter_body(struct exchange *exchange, struct held_response *response);
 
-/* The same for a relayed answer that streams, which the exchange then sends. */
-void pipeline_revise(struct exchange *exchange, struct client_response *response);
+/* The same for an upstream's response that streams, which the exchange then sends. */
+void pipeline_filter_stream(struct exchange *exchange, struct client_response *response);
 
 /* Whether the filter that has the request has answered in place of this failure. */
-bool pipeline_rescue(struct exchange *exchange, enum reason reason);
+bool pipeline_filter_failure(struct exchange *exchange, enum reason reason);

@@ -207,7 +207,7 @@ static enum filter_result ask(struct exchange *exchange, struct filter_state sta
         .done = on_verdict,
         .state = state.request,
     };
-    proxy_ask(exchange, &question);
+    proxy_subrequest(exchange, &question);
     return FILTER_STOP;
 }
 

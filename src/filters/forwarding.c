@@ -11,7 +11,7 @@
 #define ADDED_FIELDS 9
 
 /* What that pass finds. */
-struct survey {
+struct header_scan {
     struct exchange *exchange;
     struct request_context *context;
     const struct field_name *vouched;
@@ -29,78 +29,78 @@ static void shorten_budget(struct request_context *context, struct slice millise
 }
 
 /* A proxy writes its own fields with hyphens, so any other spelling came from its client. */
-static bool is_forged(const struct survey *survey, struct slice name)
+static bool is_forged(const struct header_scan *scan, struct slice name)
 {
     if (name_is_forwarding(name))
-        return !survey->context->is_trusted || name_has_odd_mark(name);
+        return !scan->context->is_trusted || name_has_odd_mark(name);
     return name_resembles(name, SLICE("X-Request-Id")) ||
            name_resembles(name, SLICE("X-Request-Timeout-Ms"));
 }
 
 /* Whether it is one by which linkd tells the upstream who the client is, or was told so itself. */
-static bool is_about_identity(const struct survey *survey, struct slice name)
+static bool is_about_identity(const struct header_scan *scan, struct slice name)
 {
-    for (const struct field_name *field = survey->vouched; field; field = field->next)
+    for (const struct field_name *field = scan->vouched; field; field = field->next)
         if (name_resembles(name, field->name))
             return true;
-    return name_resembles(name, survey->context->generation->identity_header) ||
-           name_resembles(name, survey->context->credential);
+    return name_resembles(name, scan->context->generation->identity_header) ||
+           name_resembles(name, scan->context->credential);
 }
 
-static bool believe(const struct survey *survey, const struct header *header,
+static bool believe(const struct header_scan *scan, const struct header *header,
                     const struct header **first)
 {
-    if (survey->context->is_trusted && !*first)
+    if (scan->context->is_trusted && !*first)
         *first = header;
-    return survey->context->is_trusted;
+    return scan->context->is_trusted;
 }
 
 /* Takes note of a field, and says whether it goes on as it is. */
-static bool passes(struct survey *survey, const struct header *header)
+static bool passes(struct header_scan *scan, const struct header *header)
 {
     switch (header->id) {
     case HEADER_X_FORWARDED_FOR:
-        survey->hop_lists += survey->context->is_trusted;
+        scan->hop_lists += scan->context->is_trusted;
         return false;
     case HEADER_X_FORWARDED_PROTO:
-        return believe(survey, header, &survey->proto);
+        return believe(scan, header, &scan->proto);
     case HEADER_X_FORWARDED_HOST:
-        return believe(survey, header, &survey->host);
+        return believe(scan, header, &scan->host);
     case HEADER_X_FORWARDED_PORT:
-        return believe(survey, header, &survey->port);
+        return believe(scan, header, &scan->port);
     case HEADER_X_REAL_IP:
         return false;
     case HEADER_X_REQUEST_TIMEOUT_MS:
-        shorten_budget(survey->context, header->value);
+        shorten_budget(scan->context, header->value);
         return false;
     case HEADER_TRACEPARENT:
-        survey->traceparent = header->value;
-        survey->traceparents++;
+        scan->traceparent = header->value;
+        scan->traceparents++;
         return false;
     case HEADER_TRACESTATE:
-        return survey->has_tracestate = true;
+        return scan->has_tracestate = true;
     default:
-        return !is_forged(survey, header->name) && !is_about_identity(survey, header->name);
+        return !is_forged(scan, header->name) && !is_about_identity(scan, header->name);
     }
 }
 
-static void add(const struct survey *survey, enum header_id id, struct slice value)
+static void add(const struct header_scan *scan, enum header_id id, struct slice value)
 {
     if (value.len)
-        headers_add(&survey->context->upstream_headers, &survey->exchange->arena, id, value);
+        headers_add(&scan->context->upstream_headers, &scan->exchange->arena, id, value);
 }
 
 /* A trusted peer's lists, as one, and then the peer itself. */
-static struct slice forwarded_for(const struct survey *survey)
+static struct slice forwarded_for(const struct header_scan *scan)
 {
-    const struct slice peer = survey->context->peer;
-    if (survey->hop_lists == 0)
+    const struct slice peer = scan->context->peer;
+    if (scan->hop_lists == 0)
         return peer;
 
-    struct arena *arena = &survey->exchange->arena;
-    struct slice *pieces = ARENA_ARRAY(arena, struct slice, 2 * survey->hop_lists + 1);
+    struct arena *arena = &scan->exchange->arena;
+    struct slice *pieces = ARENA_ARRAY(arena, struct slice, 2 * scan->hop_lists + 1);
     size_t count = 0;
-    HEADERS_FOR_EACH (header, &survey->exchange->request.headers) {
+    HEADERS_FOR_EACH (header, &scan->exchange->request.headers) {
         if (header->id == HEADER_X_FORWARDED_FOR && header->value.len) {
             pieces[count++] = header->value;
             pieces[count++] = SLICE(", ");
@@ -120,37 +120,37 @@ static struct slice first_item(const struct header *header)
 }
 
 /* A proxy that names the scheme and no host may have put linkd's own port in Host. */
-static struct slice public_port(const struct survey *survey)
+static struct slice public_port(const struct header_scan *scan)
 {
-    const struct slice port = authority_split(survey->context->public_host).port;
-    if (port.len && (survey->host || !survey->proto))
+    const struct slice port = authority_split(scan->context->public_host).port;
+    if (port.len && (scan->host || !scan->proto))
         return port;
-    return survey->context->is_https ? SLICE("443") : SLICE("80");
+    return scan->context->is_https ? SLICE("443") : SLICE("80");
 }
 
-static void add_forwarding_fields(const struct survey *survey)
+static void add_forwarding_fields(const struct header_scan *scan)
 {
-    const struct request_context *context = survey->context;
-    add(survey, HEADER_X_FORWARDED_FOR, forwarded_for(survey));
-    if (!survey->proto)
-        add(survey, HEADER_X_FORWARDED_PROTO, context_scheme(context));
-    if (!survey->host)
-        add(survey, HEADER_X_FORWARDED_HOST, context->public_host);
-    if (!survey->port)
-        add(survey, HEADER_X_FORWARDED_PORT, public_port(survey));
+    const struct request_context *context = scan->context;
+    add(scan, HEADER_X_FORWARDED_FOR, forwarded_for(scan));
+    if (!scan->proto)
+        add(scan, HEADER_X_FORWARDED_PROTO, context_scheme(context));
+    if (!scan->host)
+        add(scan, HEADER_X_FORWARDED_HOST, context->public_host);
+    if (!scan->port)
+        add(scan, HEADER_X_FORWARDED_PORT, public_port(scan));
     if (context->has_client_ip)
-        add(survey, HEADER_X_REAL_IP, context->client);
+        add(scan, HEADER_X_REAL_IP, context->client);
 }
 
 /* linkd records no span. So it starts no trace, and a valid traceparent goes on as it is (W3C Trace
  * Context, 3.4), naming a parent that exists. */
-static void add_trace(const struct survey *survey)
+static void add_trace(const struct header_scan *scan)
 {
-    if (survey->traceparents == 1 && traceparent_is_valid(survey->traceparent)) {
-        survey->context->trace_id = traceparent_trace_id(survey->traceparent);
-        add(survey, HEADER_TRACEPARENT, survey->traceparent);
-    } else if (survey->has_tracestate) {
-        headers_remove(&survey->context->upstream_headers, HEADER_TRACESTATE);
+    if (scan->traceparents == 1 && traceparent_is_valid(scan->traceparent)) {
+        scan->context->trace_id = traceparent_trace_id(scan->traceparent);
+        add(scan, HEADER_TRACEPARENT, scan->traceparent);
+    } else if (scan->has_tracestate) {
+        headers_remove(&scan->context->upstream_headers, HEADER_TRACESTATE);
     }
 }
 
@@ -165,11 +165,11 @@ static bool is_edited(const struct header_edits *edits, struct slice name)
     return edits->outer && is_edited(edits->outer, name);
 }
 
-static struct survey begin_survey(struct exchange *exchange)
+static struct header_scan begin_scan(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
     const struct live_upstream *upstream = context->destination.upstream;
-    return (struct survey){
+    return (struct header_scan){
         .exchange = exchange,
         .context = context,
         .vouched = upstream ? upstream->service->vouched : NULL,
@@ -178,17 +178,17 @@ static struct survey begin_survey(struct exchange *exchange)
 
 /* Some servers merge trailers into the headers, so none may say what a header could not. After a
  * reload a stream may have no generation to tell that by. */
-static void vet_trailers(struct exchange *exchange)
+static void filter_trailers(struct exchange *exchange)
 {
     struct headers *trailers = exchange->request.trailers;
     size_t kept = 0;
     if (context_of(exchange)->generation) {
-        const struct survey survey = begin_survey(exchange);
+        const struct header_scan scan = begin_scan(exchange);
         HEADERS_FOR_EACH (field, trailers)
             if (field->id == HEADER_OTHER && !name_is_forwarding(field->name) &&
                 !name_resembles(field->name, SLICE("Authorization")) &&
-                !is_forged(&survey, field->name) && !is_about_identity(&survey, field->name) &&
-                !is_edited(&survey.context->route->settings->request_headers, field->name))
+                !is_forged(&scan, field->name) && !is_about_identity(&scan, field->name) &&
+                !is_edited(&scan.context->route->settings->request_headers, field->name))
                 trailers->items[kept++] = *field;
     }
     trailers->count = kept;
@@ -207,22 +207,22 @@ void make_upstream_headers(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
     const struct live_upstream *upstream = context->destination.upstream;
-    struct survey survey = begin_survey(exchange);
+    struct header_scan scan = begin_scan(exchange);
     context->budget = context->route->settings->deadline;
 
     struct headers *headers = &context->upstream_headers;
     headers->capacity = exchange->request.headers.count + ADDED_FIELDS;
     headers->items = ARENA_ARRAY(&exchange->arena, struct header, headers->capacity);
     HEADERS_FOR_EACH (header, &exchange->request.headers)
-        if (passes(&survey, header))
+        if (passes(&scan, header))
             headers->items[headers->count++] = *header;
 
-    context->public_host = survey.host ? first_item(survey.host) : exchange->request.host;
-    add_forwarding_fields(&survey);
-    add(&survey, HEADER_X_REQUEST_ID, context->request_id);
-    add_trace(&survey);
+    context->public_host = scan.host ? first_item(scan.host) : exchange->request.host;
+    add_forwarding_fields(&scan);
+    add(&scan, HEADER_X_REQUEST_ID, context->request_id);
+    add_trace(&scan);
     if (exchange->request.expects_continue && upstream) /* some clients sign it */
-        add(&survey, HEADER_EXPECT, SLICE("100-continue"));
+        add(&scan, HEADER_EXPECT, SLICE("100-continue"));
 }
 
 /* The deadline covers forward authentication too. */
@@ -230,9 +230,9 @@ static enum filter_result prepare(struct exchange *exchange, struct filter_state
 {
     (void)state;
     make_upstream_headers(exchange);
-    exchange->on_trailers = vet_trailers;
+    exchange->on_trailers = filter_trailers;
     if (exchange->body_has_ended && exchange->request.trailers)
-        vet_trailers(exchange);
+        filter_trailers(exchange);
     exchange_set_deadline(exchange, context_of(exchange)->budget);
     return FILTER_PASS;
 }

@@ -36,7 +36,7 @@ struct slice request_id_make(struct arena *arena)
     return (struct slice){text, len};
 }
 
-bool request_id_is_tame(struct slice id)
+bool request_id_is_safe(struct slice id)
 {
     const struct slice marks = SLICE("-_.:=+/@");
     if (id.len == 0 || id.len > MAX_REQUEST_ID)

@@ -6,7 +6,7 @@
 struct slice request_id_make(struct arena *arena);
 
 /* Whether someone else's id is short and plain enough to go into logs and documents as it is. */
-bool request_id_is_tame(struct slice id);
+bool request_id_is_safe(struct slice id);
 
 bool traceparent_is_valid(struct slice traceparent);
 

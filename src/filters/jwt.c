@@ -2,10 +2,10 @@
  * and remembered. A token whose key is not known yet waits a little for the key set to be fetched.
  */
 #include "base64.h"
+#include "credential_cache.h"
 #include "filter.h"
 #include "identity.h"
 #include "key_source.h"
-#include "proofs.h"
 #include "proxy.h"
 
 #include "linkd/config/config.h"
@@ -26,7 +26,7 @@ struct verifier {
     struct key_set *file_keys; /* NULL for a URL, which has the next two */
     struct key_source *source;
     const struct live_pool *pool;
-    struct proofs *proofs;
+    struct credential_cache *verified;
 };
 
 struct request_state {
@@ -101,7 +101,7 @@ static void *compile(struct generation *generation, const struct route_settings 
 static void start(struct generation *generation, void *state)
 {
     struct verifier *verifier = state;
-    verifier->proofs = proofs_hold(generation, "tokens");
+    verifier->verified = credential_cache_hold(generation, "tokens");
     if (!verifier->file_keys)
         verifier->source = key_source_hold(generation, verifier->settings);
 }
@@ -236,15 +236,16 @@ static const char *judge_claims(struct exchange *exchange, const cjose_jws_t *to
 
 enum verdict { ADMITTED, REFUSED, KEY_IS_UNKNOWN, NO_KEYS };
 
-static enum signature check_signature(struct proofs *proofs, const struct key_set *keys,
+static enum signature check_signature(struct credential_cache *verified, const struct key_set *keys,
                                       struct slice text, cjose_jws_t *token)
 {
-    const struct proof proof = proof_of(proofs, key_set_digest(keys), text);
-    if (proofs_have(proofs, &proof, loop_now()))
+    const struct credential_digest digest =
+        credential_digest_of(verified, key_set_digest(keys), text);
+    if (credential_cache_has(verified, &digest, loop_now()))
         return SIGNATURE_RIGHT;
     const enum signature signature = key_set_verify(keys, token, text);
     if (signature == SIGNATURE_RIGHT)
-        proofs_add(proofs, &proof, loop_now());
+        credential_cache_add(verified, &digest, loop_now());
     return signature;
 }
 
@@ -257,7 +258,7 @@ static enum verdict judge_token(struct exchange *exchange, struct filter_state s
     const struct key_set *keys = fetched ? fetched : verifier->file_keys;
     if (!keys)
         return NO_KEYS;
-    const enum signature signature = check_signature(verifier->proofs, keys, text, token);
+    const enum signature signature = check_signature(verifier->verified, keys, text, token);
     key_set_release(fetched);
 
     own->objection = signature == SIGNATURE_RIGHT

@@ -106,12 +106,12 @@ static bool forbids_transform(const struct headers *headers)
 /* A digest or a signature would no longer fit the bytes. */
 static bool must_stay_as_it_is(const struct headers *headers)
 {
-    static const struct slice proofs[] = {
+    static const struct slice digests[] = {
         SLICE_INIT("Content-Digest"), SLICE_INIT("Repr-Digest"), SLICE_INIT("Digest"),
         SLICE_INIT("Content-MD5"),    SLICE_INIT("Signature"),
     };
-    for (size_t i = 0; i < COUNT_OF(proofs); i++)
-        if (headers_find_named(headers, proofs[i]))
+    for (size_t i = 0; i < COUNT_OF(digests); i++)
+        if (headers_find_named(headers, digests[i]))
             return true;
     return headers_find(headers, HEADER_CONTENT_ENCODING) || forbids_transform(headers);
 }

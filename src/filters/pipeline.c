@@ -28,8 +28,8 @@ static const struct filter *const filters[] = {
     &sticky_filter,
     &invalidation_filter, /* it sees Location as the client will */
     &location_filter,
-    &gather_body_filter, /* after every guard, so that a stranger can't fill the disk */
-    &cache_filter,       /* after every guard and edit, and before any on the way back */
+    &spool_body_filter, /* after every guard, so that a stranger can't fill the disk */
+    &cache_filter,      /* after every guard and edit, and before any on the way back */
 
     /* A route has one of these, and it answers. */
     &proxy_filter,
@@ -206,7 +206,7 @@ void pipeline_filter_body(struct exchange *exchange, struct held_response *respo
     filter_and_send(exchange, response);
 }
 
-void pipeline_revise(struct exchange *exchange, struct client_response *response)
+void pipeline_filter_stream(struct exchange *exchange, struct client_response *response)
 {
     struct held_response held = {
         .head = response->head,
@@ -231,7 +231,7 @@ void pipeline_resume(struct exchange *exchange)
     }
 }
 
-bool pipeline_rescue(struct exchange *exchange, enum reason reason)
+bool pipeline_filter_failure(struct exchange *exchange, enum reason reason)
 {
     const struct request_context *context = context_of(exchange);
     const struct step *step =

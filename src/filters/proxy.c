@@ -32,17 +32,17 @@ void proxy_submit_job(struct exchange *exchange, struct job_stage *stage,
     submit(exchange, &stage->stage, pool, then);
 }
 
-static void complete_order(struct exchange *exchange, const struct live_upstream *upstream,
-                           struct fetch_order *order)
+static void complete_params(struct exchange *exchange, const struct live_upstream *upstream,
+                            struct fetch_params *params)
 {
     struct request_context *context = context_of(exchange);
     const struct limit_settings *limits = &context->generation->config->limits;
-    order->upstream = upstream->upstream;
+    params->upstream = upstream->upstream;
     if (upstream->settings->sticky)
-        order->stickiness = sticky_session(exchange, upstream->settings);
-    order->response_limits = (struct head_limits){limits->response_head, limits->header_fields};
-    order->label = context->request_id;
-    order->tenant = context->tenant = client_tenant(exchange);
+        params->stickiness = sticky_session(exchange, upstream->settings);
+    params->response_limits = (struct head_limits){limits->response_head, limits->header_fields};
+    params->label = context->request_id;
+    params->tenant = context->tenant = client_tenant(exchange);
 }
 
 /* Empty for the server's own. */
@@ -72,11 +72,11 @@ static void subrequest_is_back(struct stage *stage)
     chain_clear(&response->bytes);
 }
 
-void proxy_ask(struct exchange *exchange, const struct subrequest *subrequest)
+void proxy_subrequest(struct exchange *exchange, const struct subrequest *subrequest)
 {
     struct request_context *context = context_of(exchange);
     const struct destination *to = &subrequest->destination;
-    struct fetch_order order = {
+    struct fetch_params params = {
         .request.method = SLICE("GET"),
         .request.target = subrequest->target,
         .request.host = host_for(to->upstream, subrequest->host),
@@ -90,8 +90,8 @@ void proxy_ask(struct exchange *exchange, const struct subrequest *subrequest)
     };
     context->subrequest = ARENA_NEW(&exchange->arena, struct subrequest);
     *context->subrequest = *subrequest;
-    complete_order(exchange, to->upstream, &order);
-    context->auth_fetch = exchange_fetch(exchange, &order, &rules);
+    complete_params(exchange, to->upstream, &params);
+    context->auth_fetch = exchange_fetch(exchange, &params, &rules);
     submit(exchange, &context->auth_fetch->stage, to->pool, subrequest_is_back);
 }
 
@@ -107,9 +107,9 @@ static enum filter_result read_body(struct exchange *exchange, struct filter_sta
 
 const struct filter request_body_filter = {.applies = route_has_upstream, .on_request = read_body};
 
-static bool route_gathers(const struct generation *generation, const struct route_settings *route)
+static bool route_spools(const struct generation *generation, const struct route_settings *route)
 {
-    return route_has_upstream(generation, route) && route->gathers_body;
+    return route_has_upstream(generation, route) && route->spools_body;
 }
 
 /* Many applications, such as those behind WSGI, take a request with no length for an empty one. */
@@ -125,20 +125,20 @@ static bool keeps_length(const struct exchange *exchange)
     const struct route_settings *route = context_of(exchange)->route->settings;
     const bool is_buffered = exchange->has_whole_body && route->buffer_request > 0 &&
                              exchange->bytes_in <= route->buffer_request;
-    return may_need_length(exchange) && (route->gathers_body || is_buffered);
+    return may_need_length(exchange) && (route->spools_body || is_buffered);
 }
 
-static enum filter_result gather_body(struct exchange *exchange, struct filter_state state)
+static enum filter_result spool_body(struct exchange *exchange, struct filter_state state)
 {
     (void)state;
     if (exchange->has_whole_body || !may_need_length(exchange))
         return FILTER_PASS;
-    exchange_gather_body(exchange, &context_of(exchange)->generation->config->spool,
-                         pipeline_resume);
+    exchange_spool_body(exchange, &context_of(exchange)->generation->config->spool,
+                        pipeline_resume);
     return FILTER_STOP;
 }
 
-const struct filter gather_body_filter = {.applies = route_gathers, .on_request = gather_body};
+const struct filter spool_body_filter = {.applies = route_spools, .on_request = spool_body};
 
 enum delivery proxy_filter_head(const struct exchange *exchange, struct response *response,
                                 struct arena *arena)
@@ -153,7 +153,7 @@ enum delivery proxy_filter_head(const struct exchange *exchange, struct response
         return DELIVER_TO_CLIENT;
     return response->body_length >= 0 && (size_t)response->body_length <= HELD_BODY_LIMIT
                ? DELIVER_TO_HANDLER
-               : DELIVER_REVISED;
+               : DELIVER_FILTERED;
 }
 
 /* The client has no response yet, so there is none or it was held. */
@@ -187,13 +187,13 @@ struct slice proxy_take_host(struct exchange *exchange)
     return host;
 }
 
-struct fetch_order proxy_order(struct exchange *exchange)
+struct fetch_params proxy_params(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
     const struct route_settings *route = context->route->settings;
     const struct slice host = proxy_take_host(exchange);
     const struct arrival arrival = context_arrival(exchange);
-    return (struct fetch_order){
+    return (struct fetch_params){
         .request.method = exchange->request.method,
         .request.target = route_target(route, &exchange->request, &arrival, &exchange->arena),
         .request.host = host,
@@ -206,18 +206,18 @@ struct fetch_order proxy_order(struct exchange *exchange)
     };
 }
 
-struct subscription *proxy_subscribe(struct exchange *exchange, struct fetch_order *order,
+struct subscription *proxy_subscribe(struct exchange *exchange, struct fetch_params *params,
                                      head_filter *filter_head)
 {
     struct request_context *context = context_of(exchange);
     const struct subscription_rules rules = {
         .filter_head = filter_head,
-        .revise = pipeline_revise,
+        .filter_stream = pipeline_filter_stream,
         .hold_limit = HELD_BODY_LIMIT,
         .keeps_length = keeps_length(exchange),
     };
-    complete_order(exchange, context->destination.upstream, order);
-    return context->fetch = exchange_fetch(exchange, order, &rules);
+    complete_params(exchange, context->destination.upstream, params);
+    return context->fetch = exchange_fetch(exchange, params, &rules);
 }
 
 void proxy_submit(struct exchange *exchange, void (*then)(struct stage *))
@@ -226,16 +226,16 @@ void proxy_submit(struct exchange *exchange, void (*then)(struct stage *))
     submit(exchange, &context->fetch->stage, context->destination.pool, then);
 }
 
-struct fetch *proxy_make_background(struct exchange *exchange, const struct fetch_order *order)
+struct fetch *proxy_make_background(struct exchange *exchange, const struct fetch_params *params)
 {
     const struct request_context *context = context_of(exchange);
     struct affinity *affinity = NULL;
     struct chain no_body = {0};
-    struct fetch_order own = *order;
+    struct fetch_params own = *params;
     own.affinity = &affinity;
     own.body = &no_body;
     own.request.body_length = BODY_ABSENT;
-    complete_order(exchange, context->destination.upstream, &own);
+    complete_params(exchange, context->destination.upstream, &own);
     struct fetch *fetch = fetch_create(&own, exchange->loop_context->store);
     affinity_end(affinity);
     fetch->job.client_loop = exchange->loop_context->loop;
@@ -248,8 +248,8 @@ struct fetch *proxy_make_background(struct exchange *exchange, const struct fetc
 static enum filter_result forward(struct exchange *exchange, struct filter_state state)
 {
     (void)state;
-    struct fetch_order order = proxy_order(exchange);
-    proxy_subscribe(exchange, &order, proxy_filter_head);
+    struct fetch_params params = proxy_params(exchange);
+    proxy_subscribe(exchange, &params, proxy_filter_head);
     proxy_submit(exchange, proxy_fetch_is_back);
     return FILTER_STOP;
 }

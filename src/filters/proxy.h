@@ -23,7 +23,7 @@ struct subrequest {
 };
 
 /* A request may make one, which the log shows as its authentication. */
-void proxy_ask(struct exchange *exchange, const struct subrequest *subrequest);
+void proxy_subrequest(struct exchange *exchange, const struct subrequest *subrequest);
 
 /* The Host to send, or empty for the server's own. One that the route sets is taken out of the
  * upstream's headers. */
@@ -32,10 +32,10 @@ struct slice proxy_take_host(struct exchange *exchange);
 /* The steps by which a request is forwarded, for the cache to take in its own way. */
 
 /* Once for a request, after the filters that edit it. */
-struct fetch_order proxy_order(struct exchange *exchange);
+struct fetch_params proxy_params(struct exchange *exchange);
 
 /* `filter_head` is proxy_filter_head(), or ends by calling it. */
-struct subscription *proxy_subscribe(struct exchange *exchange, struct fetch_order *order,
+struct subscription *proxy_subscribe(struct exchange *exchange, struct fetch_params *params,
                                      head_filter *filter_head);
 head_filter proxy_filter_head;
 
@@ -44,4 +44,4 @@ void proxy_submit(struct exchange *exchange, void (*then)(struct stage *));
 void proxy_fetch_is_back(struct stage *stage);
 
 /* A fetch of low priority that no client waits for, ready to be subscribed to and submitted. */
-struct fetch *proxy_make_background(struct exchange *exchange, const struct fetch_order *order);
+struct fetch *proxy_make_background(struct exchange *exchange, const struct fetch_params *params);

@@ -1,14 +1,14 @@
 /* A route's `rate_limit`, and those of its groups. Most are charged before authentication, but one
  * that goes by the tenant must wait for it. A request that any of them refuses costs nothing. */
 #include "filter.h"
-#include "ledger.h"
+#include "limiter.h"
 
 #include "linkd/filters/client.h"
 
 struct limit {
     const struct rate_limit_settings *settings;
     const char *name;
-    struct ledger *ledger;
+    struct limiter *limiter;
 };
 
 /* One filter charges the limits from `first` on. A request has already paid those before it. */
@@ -64,11 +64,11 @@ static struct limits *compile(const struct route_settings *route, bool after_aut
     return limits;
 }
 
-static void hold_ledgers(struct generation *generation, void *state)
+static void hold_limiters(struct generation *generation, void *state)
 {
     const struct limits *limits = state;
     for (size_t i = 0; i < limits->count; i++)
-        limits->items[i].ledger = ledger_hold(generation, limits->items[i].name);
+        limits->items[i].limiter = limiter_hold(generation, limits->items[i].name);
 }
 
 /* The mark keeps a client from spending another's budget by naming its address. */
@@ -103,9 +103,9 @@ static void refund(struct exchange *exchange, const struct limit *limits, size_t
 {
     for (size_t i = 0; i < count; i++) {
         const struct charge charge = charge_for(exchange, &limits[i]);
-        buckets_refund(limits[i].ledger->buckets, &charge, loop_now());
+        buckets_refund(limits[i].limiter->buckets, &charge, loop_now());
         if (charge.is_shared)
-            ledger_announce(limits[i].ledger);
+            limiter_announce(limits[i].limiter);
     }
 }
 
@@ -114,7 +114,7 @@ static enum filter_result charge_limits(struct exchange *exchange, struct filter
     const struct limits *limits = state.route;
     for (size_t i = limits->first; i < limits->count; i++) {
         const struct charge charge = charge_for(exchange, &limits->items[i]);
-        const nanos wait = buckets_charge(limits->items[i].ledger->buckets, &charge, loop_now());
+        const nanos wait = buckets_charge(limits->items[i].limiter->buckets, &charge, loop_now());
         if (wait) {
             refund(exchange, limits->items, i);
             ((struct request_state *)state.request)->wait = wait;
@@ -122,7 +122,7 @@ static enum filter_result charge_limits(struct exchange *exchange, struct filter
             return FILTER_STOP;
         }
         if (charge.is_shared)
-            ledger_announce(limits->items[i].ledger);
+            limiter_announce(limits->items[i].limiter);
     }
     return FILTER_PASS;
 }
@@ -149,13 +149,13 @@ static bool limits_early(const struct generation *generation, const struct route
 static void *compile_early(struct generation *generation, const struct route_settings *route,
                            struct error *error)
 {
-    return ledgers_prepare(generation, error) ? compile(route, false, &generation->arena) : NULL;
+    return limiters_prepare(generation, error) ? compile(route, false, &generation->arena) : NULL;
 }
 
 const struct filter rate_limit_filter = {
     .applies = limits_early,
     .compile = compile_early,
-    .start = hold_ledgers,
+    .start = hold_limiters,
     .on_request = charge_limits,
     .on_head = add_retry_after,
     .request_size = sizeof(struct request_state),
@@ -171,13 +171,13 @@ static bool limits_late(const struct generation *generation, const struct route_
 static void *compile_late(struct generation *generation, const struct route_settings *route,
                           struct error *error)
 {
-    return ledgers_prepare(generation, error) ? compile(route, true, &generation->arena) : NULL;
+    return limiters_prepare(generation, error) ? compile(route, true, &generation->arena) : NULL;
 }
 
 const struct filter tenant_rate_limit_filter = {
     .applies = limits_late,
     .compile = compile_late,
-    .start = hold_ledgers,
+    .start = hold_limiters,
     .on_request = charge_limits,
     .on_head = add_retry_after,
     .request_size = sizeof(struct request_state),

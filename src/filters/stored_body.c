@@ -33,7 +33,7 @@ static void on_backlog_changed(void *owner)
 {
     struct reading *reading = owner;
     give_way(reading);
-    exchange_conclude(reading->exchange);
+    exchange_advance(reading->exchange);
 }
 
 /* It leaves half of the disk's allowance to uploads, which can't do without. */
@@ -54,7 +54,7 @@ static enum flow pull(struct body_stream *stream, struct chain *out)
 {
     struct reading *reading = CONTAINER_OF(stream, struct reading, stream);
     struct exchange *exchange = reading->exchange;
-    const enum flow backlog = backlog_play(&reading->backlog, out);
+    const enum flow backlog = backlog_read(&reading->backlog, out);
     const enum flow flow = backlog == FLOW_ENDED
                                ? cache_reader_read(&reading->reader, out, piece_size(exchange))
                                : backlog;
@@ -78,7 +78,7 @@ static void on_more(struct mail *mail, unsigned bits)
         look_for_end(reading);
     else
         give_way(reading);
-    exchange_conclude(reading->exchange);
+    exchange_advance(reading->exchange);
 }
 
 static void dispose(struct attachment *attachment)

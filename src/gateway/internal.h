@@ -1,4 +1,4 @@
-/* The gateway and its loop contexts, for the files of this module.
+/* The gateway and its state on each loop, for the files of this module.
  *
  * The control thread owns the gateway. Client loops read `admin`, and what is fixed once they run.
  */

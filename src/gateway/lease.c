@@ -5,12 +5,12 @@
 #include <stdlib.h>
 
 /* How often an ended lease looks for members that can do without it. */
-#define REVIEW_INTERVAL SECOND
+#define CHECK_INTERVAL SECOND
 
 struct lease {
     struct generation *generation;
     struct list members;
-    struct timer review;
+    struct timer check;
     bool has_ended; /* so it is freed with its last member */
 };
 
@@ -24,7 +24,7 @@ struct member {
 
 static void lease_free(struct lease *lease)
 {
-    timer_cancel(&lease->review);
+    timer_cancel(&lease->check);
     generation_release(lease->generation);
     free(lease);
 }
@@ -53,9 +53,9 @@ static void detach(struct member *member)
     link_remove(&member->link);
 }
 
-static void review(struct timer *timer)
+static void check(struct timer *timer)
 {
-    struct lease *lease = CONTAINER_OF(timer, struct lease, review);
+    struct lease *lease = CONTAINER_OF(timer, struct lease, check);
     LIST_FOR_EACH (link, &lease->members) {
         struct member *member = CONTAINER_OF(link, struct member, link);
         if (is_only_sending(member->exchange))
@@ -64,7 +64,7 @@ static void review(struct timer *timer)
     if (list_is_empty(&lease->members))
         lease_free(lease);
     else
-        timer_set(timer, loop_now() + REVIEW_INTERVAL);
+        timer_set(timer, loop_now() + CHECK_INTERVAL);
 }
 
 void lease_begin(struct gateway_loop *loop, struct generation *generation)
@@ -73,7 +73,7 @@ void lease_begin(struct gateway_loop *loop, struct generation *generation)
     loop->lease = xmalloc(sizeof *loop->lease);
     *loop->lease = (struct lease){.generation = generation_retain(generation)};
     list_init(&loop->lease->members);
-    timer_init(&loop->lease->review, loop->loop, "leaving an old configuration", review);
+    timer_init(&loop->lease->check, loop->loop, "leaving an old configuration", check);
 }
 
 void lease_end(struct gateway_loop *loop)
@@ -81,7 +81,7 @@ void lease_end(struct gateway_loop *loop)
     if (!loop->lease)
         return;
     loop->lease->has_ended = true;
-    review(&loop->lease->review);
+    check(&loop->lease->check);
     loop->lease = NULL;
 }
 

@@ -3,7 +3,7 @@
 
 #include "linkd/config/config.h"
 #include "linkd/filters/cors.h"
-#include "linkd/filters/rehearsal.h"
+#include "linkd/filters/dry_run.h"
 #include "linkd/router/target.h"
 
 struct preview {
@@ -119,7 +119,7 @@ static bool print_upstream_request(const struct preview *preview, const struct r
     const struct route_settings *settings = route->settings;
     struct slice host;
     context_of(exchange)->destination = route->destination;
-    if (!rehearse_forwarding(exchange, &host))
+    if (!dry_run_forwarding(exchange, &host))
         return refuse(preview, REASON_BAD_REQUEST);
 
     fputs("goes to:\n", preview->out);
@@ -137,7 +137,7 @@ static bool print_upstream_request(const struct preview *preview, const struct r
     return true;
 }
 
-static bool print_own_answer(const struct preview *preview, const struct route_settings *route)
+static bool print_own_response(const struct preview *preview, const struct route_settings *route)
 {
     struct exchange *exchange = preview->exchange;
     if (route->respond) {
@@ -175,7 +175,7 @@ static bool print_outcome(const struct preview *preview, const struct routing *r
     context_of(preview->exchange)->route = route;
     if (!is_preflight)
         return route->settings->upstream ? print_upstream_request(preview, route)
-                                         : print_own_answer(preview, route->settings);
+                                         : print_own_response(preview, route->settings);
     fputs("linkd answers this preflight by:\n", preview->out);
     print_key(preview, route->settings, "cors");
     return true;

@@ -94,7 +94,7 @@ nanos grpc_timeout_parse(struct slice text)
     return NEVER;
 }
 
-struct slice grpc_timeout_spell(nanos timeout, struct arena *arena)
+struct slice grpc_timeout_format(nanos timeout, struct arena *arena)
 {
     size_t unit = 0;
     while (howmany(timeout, units[unit].length) >= TIMEOUT_COUNT_LIMIT)

@@ -13,7 +13,7 @@ size_t h2_list_fields(nghttp2_nv *fields, const struct headers *headers)
     return count;
 }
 
-void h2_end_body(nghttp2_session *framer, int32_t id, const struct headers *trailers,
+void h2_end_body(nghttp2_session *nghttp2, int32_t id, const struct headers *trailers,
                  struct arena *arena, uint32_t *flags)
 {
     *flags |= NGHTTP2_DATA_FLAG_EOF;
@@ -21,14 +21,14 @@ void h2_end_body(nghttp2_session *framer, int32_t id, const struct headers *trai
         return;
     *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
     nghttp2_nv *fields = ARENA_ARRAY(arena, nghttp2_nv, trailers->count);
-    const int error = nghttp2_submit_trailer(framer, id, fields, h2_list_fields(fields, trailers));
+    const int error = nghttp2_submit_trailer(nghttp2, id, fields, h2_list_fields(fields, trailers));
     ASSERT(error == 0);
 }
 
-void h2_top_up_window(nghttp2_session *framer, int32_t id, int32_t full)
+void h2_top_up_window(nghttp2_session *nghttp2, int32_t id, int32_t full)
 {
-    const int32_t left = id ? nghttp2_session_get_stream_local_window_size(framer, id)
-                            : nghttp2_session_get_local_window_size(framer);
+    const int32_t left = id ? nghttp2_session_get_stream_local_window_size(nghttp2, id)
+                            : nghttp2_session_get_local_window_size(nghttp2);
     if (left >= 0 && left <= full / 2)
-        nghttp2_submit_window_update(framer, NGHTTP2_FLAG_NONE, id, full - left);
+        nghttp2_submit_window_update(nghttp2, NGHTTP2_FLAG_NONE, id, full - left);
 }

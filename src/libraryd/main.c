@@ -1,5 +1,5 @@
 /* libraryd, the sample upstream: a catalogue of books that can be made as slow as one likes. */
-#include "desk.h"
+#include "service.h"
 
 #include "linkd/base/address.h"
 #include "linkd/base/machine.h"
@@ -149,13 +149,13 @@ static bool serve(const struct options *options, const struct catalogue *catalog
     struct event *interrupt = stop_on(base, SIGINT);
     struct evhttp *http = evhttp_new(base);
     ASSERT(http);
-    struct desk desk = {
+    struct service service = {
         .base = base, .catalogue = catalogue, .delay = options->delay, .slots = options->slots};
-    desk_open(&desk, http);
+    service_open(&service, http);
 
     const bool served = listen_on(base, http, &options->listen) && event_base_dispatch(base) == 0;
 
-    desk_close(&desk);
+    service_close(&service);
     evhttp_free(http);
     event_free(interrupt);
     event_free(term);

@@ -54,7 +54,7 @@ ssize_t socket_receive(int fd, struct chain *to, size_t most)
         if (blocks[i]->end > 0)
             chain_add_block(to, blocks[i]);
         else
-            block_give_back(blocks[i]);
+            block_release(blocks[i]);
     }
     errno = error;
     return got;

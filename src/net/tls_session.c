@@ -16,7 +16,7 @@ struct tls_session {
     bool is_established;
     const char *failure;
     struct chain *wire;
-    struct slice unread; /* during tls_session_open() */
+    struct slice unread; /* during tls_session_decrypt() */
 };
 
 static BIO_METHOD *view_method;
@@ -94,7 +94,7 @@ const char *tls_session_failure(const struct tls_session *session)
     return session->failure ? session->failure : "no reason given";
 }
 
-void tls_session_greet(struct tls_session *session)
+void tls_session_connect(struct tls_session *session)
 {
     SSL_do_handshake(session->ssl);
     ERR_clear_error();
@@ -112,8 +112,8 @@ static enum tls_status status_after_no_text(struct tls_session *session)
     return TLS_FAILED;
 }
 
-enum tls_status tls_session_open(struct tls_session *session, struct slice *records, char *to,
-                                 size_t most, size_t *len)
+enum tls_status tls_session_decrypt(struct tls_session *session, struct slice *records, char *to,
+                                    size_t most, size_t *len)
 {
     *len = 0;
     if (records->len == 0 && SSL_pending(session->ssl) == 0)
@@ -132,7 +132,7 @@ enum tls_status tls_session_open(struct tls_session *session, struct slice *reco
     return status;
 }
 
-bool tls_session_seal(struct tls_session *session, struct chain *text)
+bool tls_session_encrypt(struct tls_session *session, struct chain *text)
 {
     char gathered[RECORD_SIZE];
     while (text->len > 0) {

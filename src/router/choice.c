@@ -60,7 +60,7 @@ static bool keeps_out_as_many(const struct route *own, const struct route *guard
 
 /* A client chooses its own headers, cookies and query, so it can fail a condition on them at will.
  * That must not take it past a login or a list of addresses, to the same service. */
-static bool is_evaded(const struct route *guard, const struct lookup *lookup)
+static bool is_evaded(const struct route *guard, const struct route_lookup *lookup)
 {
     const struct route *own = lookup->own;
     return lookup->is_lax && own && guard->settings->when && routes_share_service(own, guard) &&
@@ -68,7 +68,7 @@ static bool is_evaded(const struct route *guard, const struct lookup *lookup)
            route_takes_path(guard, lookup);
 }
 
-bool pattern_applies(const struct pattern *pattern, const struct lookup *lookup)
+bool pattern_applies(const struct pattern *pattern, const struct route_lookup *lookup)
 {
     for (size_t i = 0; i < pattern->count; i++)
         if (route_holds(pattern->routes[i], lookup) || is_evaded(pattern->routes[i], lookup))
@@ -92,8 +92,8 @@ static bool outranks(const struct route *a, const struct route *b, struct slice 
 }
 
 /* With a `hider`, only among the guards that it would hide. */
-static const struct route *find_best(const struct pattern *pattern, const struct lookup *lookup,
-                                     const struct route *hider)
+static const struct route *find_best(const struct pattern *pattern,
+                                     const struct route_lookup *lookup, const struct route *hider)
 {
     const struct route *best = NULL;
     for (size_t i = 0; i < pattern->count; i++) {
@@ -106,7 +106,7 @@ static const struct route *find_best(const struct pattern *pattern, const struct
     return best;
 }
 
-const struct route *pattern_choose(const struct pattern *pattern, const struct lookup *lookup)
+const struct route *pattern_choose(const struct pattern *pattern, const struct route_lookup *lookup)
 {
     const struct route *best = find_best(pattern, lookup, NULL);
     const struct route *hidden = best && pattern->has_conditions && pattern->has_guard
@@ -115,38 +115,39 @@ const struct route *pattern_choose(const struct pattern *pattern, const struct l
     return hidden ? hidden : best;
 }
 
-struct standing pattern_standing(const struct pattern *pattern, const struct lookup *lookup)
+struct guard_context guard_context_of(const struct pattern *pattern,
+                                      const struct route_lookup *lookup)
 {
-    struct standing standing = {.lookup = lookup};
+    struct guard_context context = {.lookup = lookup};
     for (size_t i = 0; i < pattern->count; i++) {
         const struct route *route = pattern->routes[i];
         const bool is_own = lookup->own && route == lookup->own;
-        standing.has_own |= is_own;
+        context.has_own |= is_own;
         if (route->settings->when) {
-            standing.own_is_exception |= is_own && route_holds(route, lookup);
+            context.own_is_exception |= is_own && route_holds(route, lookup);
         } else if (route_holds(route, lookup)) {
             const enum method_rank rank = route_rank(route, lookup->method);
-            standing.best = MAX(standing.best, rank);
-            standing.serves_own |= rank && lookup->own && routes_share_service(route, lookup->own);
+            context.best = MAX(context.best, rank);
+            context.serves_own |= rank && lookup->own && routes_share_service(route, lookup->own);
         }
     }
-    return standing;
+    return context;
 }
 
 /* A route with `when` is an exception for itself alone: it opens no guard to any other. If no route
  * takes the method then all the guards count, since the pattern itself would say no. */
-bool guard_is_in_force(const struct route *route, const struct standing *standing)
+bool guard_is_in_force(const struct route *route, const struct guard_context *context)
 {
-    const struct lookup *lookup = standing->lookup;
+    const struct route_lookup *lookup = context->lookup;
     if (!route_is_guard(route))
         return false;
     if (!route_holds(route, lookup))
-        return !standing->has_own && !standing->serves_own && is_evaded(route, lookup);
+        return !context->has_own && !context->serves_own && is_evaded(route, lookup);
 
     const enum method_rank rank = route_rank(route, lookup->method);
-    if (standing->own_is_exception)
+    if (context->own_is_exception)
         return rank && route_hides(lookup->own, route, lookup->method);
-    return route->settings->when ? rank || !standing->best : rank == standing->best;
+    return route->settings->when ? rank || !context->best : rank == context->best;
 }
 
 static bool is_named_among(const struct pattern *pattern, size_t count, struct slice method)

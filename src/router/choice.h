@@ -4,7 +4,7 @@
 #include "linkd/router/pattern.h"
 
 /* Whether a search stops at it, and does not back out. */
-bool pattern_applies(const struct pattern *pattern, const struct lookup *lookup);
+bool pattern_applies(const struct pattern *pattern, const struct route_lookup *lookup);
 
 static inline bool routes_share_service(const struct route *a, const struct route *b)
 {
@@ -25,15 +25,16 @@ bool route_hides(const struct route *own, const struct route *guard, struct slic
 bool route_lets_past(const struct route *own, const struct route *guard);
 
 /* What decides which of a pattern's guards are in force for one lookup. */
-struct standing {
-    const struct lookup *lookup;
+struct guard_context {
+    const struct route_lookup *lookup;
     enum method_rank best; /* among its routes that have no `when` */
     bool has_own;          /* the lookup's `own` is among its routes */
     bool own_is_exception; /* and has a `when`, which holds */
     bool serves_own;       /* a route with no `when` leads to the service of `own` */
 };
 
-struct standing pattern_standing(const struct pattern *pattern, const struct lookup *lookup);
+struct guard_context guard_context_of(const struct pattern *pattern,
+                                      const struct route_lookup *lookup);
 
 /* False for a route that is no guard. */
-bool guard_is_in_force(const struct route *route, const struct standing *standing);
+bool guard_is_in_force(const struct route *route, const struct guard_context *context);

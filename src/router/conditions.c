@@ -31,7 +31,7 @@ static void note(struct evidence *evidence, bool is_plain, bool agrees)
     evidence->is_contradicted |= !agrees;
 }
 
-static enum verdict judge_header(const struct lookup *lookup, struct slice name,
+static enum verdict judge_header(const struct route_lookup *lookup, struct slice name,
                                  struct slice wanted)
 {
     struct evidence evidence = {0};
@@ -53,7 +53,7 @@ static struct slice unquoted(struct slice value)
     return is_quoted ? slice_from(slice_upto(value, value.len - 1), 1) : value;
 }
 
-static enum verdict judge_cookie(const struct lookup *lookup, struct slice name,
+static enum verdict judge_cookie(const struct route_lookup *lookup, struct slice name,
                                  struct slice wanted)
 {
     struct evidence evidence = {0};
@@ -72,7 +72,8 @@ static enum verdict judge_cookie(const struct lookup *lookup, struct slice name,
 }
 
 /* Some upstreams take a semicolon for a separator too. */
-static enum verdict judge_query(const struct lookup *lookup, struct slice name, struct slice wanted)
+static enum verdict judge_query(const struct route_lookup *lookup, struct slice name,
+                                struct slice wanted)
 {
     const struct slice query = request_query(lookup->request);
     struct evidence plain = {0}, lax = {0};
@@ -91,9 +92,9 @@ static enum verdict judge_query(const struct lookup *lookup, struct slice name, 
 
 /* The worst among `worst` and those on `conditions`. */
 static enum verdict judge_all(enum verdict worst, const struct name_values *conditions,
-                              enum verdict (*judge)(const struct lookup *, struct slice,
+                              enum verdict (*judge)(const struct route_lookup *, struct slice,
                                                     struct slice),
-                              const struct lookup *lookup)
+                              const struct route_lookup *lookup)
 {
     for (size_t i = 0; worst != UNMET && i < conditions->count; i++) {
         const enum verdict verdict = judge(lookup, slice_of(conditions->items[i].name),
@@ -103,7 +104,8 @@ static enum verdict judge_all(enum verdict worst, const struct name_values *cond
     return worst;
 }
 
-static enum verdict judge_fields(const struct when_settings *when, const struct lookup *lookup)
+static enum verdict judge_fields(const struct when_settings *when,
+                                 const struct route_lookup *lookup)
 {
     enum verdict verdict = judge_all(MET, &when->headers, judge_header, lookup);
     verdict = judge_all(verdict, &when->cookies, judge_cookie, lookup);
@@ -111,7 +113,7 @@ static enum verdict judge_fields(const struct when_settings *when, const struct 
 }
 
 /* A path has up to hundreds of readings, which must not each go through the whole head again. */
-static enum verdict judge_once(const struct when_settings *when, const struct lookup *lookup)
+static enum verdict judge_once(const struct when_settings *when, const struct route_lookup *lookup)
 {
     if (!lookup->is_lax || when->headers.count + when->cookies.count + when->query.count == 0)
         return judge_fields(when, lookup);
@@ -137,7 +139,7 @@ static struct slice with_single_slashes(struct slice path, struct arena *scratch
     return (struct slice){start, (size_t)(end - start)};
 }
 
-static bool is_doubted(const struct route *route, const struct lookup *lookup)
+static bool is_doubted(const struct route *route, const struct route_lookup *lookup)
 {
     return lookup->is_lax && route != lookup->own && route_is_guard(route);
 }
@@ -145,7 +147,7 @@ static bool is_doubted(const struct route *route, const struct lookup *lookup)
 /* `when.path` is about the client's path, which can't always be told from what `rewrite` made of
  * it. A guard then keeps all that it could have made, from every route but those of its own
  * pattern. */
-static bool could_have_rewritten(const struct route *route, const struct lookup *lookup,
+static bool could_have_rewritten(const struct route *route, const struct route_lookup *lookup,
                                  struct arena *scratch)
 {
     const struct route_settings *settings = route->settings;
@@ -155,7 +157,7 @@ static bool could_have_rewritten(const struct route *route, const struct lookup 
            (is_doubted(route, lookup) && strcmp(settings->path, lookup->own->settings->path) != 0);
 }
 
-static bool takes_path(const struct route *route, const struct lookup *lookup,
+static bool takes_path(const struct route *route, const struct route_lookup *lookup,
                        struct arena *scratch)
 {
     const struct route_settings *settings = route->settings;
@@ -173,7 +175,7 @@ static bool takes_path(const struct route *route, const struct lookup *lookup,
 }
 
 /* The request's own arena would keep a copy of the path for each route and reading. */
-bool route_takes_path(const struct route *route, const struct lookup *lookup)
+bool route_takes_path(const struct route *route, const struct route_lookup *lookup)
 {
     struct arena scratch = {.store = lookup->scratch->store};
     const bool takes = takes_path(route, lookup, &scratch);
@@ -181,7 +183,7 @@ bool route_takes_path(const struct route *route, const struct lookup *lookup)
     return takes;
 }
 
-bool route_holds(const struct route *route, const struct lookup *lookup)
+bool route_holds(const struct route *route, const struct route_lookup *lookup)
 {
     const struct when_settings *when = route->settings->when;
     if (!when)

@@ -10,7 +10,7 @@
 /* The most bytes that all the readings of one path may come to. */
 #define READING_BUDGET (256 * KIB)
 
-/* One set of routes, with a trie for each set of the liberties that alter their patterns. */
+/* One set of routes, with a trie for each set of the normalisations that alter their patterns. */
 struct view {
     unsigned relevant;
     struct trie **tries; /* by their flags; NULL until it has a route */
@@ -158,29 +158,29 @@ enum strictness {
 
 /* A guard with `when` stands beside open routes by design, so it bars only what would get round it.
  */
-static bool stands_in_the_way(const struct route *other, const struct standing *standing,
+static bool stands_in_the_way(const struct route *other, const struct guard_context *context,
                               enum strictness strictness)
 {
-    const struct route *own = standing->lookup->own;
+    const struct route *own = context->lookup->own;
     if (other == own || (strictness == AS_WRITTEN && !held_as_written(other)) ||
-        !guard_is_in_force(other, standing))
+        !guard_is_in_force(other, context))
         return false;
     if (other->settings->when)
         return route_bypasses(own, other);
     if (strictness == OTHERWISE_GUARDED)
-        return !standing->has_own && !route_has_same_check(own, other);
+        return !context->has_own && !route_has_same_check(own, other);
     return !(own && route_has_same_check(own, other) &&
              (own->settings->when || checks_are_shared(own->settings, other->settings)));
 }
 
-static bool is_barred(const struct pattern *pattern, const struct lookup *reading,
+static bool is_barred(const struct pattern *pattern, const struct route_lookup *reading,
                       enum strictness strictness)
 {
     if (!pattern || !pattern->has_guard)
         return false;
-    const struct standing standing = pattern_standing(pattern, reading);
+    const struct guard_context context = guard_context_of(pattern, reading);
     for (size_t i = 0; i < pattern->count; i++) {
-        if (stands_in_the_way(pattern->routes[i], &standing, strictness)) {
+        if (stands_in_the_way(pattern->routes[i], &context, strictness)) {
             *reading->barred_by = pattern->routes[i];
             return true;
         }
@@ -205,7 +205,7 @@ struct check {
     const struct guard *guard;
     const struct view *view;
     enum strictness strictness;
-    struct lookup reading;
+    struct route_lookup reading;
     size_t budget;
     unsigned flags;
 };
@@ -295,32 +295,30 @@ static enum reason check_readings(struct check *check, const struct view *view,
 }
 
 /* With the target that the upstream goes by, whose query a `rewrite` may have added to. */
-static struct request request_behind(const struct approach *approach)
+static struct request request_behind(const struct guard_query *query)
 {
-    const struct lookup *sent = &approach->lookup;
+    const struct route_lookup *sent = &query->lookup;
     struct request seen = *sent->request;
     seen.target = route_target(sent->own->settings, sent->request, sent->arrival, sent->scratch);
-    seen.path = approach->is_path_from_header
-                    ? sent->path
-                    : slice_upto(seen.target, slice_find(seen.target, '?'));
+    seen.path = query->is_path_from_header ? sent->path
+                                           : slice_upto(seen.target, slice_find(seen.target, '?'));
     return seen;
 }
 
-enum reason guard_check(const struct guard *guard, const struct approach *approach)
+enum reason guard_check(const struct guard *guard, const struct guard_query *query)
 {
-    const struct route *route = approach->lookup.own;
-    if (approach->lookup.path.at[0] != '/')
+    const struct route *route = query->lookup.own;
+    if (query->lookup.path.at[0] != '/')
         return REASON_NONE; /* `*` names no resource */
-    struct check check = {.guard = guard,
-                          .reading = approach->lookup,
-                          .budget = READING_BUDGET / (1 + approach->rivals)};
+    struct check check = {
+        .guard = guard, .reading = query->lookup, .budget = READING_BUDGET / (1 + query->rivals)};
     check.reading.is_lax = true;
-    enum reason reason = check_readings(&check, &guard->front, ANY_GUARDED, approach->lookup.path);
+    enum reason reason = check_readings(&check, &guard->front, ANY_GUARDED, query->lookup.path);
     if (reason || !route || route->service == NO_SERVICE)
         return reason;
 
     const struct view *behind = view_behind(guard, route);
-    const struct request seen = request_behind(approach);
+    const struct request seen = request_behind(query);
     check.reading.request = &seen;
     if (behind)
         reason = check_readings(&check, behind, OTHERWISE_GUARDED, seen.path);

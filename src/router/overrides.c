@@ -34,9 +34,9 @@ static struct slice method_in(struct slice value, struct arena *scratch)
     return (struct slice){upper, value.len};
 }
 
-enum reason overrides_check(const struct guard *guard, const struct approach *approach)
+enum reason overrides_check(const struct guard *guard, const struct guard_query *query)
 {
-    const struct lookup *sent = &approach->lookup;
+    const struct route_lookup *sent = &query->lookup;
     struct choices methods = {{sent->method}, 1}, paths = {{sent->path}, 1};
     HEADERS_FOR_EACH (header, &sent->request->headers) {
         const struct slice value = header->value;
@@ -52,7 +52,7 @@ enum reason overrides_check(const struct guard *guard, const struct approach *ap
 
     enum reason reason = REASON_NONE;
     for (size_t i = 1; !reason && i < methods.count * paths.count; i++) {
-        struct approach overridden = *approach;
+        struct guard_query overridden = *query;
         overridden.lookup.method = methods.items[i % methods.count];
         overridden.lookup.path = paths.items[i / methods.count];
         overridden.is_path_from_header = i >= methods.count;

@@ -3,5 +3,5 @@
 
 #include "guard.h"
 
-/* As guard_check(), for the approach as such a framework would see it. */
-enum reason overrides_check(const struct guard *guard, const struct approach *approach);
+/* As guard_check(), for the query as such a framework would see it. */
+enum reason overrides_check(const struct guard *guard, const struct guard_query *query);

@@ -62,19 +62,19 @@ void router_destroy(struct router *router)
     free(router);
 }
 
-static struct lookup look_for(const struct request *request, const struct arrival *arrival,
-                              struct matcher *matcher, struct arena *scratch)
+static struct route_lookup look_for(const struct request *request, const struct arrival *arrival,
+                                    struct matcher *matcher, struct arena *scratch)
 {
-    return (struct lookup){.request = request,
-                           .arrival = arrival,
-                           .host = host_name(request->host),
-                           .method = request->method,
-                           .path = request->path,
-                           .matcher = matcher,
-                           .scratch = scratch};
+    return (struct route_lookup){.request = request,
+                                 .arrival = arrival,
+                                 .host = host_name(request->host),
+                                 .method = request->method,
+                                 .path = request->path,
+                                 .matcher = matcher,
+                                 .scratch = scratch};
 }
 
-static enum reason check_route(const struct router *router, struct lookup lookup,
+static enum reason check_route(const struct router *router, struct route_lookup lookup,
                                const struct route *route, const struct route **barred_by)
 {
     const struct request *request = lookup.request;
@@ -89,15 +89,15 @@ static enum reason check_route(const struct router *router, struct lookup lookup
     lookup.path = request->path;
     lookup.own = route;
     lookup.barred_by = barred_by;
-    const struct approach approach = {lookup, .is_path_from_header = false};
-    enum reason refusal = guard_check(router->guard, &approach);
+    const struct guard_query query = {lookup, .is_path_from_header = false};
+    enum reason refusal = guard_check(router->guard, &query);
     if (!refusal && route && route->service != NO_SERVICE)
-        refusal = overrides_check(router->guard, &approach);
+        refusal = overrides_check(router->guard, &query);
     table_free(&verdicts);
     return refusal;
 }
 
-static struct routing find_route(const struct router *router, const struct lookup *lookup)
+static struct routing find_route(const struct router *router, const struct route_lookup *lookup)
 {
     const struct match match = trie_match(router->trie, lookup);
     const struct pattern *pattern = match.pattern;
@@ -117,7 +117,7 @@ struct routing route_request(const struct router *router, const struct request *
                              const struct arrival *arrival, struct arena *scratch)
 {
     struct matcher matcher = {0};
-    struct lookup lookup = look_for(request, arrival, &matcher, scratch);
+    struct route_lookup lookup = look_for(request, arrival, &matcher, scratch);
     if (!path_is_plain(lookup.path)) {
         if (path_climbs(lookup.path))
             return (struct routing){.refusal = REASON_BAD_REQUEST};
@@ -128,7 +128,7 @@ struct routing route_request(const struct router *router, const struct request *
     return matcher.has_given_up ? (struct routing){.refusal = REASON_MATCH_LIMIT} : routing;
 }
 
-static bool is_found_alone(const struct route_settings *settings, const struct lookup *lookup)
+static bool is_found_alone(const struct route_settings *settings, const struct route_lookup *lookup)
 {
     const struct route route = {.settings = settings, .service = NO_SERVICE};
     struct trie *trie = trie_create(0);
@@ -142,7 +142,7 @@ enum fit route_fit(const struct route *route, const struct request *request,
                    const struct arrival *arrival, struct arena *scratch)
 {
     struct matcher matcher = {0};
-    struct lookup lookup = look_for(request, arrival, &matcher, scratch);
+    struct route_lookup lookup = look_for(request, arrival, &matcher, scratch);
     lookup.path = path_normalise(lookup.path, 0, arena_text(scratch, lookup.path.len));
     struct route_settings unconditional = *route->settings;
     unconditional.when = NULL;

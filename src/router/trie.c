@@ -212,7 +212,7 @@ const struct route *trie_find_excess(const struct trie *trie)
 }
 
 static const struct pattern *if_it_applies(const struct pattern *pattern,
-                                           const struct lookup *lookup)
+                                           const struct route_lookup *lookup)
 {
     return pattern && (!pattern->has_conditions || pattern_applies(pattern, lookup)) ? pattern
                                                                                      : NULL;
@@ -220,7 +220,7 @@ static const struct pattern *if_it_applies(const struct pattern *pattern,
 
 /* It recurses no deeper than the longest pattern. */
 static const struct pattern *match_path(const struct node *node, struct slice rest,
-                                        const struct lookup *lookup)
+                                        const struct route_lookup *lookup)
 {
     if (!node)
         return NULL;
@@ -238,7 +238,7 @@ static const struct pattern *match_path(const struct node *node, struct slice re
 
 struct search {
     const struct trie *trie;
-    const struct lookup *lookup;
+    const struct route_lookup *lookup;
     const struct pattern *winner;
     const struct route *route; /* the first match's choice */
     const char *to_beat;       /* the specificity that a guard must exceed */
@@ -250,9 +250,9 @@ struct search {
 static bool would_be_hidden(const struct search *search, const struct pattern *pattern,
                             bool is_same_path)
 {
-    const struct lookup *lookup = search->lookup;
-    struct standing standing = pattern_standing(pattern, lookup);
-    standing.own_is_exception = false; /* it is the first match that would hide them */
+    const struct route_lookup *lookup = search->lookup;
+    struct guard_context context = guard_context_of(pattern, lookup);
+    context.own_is_exception = false; /* it is the first match that would hide them */
     for (size_t i = 0; i < pattern->count; i++) {
         const struct route *other = pattern->routes[i];
         const bool is_at_stake =
@@ -262,7 +262,7 @@ static bool would_be_hidden(const struct search *search, const struct pattern *p
                       (route_refuses(other) && route_rank(other, lookup->method));
         const bool is_outdone =
             route_has_same_check(search->route, other) && route_lets_past(other, search->route);
-        if (is_at_stake && !is_outdone && guard_is_in_force(other, &standing))
+        if (is_at_stake && !is_outdone && guard_is_in_force(other, &context))
             return true;
     }
     return false;
@@ -296,7 +296,7 @@ static void consider_later(struct search *search, const struct pattern *pattern)
 
 static bool search_paths(struct search *search, const struct node *paths)
 {
-    const struct lookup *lookup = search->lookup;
+    const struct route_lookup *lookup = search->lookup;
     const struct pattern *pattern = paths && slice_equal(lookup->path, SLICE("*"))
                                         ? if_it_applies(paths->takes_rest, lookup)
                                         : match_path(paths, lookup->path, lookup);
@@ -336,7 +336,7 @@ static bool search_hosts(struct search *search, const struct node *hosts, struct
                      search_paths(search, hosts->any));
 }
 
-struct match trie_match(const struct trie *trie, const struct lookup *lookup)
+struct match trie_match(const struct trie *trie, const struct route_lookup *lookup)
 {
     struct search search = {.trie = trie, .lookup = lookup};
     if (!search_hosts(&search, table_get(&trie->root->exact, lookup->arrival->listener),

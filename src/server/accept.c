@@ -50,7 +50,7 @@ static void await_room(struct acceptor *acceptor)
 /* An operator always gets in. */
 static struct server *choose_server(const struct acceptor *acceptor)
 {
-    return acceptor->entrance.peer.is_admin ? acceptor->server : group_choose(acceptor->server);
+    return acceptor->accept_info.peer.is_admin ? acceptor->server : group_choose(acceptor->server);
 }
 
 /* Asking is far cheaper than an accept that fails, for which the kernel first makes a socket. */
@@ -76,11 +76,11 @@ static bool accept_one(struct acceptor *acceptor, struct server *chosen)
             pause_acceptor(acceptor, PAUSE_WHEN_FULL);
         return false;
     }
-    struct entrance entrance = acceptor->entrance;
+    struct accept_info accept_info = acceptor->accept_info;
     /* A connection takes the option from its listener, if that had it when the client came. */
-    if (address_ip(&remote, &entrance.peer.ip) && acceptor->is_inherited)
+    if (address_ip(&remote, &accept_info.peer.ip) && acceptor->is_inherited)
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    group_admit(acceptor->server, chosen, fd, entrance);
+    group_admit(acceptor->server, chosen, fd, accept_info);
     return has_backlog(acceptor);
 }
 
@@ -115,7 +115,7 @@ static void add_acceptor(struct server *server, const struct listener_plan *plan
     peer.listener.at = memcpy(acceptor + 1, peer.listener.at, peer.listener.len);
     *acceptor = (struct acceptor){
         .server = server,
-        .entrance =
+        .accept_info =
             {
                 .peer = peer,
                 .tls = plan->tls ? tls_context_retain(plan->tls) : NULL,
@@ -132,8 +132,8 @@ static void remove_acceptor(struct acceptor *acceptor)
 {
     watch_set(&acceptor->watch, 0);
     link_remove(&acceptor->link);
-    if (acceptor->entrance.tls)
-        tls_context_release(acceptor->entrance.tls);
+    if (acceptor->accept_info.tls)
+        tls_context_release(acceptor->accept_info.tls);
     free(acceptor);
 }
 
@@ -141,7 +141,7 @@ void accept_stop(struct server *server, bool even_admin)
 {
     LIST_FOR_EACH (link, &server->acceptors) {
         struct acceptor *acceptor = CONTAINER_OF(link, struct acceptor, link);
-        if (even_admin || !acceptor->entrance.peer.is_admin)
+        if (even_admin || !acceptor->accept_info.peer.is_admin)
             remove_acceptor(acceptor);
     }
 }

@@ -77,24 +77,24 @@ nanos connection_idle_due(const struct connection *connection, nanos since, nano
 /* Only this loop writes these, so they need no locked instruction. */
 static void publish_idle(struct server *server, int change)
 {
-    const struct link *first = list_first(&server->expendable);
+    const struct link *first = list_first(&server->evictable);
     const nanos since =
-        first ? CONTAINER_OF(first, struct connection, in_expendable)->listed_since : NEVER;
+        first ? CONTAINER_OF(first, struct connection, in_evictable)->listed_since : NEVER;
     atomic_store_explicit(&server->idle_since, since, memory_order_relaxed);
     atomic_store_explicit(&server->counters.idle, server->counters.idle + (uint64_t)change,
                           memory_order_relaxed);
 }
 
 /* A request may come and go within one run, and its connection must still go to the back. */
-static void list_as_expendable(struct connection *connection, nanos since)
+static void list_as_evictable(struct connection *connection, nanos since)
 {
     if (since == connection->listed_since)
         return;
     const int change = (since != NEVER) - (connection->listed_since != NEVER);
-    link_remove(&connection->in_expendable);
+    link_remove(&connection->in_evictable);
     connection->listed_since = since;
     if (since != NEVER)
-        list_append(&connection->server->expendable, &connection->in_expendable);
+        list_append(&connection->server->evictable, &connection->in_evictable);
     publish_idle(connection->server, change);
 }
 
@@ -127,7 +127,7 @@ static void destroy(struct connection *connection)
 
     timer_cancel(&connection->timer);
     mail_withdraw(server->loop_context.loop, &connection->rerun);
-    list_as_expendable(connection, NEVER);
+    list_as_evictable(connection, NEVER);
     link_remove(&connection->in_handshakes);
     link_remove(&connection->in_all);
     free(connection);
@@ -164,10 +164,10 @@ static void await_events(struct connection *connection)
     const nanos send_due =
         pace_stalled_since(&connection->send_pace) + connection->limits->body_timeout;
     timer_set(&connection->timer, MIN(connection->due, send_due));
-    list_as_expendable(connection, has_unsent ? NEVER : connection->expendable_since);
+    list_as_evictable(connection, has_unsent ? NEVER : connection->evictable_since);
 }
 
-/* Closing a socket with unread input resets it, and the client could lose the answer. */
+/* Closing a socket with unread input resets it, and the client could lose the response. */
 static bool must_linger(const struct connection *connection)
 {
     return !connection->input_has_ended &&
@@ -181,7 +181,7 @@ static void start_lingering(struct connection *connection)
     connection->ending = ENDING_LINGER;
     connection->linger_until = now + LINGER_LIMIT;
     connection->due = now + LINGER_QUIET;
-    connection->expendable_since = now;
+    connection->evictable_since = now;
 }
 
 /* Returns whether the connection is over. */
@@ -244,7 +244,7 @@ static void on_rerun(struct mail *mail, unsigned bits)
     connection_run(CONTAINER_OF(mail, struct connection, rerun));
 }
 
-void connections_shake_hands(struct mail *turn, unsigned bits)
+void connections_run_handshakes(struct mail *turn, unsigned bits)
 {
     struct server *server = CONTAINER_OF(turn, struct server, handshake_turn);
     const nanos until = clock_now() + HANDSHAKE_TIME_PER_TURN;
@@ -267,7 +267,7 @@ static void take_input(struct connection *connection)
         wire_discard(connection);
         if (connection->linger_until)
             connection->due = MIN(loop_now() + LINGER_QUIET, connection->linger_until);
-    } else if (wire_is_shaking_hands(connection)) {
+    } else if (wire_is_in_handshake(connection)) {
         list_append(&server->handshakes, &connection->in_handshakes);
         mail_post(server->loop_context.loop, &server->handshake_turn, 1);
     } else {
@@ -337,9 +337,9 @@ void connection_abandon(struct connection *connection, enum reason reason)
     connection_close_now(connection, ENDING_CLOSE, reason);
 }
 
-void connection_open(struct server *server, int fd, const struct entrance *entrance)
+void connection_open(struct server *server, int fd, const struct accept_info *accept_info)
 {
-    const struct peer *peer = &entrance->peer;
+    const struct peer *peer = &accept_info->peer;
     const struct limit_settings *limits = &server->limits;
     const nanos now = loop_now();
 
@@ -354,16 +354,16 @@ void connection_open(struct server *server, int fd, const struct entrance *entra
         .records = {.store = server->loop_context.store},
         .wants_input = true,
         .may_need_reset = true,
-        .due = now + (entrance->tls ? limits->handshake_timeout : limits->head_timeout),
-        .expendable_since = now,
+        .due = now + (accept_info->tls ? limits->handshake_timeout : limits->head_timeout),
+        .evictable_since = now,
         .listed_since = NEVER,
         .stalled_since = NEVER,
         .blocked_since = NEVER,
-        .tls_context = entrance->tls,
+        .tls_context = accept_info->tls,
         .proxy_header =
-            entrance->has_proxy_protocol ? xcalloc(1, sizeof(struct proxy_header)) : NULL,
-        .listener_fd = entrance->listener_fd,
-        .authorities = tls_context_authorities(entrance->tls),
+            accept_info->has_proxy_protocol ? xcalloc(1, sizeof(struct proxy_header)) : NULL,
+        .listener_fd = accept_info->listener_fd,
+        .authorities = tls_context_authorities(accept_info->tls),
         .rerun = {.name = "writing to a client", .deliver = on_rerun},
     };
     connection->peer.listener.at = memcpy(connection + 1, peer->listener.at, peer->listener.len);

@@ -61,7 +61,7 @@ struct connection {
     bool may_need_reset;    /* a response may be one that only the close ends; true until known */
     bool has_whole_request; /* and no more input is needed until its response is out */
     nanos due;              /* or NEVER, as for the next two */
-    nanos expendable_since; /* it has had no request in hand, so it may be closed to make room */
+    nanos evictable_since;  /* it has had no request in hand, so it may be closed to make room */
     nanos stalled_since;    /* when it began to wait on a client's head or body */
     nanos blocked_since;    /* when it began to wait for the client to open a window */
 
@@ -78,15 +78,15 @@ struct connection {
     struct watch watch;
     struct timer timer;
     struct mail rerun;
-    struct link in_all, in_expendable, in_handshakes;
+    struct link in_all, in_evictable, in_handshakes;
     struct pace send_pace;
     size_t unacknowledged; /* when that was last counted, and all that was sent since */
-    nanos listed_since;    /* `expendable_since`, as it was on joining that list */
+    nanos listed_since;    /* `evictable_since`, as it was on joining that list */
     nanos linger_until;
     enum ending ending;
     enum reason end_reason;
     uint8_t preface_len;
-    bool resets_on_close, keeps_a_byte, has_said_goodbye;
+    bool resets_on_close, keeps_a_byte, sent_close_notify;
 };
 
 /* `reason` is what the session's `destroy` will be given. */

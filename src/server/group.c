@@ -17,11 +17,11 @@
 #define CEILING_LASTS (10 * SECOND)
 
 /* A connection on its way to another loop. */
-struct arrival {
+struct handoff {
     struct mail mail;
     struct server *server;
     int fd;
-    struct entrance entrance;
+    struct accept_info accept_info;
     char listener[];
 };
 
@@ -55,8 +55,8 @@ bool group_has_few_places(struct server *server)
 
 static struct connection *longest_idle(struct server *server)
 {
-    LIST_FOR_EACH (link, &server->expendable) {
-        struct connection *connection = CONTAINER_OF(link, struct connection, in_expendable);
+    LIST_FOR_EACH (link, &server->evictable) {
+        struct connection *connection = CONTAINER_OF(link, struct connection, in_evictable);
         if (loop_now() - connection->listed_since < MIN_IDLE_TO_EVICT)
             break;
         if (!wire_has_unread(connection))
@@ -144,43 +144,44 @@ struct server *group_choose(struct server *server)
     return chosen && chosen->arriving < MIN(chosen->counters.idle, MAX_DISPLACING) ? chosen : NULL;
 }
 
-static void take_connection(struct server *server, int fd, const struct entrance *entrance)
+static void take_connection(struct server *server, int fd, const struct accept_info *accept_info)
 {
     server->counters.accepted++;
-    connection_open(server, fd, entrance);
+    connection_open(server, fd, accept_info);
     evict_excess(server);
 }
 
-static void on_arrival(struct mail *mail, unsigned bits)
+static void on_handoff(struct mail *mail, unsigned bits)
 {
     (void)bits;
-    struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
-    arrival->server->arriving--;
-    take_connection(arrival->server, arrival->fd, &arrival->entrance);
-    free(arrival);
+    struct handoff *handoff = CONTAINER_OF(mail, struct handoff, mail);
+    handoff->server->arriving--;
+    take_connection(handoff->server, handoff->fd, &handoff->accept_info);
+    free(handoff);
 }
 
-void group_admit(struct server *server, struct server *chosen, int fd, struct entrance entrance)
+void group_admit(struct server *server, struct server *chosen, int fd,
+                 struct accept_info accept_info)
 {
     server->group->open_in_all++;
     server->group->open[chosen->index]++;
-    if (entrance.tls)
-        tls_context_retain(entrance.tls);
+    if (accept_info.tls)
+        tls_context_retain(accept_info.tls);
     if (chosen == server) {
-        take_connection(server, fd, &entrance);
+        take_connection(server, fd, &accept_info);
         return;
     }
-    const struct slice name = entrance.peer.listener;
-    struct arrival *arrival = xmalloc(sizeof *arrival + name.len);
-    *arrival = (struct arrival){
-        .mail = {.name = "accepting", .deliver = on_arrival},
+    const struct slice name = accept_info.peer.listener;
+    struct handoff *handoff = xmalloc(sizeof *handoff + name.len);
+    *handoff = (struct handoff){
+        .mail = {.name = "accepting", .deliver = on_handoff},
         .server = chosen,
         .fd = fd,
-        .entrance = entrance,
+        .accept_info = accept_info,
     };
-    arrival->entrance.peer.listener.at = memcpy(arrival->listener, name.at, name.len);
+    handoff->accept_info.peer.listener.at = memcpy(handoff->listener, name.at, name.len);
     chosen->arriving++;
-    mail_post(chosen->loop_context.loop, &arrival->mail, 1);
+    mail_post(chosen->loop_context.loop, &handoff->mail, 1);
 }
 
 void group_count_closed(struct server *server)

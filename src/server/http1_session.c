@@ -1,4 +1,4 @@
-/* HTTP/1 on one connection. Requests are served one at a time, which keeps pipelined answers in
+/* HTTP/1 on one connection. Requests are served one at a time, which keeps pipelined responses in
  * order: those that come early wait, unparsed, in `input`. */
 #include "connection.h"
 
@@ -14,7 +14,7 @@ enum reading {
     READING_NOTHING, /* between requests */
     READING_HEAD,
     READING_BODY, /* which is dropped if the exchange is already over */
-    READING_DONE, /* until the answer is out */
+    READING_DONE, /* until the response is out */
     READING_TUNNEL,
     READING_FAILED,
 };
@@ -189,7 +189,7 @@ static bool can_keep_alive(const struct session *session)
     if (!request->keep_alive || session->framing == FRAMING_CLOSE ||
         session->framing == FRAMING_TUNNEL)
         return false;
-    /* In a drain, requests that have already come are still owed their answers. */
+    /* In a drain, requests that have already come are still owed their responses. */
     if (session->connection->is_draining && session->input.len == 0)
         return false;
     if (session->reading == READING_BODY)
@@ -272,7 +272,7 @@ static bool send_response(struct session *session)
     return true;
 }
 
-static void heed_end_of_input(struct session *session)
+static void handle_end_of_input(struct session *session)
 {
     struct connection *connection = session->connection;
     struct exchange *exchange = session->exchange;
@@ -299,13 +299,13 @@ static bool is_ready_for_input(struct session *session)
     return !is_in_body || !session->exchange || exchange_wants_body(session->exchange);
 }
 
-static void state_needs(struct session *session)
+static void update_interest(struct session *session)
 {
     struct connection *connection = session->connection;
     const struct limit_settings *limits = connection->limits;
     const bool is_idle = session->reading == READING_NOTHING && session->input.len == 0;
     connection->wants_input = is_ready_for_input(session);
-    connection->expendable_since =
+    connection->evictable_since =
         is_idle || session->reading == READING_HEAD ? session->reading_since : NEVER;
     connection->stalled_since = connection->due = NEVER;
 
@@ -329,9 +329,9 @@ static void advance(void *state)
     for (bool moved = true; moved && !connection->ending;)
         moved = (session->exchange && send_response(session)) || consume_waiting_input(session);
     if (connection->peer_has_ended && !connection->ending)
-        heed_end_of_input(session);
+        handle_end_of_input(session);
     if (!connection->ending)
-        state_needs(session);
+        update_interest(session);
 }
 
 static void time_out(void *state)

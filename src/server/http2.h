@@ -1,7 +1,7 @@
 /* HTTP/2 on one connection. nghttp2 does the framing, and each of its streams is an exchange.
  *
  * http2_session.c runs the connection, http2_request.c takes in what a stream's client sends, and
- * http2_response.c sends its answer. All of it belongs to the connection's loop. */
+ * http2_response.c sends its response. All of it belongs to the connection's loop. */
 #pragma once
 
 #include "connection.h"
@@ -9,7 +9,7 @@
 #include "linkd/http/http2.h"
 
 enum h2_phase {
-    H2_GREETING, /* until the client's first frame */
+    H2_PREFACE, /* until the client's first frame */
     H2_OPEN,
     H2_DRAINING, /* the client has been told to start no more streams */
     H2_CLOSING,  /* and any that it starts are refused */
@@ -35,11 +35,11 @@ struct h2_frames {
 
 struct h2_session {
     struct connection *connection;
-    nghttp2_session *framer;
+    nghttp2_session *nghttp2;
     struct list streams;
     size_t stream_count;
     struct list changed; /* the streams that need another look */
-    struct list leftovers;
+    struct list lingering;
     struct h2_frames frames;
     enum h2_phase phase;
     uint32_t error_code; /* for the last GOAWAY */
@@ -77,12 +77,12 @@ struct h2_stream {
 
 static inline struct h2_stream *h2_find_stream(const struct h2_session *session, int32_t id)
 {
-    return nghttp2_session_get_stream_user_data(session->framer, id);
+    return nghttp2_session_get_stream_user_data(session->nghttp2, id);
 }
 
 /* http2_session.c */
 
-/* Too many streams that come to nothing close the session. Each answer makes up for one. */
+/* Too many streams that come to nothing close the session. Each response makes up for one. */
 void h2_count_reset(struct h2_session *session);
 void h2_count_response(struct h2_session *session);
 
@@ -105,7 +105,7 @@ void h2_frames_note_reset(struct h2_session *session, int32_t id);
 void h2_stream_open(struct h2_session *session, int32_t id);
 void h2_stream_mark_changed(struct h2_stream *stream);
 
-/* Takes no more of the request, and answers with `reason`, or cuts the answer short. */
+/* Takes no more of the request, and answers with `reason`, or cuts the response short. */
 void h2_stream_fail(struct h2_stream *stream, enum reason reason);
 
 /* These release the exchange, and so free the stream. */
@@ -114,13 +114,13 @@ void h2_stream_reset(struct h2_stream *stream, uint32_t error_code, enum reason 
 
 void h2_stream_set_callbacks(nghttp2_session_callbacks *callbacks);
 
-/* http2_leftover.c */
-void h2_leftover_add(struct h2_session *session, int32_t id, uint16_t status);
-void h2_leftover_closed(struct h2_session *session, int32_t id);
-nanos h2_leftovers_due(const struct h2_session *session);
+/* http2_lingering.c */
+void h2_lingering_add(struct h2_session *session, int32_t id, uint16_t status);
+void h2_lingering_closed(struct h2_session *session, int32_t id);
+nanos h2_lingering_due(const struct h2_session *session);
 
 /* Resets those that are due by `now`. */
-void h2_leftovers_stop(struct h2_session *session, nanos now);
+void h2_lingering_stop(struct h2_session *session, nanos now);
 
 /* http2_request.c */
 void h2_request_set_callbacks(nghttp2_session_callbacks *callbacks);

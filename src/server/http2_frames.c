@@ -66,7 +66,7 @@ static uint32_t error_in(const struct h2_session *session, const nghttp2_frame_h
         return NGHTTP2_PROTOCOL_ERROR; /* sections 6.3 and 5.1.1 */
 
     /* Section 5.1. The client may not yet have heard of a reset, or of a GOAWAY. */
-    const bool is_closed = nghttp2_session_get_stream_remote_close(session->framer, id) < 0;
+    const bool is_closed = nghttp2_session_get_stream_remote_close(session->nghttp2, id) < 0;
     const bool is_excused = id <= frames->highest_reset || session->phase >= H2_CLOSING;
     return is_closed && !is_excused ? NGHTTP2_STREAM_CLOSED : NGHTTP2_NO_ERROR;
 }
@@ -76,7 +76,7 @@ static ssize_t hand_over(struct h2_session *session, struct slice *bytes, size_t
 {
     const struct slice given = slice_upto(*bytes, bytes->len - MIN(kept, bytes->len));
     *bytes = slice_from(*bytes, given.len);
-    return nghttp2_session_mem_recv(session->framer, (const uint8_t *)given.at, given.len);
+    return nghttp2_session_mem_recv(session->nghttp2, (const uint8_t *)given.at, given.len);
 }
 
 /* A client that is behind with its reading gains nothing from more streams. Any other must get on,
@@ -114,7 +114,7 @@ static ssize_t take_frames(struct h2_session *session, struct slice *bytes)
         const uint32_t error_code = opens ? NGHTTP2_NO_ERROR : error_in(session, &frame);
         if (error_code) {
             bytes->len = 0;
-            return nghttp2_session_terminate_session(session->framer, error_code);
+            return nghttp2_session_terminate_session(session->nghttp2, error_code);
         }
         if (opens && bytes->len == from_here && !may_open_stream(session)) {
             frames->to_skip = 0;

@@ -15,16 +15,16 @@
 #define MAX_BLOCK_FRAMES 32
 #define MAX_BLOCK_OVERRUN 4 /* times the limit on a head */
 
-static int on_begin_frame(nghttp2_session *framer, const nghttp2_frame_hd *frame, void *state)
+static int on_begin_frame(nghttp2_session *nghttp2, const nghttp2_frame_hd *frame, void *state)
 {
-    (void)framer;
+    (void)nghttp2;
     struct h2_session *session = state;
     if (frame->type != NGHTTP2_CONTINUATION)
         session->block_bytes = session->block_frames = 0;
     return ++session->block_frames > MAX_BLOCK_FRAMES ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
 }
 
-static int on_begin_headers(nghttp2_session *framer, const nghttp2_frame *frame, void *state)
+static int on_begin_headers(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *state)
 {
     struct h2_session *session = state;
     const int32_t id = frame->hd.stream_id;
@@ -34,7 +34,7 @@ static int on_begin_headers(nghttp2_session *framer, const nghttp2_frame *frame,
         session->stream_count > 0 && block_store_is_full(session->connection->loop_context->store);
     if (session->phase >= H2_CLOSING || has_no_room) {
         h2_frames_note_reset(session, id);
-        nghttp2_submit_rst_stream(framer, NGHTTP2_FLAG_NONE, id, NGHTTP2_REFUSED_STREAM);
+        nghttp2_submit_rst_stream(nghttp2, NGHTTP2_FLAG_NONE, id, NGHTTP2_REFUSED_STREAM);
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     }
     h2_stream_open(session, id);
@@ -112,29 +112,29 @@ static int read_field(struct h2_session *session, int32_t id, struct slice name,
     return 0;
 }
 
-static int on_field(nghttp2_session *framer, const nghttp2_frame *frame, const uint8_t *name,
+static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const uint8_t *name,
                     size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags,
                     void *session)
 {
-    (void)framer, (void)flags;
+    (void)nghttp2, (void)flags;
     return read_field(session, frame->hd.stream_id, h2_text(name, name_len),
                       h2_text(value, value_len), true);
 }
 
-static int on_invalid_field(nghttp2_session *framer, const nghttp2_frame *frame,
+static int on_invalid_field(nghttp2_session *nghttp2, const nghttp2_frame *frame,
                             const uint8_t *name, size_t name_len, const uint8_t *value,
                             size_t value_len, uint8_t flags, void *session)
 {
-    (void)framer, (void)flags;
+    (void)nghttp2, (void)flags;
     return read_field(session, frame->hd.stream_id, h2_text(name, name_len),
                       h2_text(value, value_len), false);
 }
 
 /* nghttp2 resets the stream. Provoking that costs linkd as much as a reset by the client. */
-static int on_invalid_frame(nghttp2_session *framer, const nghttp2_frame *frame, int error,
+static int on_invalid_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame, int error,
                             void *session)
 {
-    (void)framer, (void)error;
+    (void)nghttp2, (void)error;
     h2_frames_note_reset(session, frame->hd.stream_id);
     struct h2_stream *stream = h2_find_stream(session, frame->hd.stream_id);
     if (stream)
@@ -167,11 +167,11 @@ static void end_head(struct h2_stream *stream, bool data_follows)
     exchange_start(exchange);
 }
 
-static int on_frame(nghttp2_session *framer, const nghttp2_frame *frame, void *state)
+static int on_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *state)
 {
-    (void)framer;
+    (void)nghttp2;
     struct h2_session *session = state;
-    if (session->phase == H2_GREETING)
+    if (session->phase == H2_PREFACE)
         session->phase = H2_OPEN;
     if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK))
         h2_ping_acknowledged(session);
@@ -199,10 +199,10 @@ static bool may_not_overdraw(const struct block_store *store, size_t overdraft)
            (overdraft > BLOCK_SMALL && block_store_is_full(store));
 }
 
-static int on_data(nghttp2_session *framer, uint8_t flags, int32_t id, const uint8_t *bytes,
+static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const uint8_t *bytes,
                    size_t len, void *session)
 {
-    (void)framer, (void)flags;
+    (void)nghttp2, (void)flags;
     struct h2_stream *stream = h2_find_stream(session, id);
     if (!stream || stream->input != H2_IN_BODY)
         return 0;
@@ -233,7 +233,7 @@ void h2_request_set_callbacks(nghttp2_session_callbacks *callbacks)
 
 void h2_open_connection_window(struct h2_session *session)
 {
-    h2_top_up_window(session->framer, 0, CONNECTION_WINDOW);
+    h2_top_up_window(session->nghttp2, 0, CONNECTION_WINDOW);
 }
 
 void h2_request_advance(struct h2_stream *stream)
@@ -251,5 +251,5 @@ void h2_request_advance(struct h2_stream *stream)
     const bool is_moving =
         stream->exchange->bytes_in > WIDE_WINDOW &&
         block_store_share(session->connection->loop_context->store) > WIDE_WINDOW;
-    h2_top_up_window(session->framer, stream->id, is_moving ? WIDE_WINDOW : NARROW_WINDOW);
+    h2_top_up_window(session->nghttp2, stream->id, is_moving ? WIDE_WINDOW : NARROW_WINDOW);
 }

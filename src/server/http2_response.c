@@ -1,4 +1,4 @@
-/* From an exchange's answer to a stream's frames.
+/* From an exchange's response to a stream's frames.
  *
  * A body is pulled only when nghttp2 asks, which it does only while the client's window is open
  * and the connection has room. So a client that does not read fills the pipe, and no more. */
@@ -23,15 +23,16 @@ static void submit_head(struct h2_stream *stream, const struct response *head,
         fields[count++] = h2_field(SLICE("content-length"),
                                    slice_from_u64(&length_digits, (uint64_t)length, 10), 0);
 
-    nghttp2_session *framer = stream->session->framer;
-    const int error = head->status < 200
-                          ? nghttp2_submit_headers(framer, 0, stream->id, NULL, fields, count, NULL)
-                          : nghttp2_submit_response(framer, stream->id, fields, count, body);
+    nghttp2_session *nghttp2 = stream->session->nghttp2;
+    const int error =
+        head->status < 200
+            ? nghttp2_submit_headers(nghttp2, 0, stream->id, NULL, fields, count, NULL)
+            : nghttp2_submit_response(nghttp2, stream->id, fields, count, body);
     ASSERT(error == 0);
 }
 
 /* Says how much the next DATA frame will hold. */
-static ssize_t offer_data(nghttp2_session *framer, int32_t id, uint8_t *unused, size_t most,
+static ssize_t offer_data(nghttp2_session *nghttp2, int32_t id, uint8_t *unused, size_t most,
                           uint32_t *flags, nghttp2_data_source *source, void *session)
 {
     (void)unused, (void)source;
@@ -51,7 +52,7 @@ static ssize_t offer_data(nghttp2_session *framer, int32_t id, uint8_t *unused, 
     }
     *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
     if (stream->body.len <= most && stream->flow == FLOW_ENDED)
-        h2_end_body(framer, id, stream->exchange->response->trailers, &stream->exchange->arena,
+        h2_end_body(nghttp2, id, stream->exchange->response->trailers, &stream->exchange->arena,
                     flags);
     return (ssize_t)MIN(stream->body.len, most);
 }
@@ -62,10 +63,10 @@ bool h2_may_send(const struct h2_session *session)
 }
 
 /* Follows offer_data() at once. */
-static int write_data(nghttp2_session *framer, nghttp2_frame *frame, const uint8_t *header,
+static int write_data(nghttp2_session *nghttp2, nghttp2_frame *frame, const uint8_t *header,
                       size_t len, nghttp2_data_source *source, void *state)
 {
-    (void)framer, (void)source;
+    (void)nghttp2, (void)source;
     struct h2_session *session = state;
     struct connection *connection = session->connection;
     struct h2_stream *stream = h2_find_stream(session, frame->hd.stream_id);
@@ -84,7 +85,7 @@ static int write_data(nghttp2_session *framer, nghttp2_frame *frame, const uint8
     return h2_may_send(session) ? 0 : NGHTTP2_ERR_PAUSE;
 }
 
-static int on_frame_sent(nghttp2_session *framer, const nghttp2_frame *frame, void *session)
+static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *session)
 {
     const int32_t id = frame->hd.stream_id;
     if (frame->hd.type == NGHTTP2_GOAWAY)
@@ -100,8 +101,8 @@ static int on_frame_sent(nghttp2_session *framer, const nghttp2_frame *frame, vo
         return 0;
 
     stream->output = H2_SENT;
-    if (!nghttp2_session_get_stream_remote_close(framer, id)) {
-        h2_leftover_add(session, id, stream->exchange->response->head.status);
+    if (!nghttp2_session_get_stream_remote_close(nghttp2, id)) {
+        h2_lingering_add(session, id, stream->exchange->response->head.status);
         h2_stream_release(stream, REASON_NONE);
     }
     return 0;
@@ -126,7 +127,7 @@ static void submit_response(struct h2_stream *stream)
 
     /* By default nghttp2 would finish one body before it began the next. */
     if (stream->flow == FLOW_OPEN || stream->body.len > LEAST_FRAME_SIZE)
-        nghttp2_session_change_extpri_stream_priority(stream->session->framer, stream->id,
+        nghttp2_session_change_extpri_stream_priority(stream->session->nghttp2, stream->id,
                                                       &in_turns, 1);
     const bool is_empty =
         stream->body.len == 0 && stream->flow == FLOW_ENDED && !response->trailers;
@@ -137,7 +138,7 @@ void h2_response_advance(struct h2_stream *stream)
 {
     if (stream->output == H2_AWAITING_BODY) {
         stream->output = H2_SENDING;
-        nghttp2_session_resume_data(stream->session->framer, stream->id);
+        nghttp2_session_resume_data(stream->session->nghttp2, stream->id);
     } else if (stream->output == H2_AWAITING_HEAD) {
         for (const struct response *interim; (interim = exchange_pull_interim(stream->exchange));)
             submit_head(stream, interim, NULL);

@@ -48,8 +48,8 @@ static void *create(struct connection *connection)
     session->frames.held.store = connection->loop_context->store;
     list_init(&session->streams);
     list_init(&session->changed);
-    list_init(&session->leftovers);
-    ASSERT(nghttp2_session_server_new2(&session->framer, callbacks, session, options) == 0);
+    list_init(&session->lingering);
+    ASSERT(nghttp2_session_server_new2(&session->nghttp2, callbacks, session, options) == 0);
 
     const struct limit_settings *limits = connection->limits;
     const uint64_t head_size = limits->request_head + FIELD_OVERHEAD * limits->header_fields;
@@ -58,7 +58,7 @@ static void *create(struct connection *connection)
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, (uint32_t)MIN(head_size, UINT32_MAX)},
         {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
     };
-    ASSERT(nghttp2_submit_settings(session->framer, 0, settings, COUNT_OF(settings)) == 0);
+    ASSERT(nghttp2_submit_settings(session->nghttp2, 0, settings, COUNT_OF(settings)) == 0);
     return session;
 }
 
@@ -68,13 +68,13 @@ static void destroy(void *state, enum reason reason)
     LIST_FOR_EACH (link, &session->streams)
         h2_stream_release(CONTAINER_OF(link, struct h2_stream, in_streams),
                           reason ? reason : REASON_CLIENT_CLOSED);
-    h2_leftovers_stop(session, NEVER);
+    h2_lingering_stop(session, NEVER);
     chain_clear(&session->frames.held);
-    nghttp2_session_del(session->framer);
+    nghttp2_session_del(session->nghttp2);
     free(session);
 }
 
-/* The streams in hand still get their answers, and the client may retry any others elsewhere. */
+/* The streams in hand still get their responses, and the client may retry any others elsewhere. */
 static void stop_taking_streams(struct h2_session *session, uint32_t error_code)
 {
     if (session->phase >= H2_CLOSING)
@@ -82,8 +82,8 @@ static void stop_taking_streams(struct h2_session *session, uint32_t error_code)
     session->phase = H2_CLOSING;
     session->error_code = error_code;
     session->must_linger |= error_code || !list_is_empty(&session->streams);
-    nghttp2_submit_goaway(session->framer, NGHTTP2_FLAG_NONE,
-                          nghttp2_session_get_last_proc_stream_id(session->framer), error_code,
+    nghttp2_submit_goaway(session->nghttp2, NGHTTP2_FLAG_NONE,
+                          nghttp2_session_get_last_proc_stream_id(session->nghttp2), error_code,
                           NULL, 0);
 }
 
@@ -101,7 +101,7 @@ void h2_count_response(struct h2_session *session)
     session->resets_paid_at -= RESET_COST;
 }
 
-static void heed_result(struct h2_session *session, ssize_t result)
+static void handle_result(struct h2_session *session, ssize_t result)
 {
     if (result >= 0)
         return;
@@ -110,22 +110,22 @@ static void heed_result(struct h2_session *session, ssize_t result)
     session->phase = H2_FINAL;
     session->must_linger = true;
     const bool is_not_http2 = result == NGHTTP2_ERR_BAD_CLIENT_MAGIC;
-    nghttp2_session_terminate_session(session->framer, is_not_http2 ? NGHTTP2_PROTOCOL_ERROR
-                                                                    : NGHTTP2_ENHANCE_YOUR_CALM);
+    nghttp2_session_terminate_session(session->nghttp2, is_not_http2 ? NGHTTP2_PROTOCOL_ERROR
+                                                                     : NGHTTP2_ENHANCE_YOUR_CALM);
 }
 
 static void receive(void *state, struct slice bytes)
 {
     struct h2_session *session = state;
     if (session->phase != H2_FINAL)
-        heed_result(session, h2_frames_receive(session, bytes));
+        handle_result(session, h2_frames_receive(session, bytes));
 }
 
 static void write_frames(struct h2_session *session)
 {
     while (h2_may_send(session)) {
         const uint8_t *frame;
-        const ssize_t len = nghttp2_session_mem_send(session->framer, &frame);
+        const ssize_t len = nghttp2_session_mem_send(session->nghttp2, &frame);
         if (len < 0)
             connection_end(session->connection, ENDING_RESET, REASON_CLIENT_CLOSED);
         if (len <= 0)
@@ -135,8 +135,8 @@ static void write_frames(struct h2_session *session)
     }
 }
 
-/* As in HTTP/1, a client that has only half-closed still gets the answers that are under way. */
-static void heed_end_of_input(struct h2_session *session)
+/* As in HTTP/1, a client that has only half-closed still gets the responses that are under way. */
+static void handle_end_of_input(struct h2_session *session)
 {
     LIST_FOR_EACH (link, &session->streams) {
         struct h2_stream *stream = CONTAINER_OF(link, struct h2_stream, in_streams);
@@ -148,20 +148,20 @@ static void heed_end_of_input(struct h2_session *session)
 
 /* GOAWAY comes in two steps (RFC 9113, section 6.8). This one names no last stream, so those that
  * are on their way are still served. The second waits for a round trip, which a PING measures. */
-static void heed_drain(struct h2_session *session)
+static void handle_drain(struct h2_session *session)
 {
     if (session->phase >= H2_DRAINING)
         return;
     session->phase = H2_DRAINING;
     session->must_linger |= !list_is_empty(&session->streams);
-    nghttp2_submit_shutdown_notice(session->framer);
+    nghttp2_submit_shutdown_notice(session->nghttp2);
 }
 
 /* Not sooner, since nghttp2 would send a PING ahead of the GOAWAY. */
 void h2_goaway_sent(struct h2_session *session)
 {
     if (session->phase == H2_DRAINING)
-        nghttp2_submit_ping(session->framer, NGHTTP2_FLAG_NONE, NULL);
+        nghttp2_submit_ping(session->nghttp2, NGHTTP2_FLAG_NONE, NULL);
 }
 
 void h2_ping_acknowledged(struct h2_session *session)
@@ -190,7 +190,7 @@ static struct h2_stream *stream_in_head(const struct h2_session *session)
 }
 
 /* nghttp2 has ended the session. If that was in the middle of a head, the head was at fault. */
-static void note_framer_ended(struct h2_session *session)
+static void note_nghttp2_ended(struct h2_session *session)
 {
     struct h2_stream *opening = stream_in_head(session);
     if (opening && !opening->refusal)
@@ -202,9 +202,9 @@ static bool has_work_left(struct h2_session *session)
 {
     if (session->phase == H2_FINAL)
         return false;
-    if (!nghttp2_session_want_read(session->framer) &&
-        !nghttp2_session_want_write(session->framer)) {
-        note_framer_ended(session);
+    if (!nghttp2_session_want_read(session->nghttp2) &&
+        !nghttp2_session_want_write(session->nghttp2)) {
+        note_nghttp2_ended(session);
         return false;
     }
     return !list_is_empty(&session->streams) ||
@@ -215,7 +215,7 @@ static void finish(struct h2_session *session)
 {
     session->phase = H2_FINAL;
     write_frames(session);
-    nghttp2_session_terminate_session(session->framer, session->error_code);
+    nghttp2_session_terminate_session(session->nghttp2, session->error_code);
     write_frames(session);
     connection_end(session->connection, session->must_linger ? ENDING_LINGER : ENDING_CLOSE,
                    REASON_NONE);
@@ -226,7 +226,7 @@ static void pace_output(struct h2_stream *stream, nanos now)
 {
     const bool waits =
         stream->output == H2_SENDING &&
-        nghttp2_session_get_stream_remote_window_size(stream->session->framer, stream->id) <= 0;
+        nghttp2_session_get_stream_remote_window_size(stream->session->nghttp2, stream->id) <= 0;
     pace_set_waiting(&stream->output_pace, waits, now);
 }
 
@@ -255,7 +255,7 @@ static nanos await_streams(struct h2_session *session)
         blocked_since = MIN(blocked_since, pace_stalled_since(&stream->output_pace));
     }
     pace_set_waiting(&session->window_pace,
-                     is_sending && nghttp2_session_get_remote_window_size(session->framer) <= 0,
+                     is_sending && nghttp2_session_get_remote_window_size(session->nghttp2) <= 0,
                      now);
     connection->stalled_since = stalled_since;
     connection->blocked_since = MIN(blocked_since, pace_stalled_since(&session->window_pace));
@@ -269,25 +269,25 @@ static nanos idle_due(const struct h2_session *session)
     if (!list_is_empty(&session->streams))
         return NEVER;
     return connection_idle_due(session->connection, session->idle_since,
-                               session->phase == H2_GREETING ? limits->head_timeout
-                                                             : limits->keepalive_timeout);
+                               session->phase == H2_PREFACE ? limits->head_timeout
+                                                            : limits->keepalive_timeout);
 }
 
-static void state_needs(struct h2_session *session)
+static void update_interest(struct h2_session *session)
 {
     struct connection *connection = session->connection;
     connection->wants_input =
-        session->frames.held.len == 0 && nghttp2_session_get_outbound_queue_size(session->framer) <
+        session->frames.held.len == 0 && nghttp2_session_get_outbound_queue_size(session->nghttp2) <
                                              connection->limits->http2_streams + SPARE_FRAMES;
-    connection->expendable_since = list_is_empty(&session->streams) ? session->idle_since : NEVER;
+    connection->evictable_since = list_is_empty(&session->streams) ? session->idle_since : NEVER;
     const nanos streams_due = await_streams(session);
-    const nanos own_due = MIN(idle_due(session), h2_leftovers_due(session));
+    const nanos own_due = MIN(idle_due(session), h2_lingering_due(session));
     connection->due = MIN(MIN(streams_due, h2_frames_due(session)), own_due);
 
     const struct h2_stream *opening = stream_in_head(session);
     if (opening) {
         if (list_first(&session->streams) == &opening->in_streams)
-            connection->expendable_since = opening->exchange->began_at;
+            connection->evictable_since = opening->exchange->began_at;
         connection->stalled_since = MIN(connection->stalled_since, opening->exchange->began_at);
     }
 }
@@ -296,15 +296,15 @@ static void advance(void *state)
 {
     struct h2_session *session = state;
     if (session->phase != H2_FINAL)
-        heed_result(session, h2_frames_resume(session));
+        handle_result(session, h2_frames_resume(session));
     if (session->connection->input_has_ended)
-        heed_end_of_input(session);
+        handle_end_of_input(session);
     if (session->connection->is_draining)
-        heed_drain(session);
+        handle_drain(session);
     advance_streams(session);
     write_frames(session);
     if (has_work_left(session))
-        state_needs(session);
+        update_interest(session);
     else
         finish(session);
 }
@@ -332,7 +332,7 @@ static void time_out(void *state)
     const nanos now = loop_now();
     if (now >= idle_due(session))
         session->phase = H2_FINAL;
-    h2_leftovers_stop(session, now);
+    h2_lingering_stop(session, now);
     LIST_FOR_EACH (link, &session->streams)
         time_out_stream(CONTAINER_OF(link, struct h2_stream, in_streams), now);
 }

@@ -2,7 +2,7 @@
 #include "http2.h"
 
 /* A client that waited this long meant its request, and the limit on streams bounds their rate. */
-#define EARNEST_WAIT (100 * MILLISECOND)
+#define RAPID_RESET_WINDOW (100 * MILLISECOND)
 
 void h2_stream_mark_changed(struct h2_stream *stream)
 {
@@ -35,7 +35,7 @@ void h2_stream_open(struct h2_session *session, int32_t id)
     stream->cookie.store = stream->body.store = connection->loop_context->store;
     list_append(&session->streams, &stream->in_streams);
     session->stream_count++;
-    nghttp2_session_set_stream_user_data(session->framer, id, stream);
+    nghttp2_session_set_stream_user_data(session->nghttp2, id, stream);
 }
 
 void h2_stream_fail(struct h2_stream *stream, enum reason reason)
@@ -49,10 +49,10 @@ void h2_stream_fail(struct h2_stream *stream, enum reason reason)
 void h2_stream_release(struct h2_stream *stream, enum reason reason)
 {
     struct h2_session *session = stream->session;
-    /* A request that nghttp2 found malformed gets no answer, but belongs in the log. */
+    /* A request that nghttp2 found malformed gets no response, but belongs in the log. */
     if (stream->refusal)
         exchange_fail(stream->exchange, stream->refusal);
-    nghttp2_session_set_stream_user_data(session->framer, stream->id, NULL);
+    nghttp2_session_set_stream_user_data(session->nghttp2, stream->id, NULL);
     link_remove(&stream->in_streams);
     session->stream_count--;
     link_remove(&stream->in_changed);
@@ -66,16 +66,16 @@ void h2_stream_release(struct h2_stream *stream, enum reason reason)
 /* The frame may have to wait for the client to read, but the exchange need not. */
 void h2_stream_reset(struct h2_stream *stream, uint32_t error_code, enum reason reason)
 {
-    nghttp2_submit_rst_stream(stream->session->framer, NGHTTP2_FLAG_NONE, stream->id, error_code);
+    nghttp2_submit_rst_stream(stream->session->nghttp2, NGHTTP2_FLAG_NONE, stream->id, error_code);
     h2_stream_release(stream, reason);
 }
 
-static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t error_code, void *session)
+static int on_stream_close(nghttp2_session *nghttp2, int32_t id, uint32_t error_code, void *session)
 {
-    (void)framer, (void)error_code;
+    (void)nghttp2, (void)error_code;
     struct h2_stream *stream = h2_find_stream(session, id);
     if (!stream) {
-        h2_leftover_closed(session, id);
+        h2_lingering_closed(session, id);
         return 0;
     }
     if (stream->output == H2_SENT) {
@@ -84,7 +84,7 @@ static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t error_c
         return 0;
     }
     if (stream->output == H2_AWAITING_HEAD &&
-        loop_now() - stream->exchange->began_at < EARNEST_WAIT)
+        loop_now() - stream->exchange->began_at < RAPID_RESET_WINDOW)
         h2_count_reset(session);
     h2_stream_release(stream, REASON_CLIENT_CLOSED);
     return 0;

@@ -22,7 +22,7 @@ struct server_group {
 };
 
 /* Who connected, and to what. */
-struct entrance {
+struct accept_info {
     struct peer peer;
     struct tls_context *tls;
     int listener_fd;
@@ -34,7 +34,7 @@ struct acceptor {
     struct server *server;
     struct link link;
     struct watch watch;
-    struct entrance entrance; /* but for the client's `ip` */
+    struct accept_info accept_info; /* but for the client's `ip` */
     bool is_inherited;
 };
 
@@ -53,12 +53,12 @@ struct server {
     ARRAY_OF(struct network) trusted_proxies;
     bool trusts_unix_peers;
     atomic_uint arriving;     /* connections that are in the mail to it */
-    _Atomic nanos idle_since; /* of the first in `expendable`, or NEVER */
+    _Atomic nanos idle_since; /* of the first in `evictable`, or NEVER */
     struct mail make_room;
 
     /* Connections. */
     struct list all;
-    struct list expendable; /* the one that has been so for longest is first */
+    struct list evictable;  /* the one that has been so for longest is first */
     struct list handshakes; /* those that have bytes to read, and wait for their turn */
     struct mail handshake_turn;
     struct {
@@ -92,7 +92,8 @@ struct server *group_choose(struct server *server);
 bool group_can_make_room(const struct server *server);
 
 /* From `server`'s loop, gives `chosen` the connection. */
-void group_admit(struct server *server, struct server *chosen, int fd, struct entrance entrance);
+void group_admit(struct server *server, struct server *chosen, int fd,
+                 struct accept_info accept_info);
 void group_count_closed(struct server *server);
 void group_lower_ceiling(struct server *server);
 
@@ -100,13 +101,13 @@ void group_lower_ceiling(struct server *server);
 void server_check_drained(struct server *server);
 
 /* connection.c */
-/* Takes over a reference to the entrance's `tls`. */
-void connection_open(struct server *server, int fd, const struct entrance *entrance);
+/* Takes over a reference to the accept_info's `tls`. */
+void connection_open(struct server *server, int fd, const struct accept_info *accept_info);
 void connection_drain(struct connection *connection);
 void connection_abandon(struct connection *connection, enum reason reason);
 void connection_close_now(struct connection *connection, enum ending ending, enum reason reason);
 bool connection_has_stalled(struct connection *connection, nanos patience, nanos now);
-void connections_shake_hands(struct mail *turn, unsigned bits);
+void connections_run_handshakes(struct mail *turn, unsigned bits);
 
 /* proxy_protocol.c: takes what there is of the header off `bytes`, or all of them if it is bad. */
 void proxy_protocol_receive(struct connection *connection, struct slice *bytes);
@@ -120,4 +121,4 @@ void wire_discard(struct connection *connection);
 void wire_check_peer(struct connection *connection);
 size_t wire_unsent(const struct connection *connection);
 bool wire_has_unread(const struct connection *connection);
-bool wire_is_shaking_hands(const struct connection *connection);
+bool wire_is_in_handshake(const struct connection *connection);

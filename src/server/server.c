@@ -68,10 +68,10 @@ struct server *server_create(struct server_group *group, struct loop *loop,
         .context = context,
     };
     list_init(&server->all);
-    list_init(&server->expendable);
+    list_init(&server->evictable);
     list_init(&server->handshakes);
     server->handshake_turn =
-        (struct mail){.name = "TLS handshakes", .deliver = connections_shake_hands};
+        (struct mail){.name = "TLS handshakes", .deliver = connections_run_handshakes};
     timer_init(&server->upkeep, loop, "freeing spare memory", on_upkeep);
     accept_init(server);
     group_join(group, server);

@@ -88,7 +88,7 @@ static void end_handshake(struct connection *connection)
     connection->tls_context = NULL;
 }
 
-static void open_records(struct connection *connection, struct slice records)
+static void decrypt_records(struct connection *connection, struct slice records)
 {
     struct server *server = connection->server;
     const bool was_established = tls_session_is_established(connection->tls);
@@ -96,8 +96,8 @@ static void open_records(struct connection *connection, struct slice records)
     size_t len;
     do {
         len = 0;
-        status = tls_session_open(connection->tls, &records, server->text_buffer,
-                                  sizeof server->text_buffer, &len);
+        status = tls_session_decrypt(connection->tls, &records, server->text_buffer,
+                                     sizeof server->text_buffer, &len);
         if (len > 0)
             deliver(connection, (struct slice){server->text_buffer, len});
     } while (status == TLS_OPEN && len > 0);
@@ -109,7 +109,7 @@ static void open_records(struct connection *connection, struct slice records)
                     tls_session_failure(connection->tls));
         server->counters.tls_failures++;
         chain_clear(&connection->output); /* only the alert is left to send */
-        connection->has_said_goodbye = true;
+        connection->sent_close_notify = true;
         connection_end(connection, ENDING_CLOSE, REASON_CLIENT_CLOSED);
     } else if (!was_established && tls_session_is_established(connection->tls)) {
         server->counters.tls_handshakes++;
@@ -168,7 +168,7 @@ static void take_bytes(struct connection *connection, struct slice bytes)
     if (connection->tls_context && !connection->tls)
         choose_tls(connection, bytes.at[0]);
     if (connection->tls)
-        open_records(connection, bytes);
+        decrypt_records(connection, bytes);
     else
         deliver(connection, bytes);
 }
@@ -191,12 +191,12 @@ void wire_discard(struct connection *connection)
     read_socket(connection, READ_SIZE, 0);
 }
 
-static bool seal_records(struct connection *connection)
+static bool encrypt_records(struct connection *connection)
 {
-    if (connection->output.len > 0 && !tls_session_seal(connection->tls, &connection->output))
+    if (connection->output.len > 0 && !tls_session_encrypt(connection->tls, &connection->output))
         return false;
-    if (connection->ending && !connection->has_said_goodbye) {
-        connection->has_said_goodbye = true;
+    if (connection->ending && !connection->sent_close_notify) {
+        connection->sent_close_notify = true;
         tls_session_close(connection->tls);
     }
     return true;
@@ -221,7 +221,7 @@ void wire_count_progress(struct connection *connection)
 
 void wire_send(struct connection *connection, bool close_follows)
 {
-    if (connection->tls && !seal_records(connection)) {
+    if (connection->tls && !encrypt_records(connection)) {
         note_gone(connection);
         return;
     }
@@ -260,7 +260,7 @@ bool wire_has_unread(const struct connection *connection)
     return ioctl(connection->watch.fd, FIONREAD, &unread) == 0 && unread > 0;
 }
 
-bool wire_is_shaking_hands(const struct connection *connection)
+bool wire_is_in_handshake(const struct connection *connection)
 {
     return connection->tls_context != NULL;
 }

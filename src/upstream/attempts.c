@@ -1,5 +1,5 @@
-/* A fetch's attempts: which endpoint to ask, what its answer says of it, and whether to ask again.
- * A request that is not idempotent goes again only if no server can have read it. */
+/* A fetch's attempts: which endpoint to ask, what its response says of it, and whether to ask
+ * again. A request that is not idempotent goes again only if no server can have read it. */
 #include "fetch_state.h"
 #include "pinning.h"
 
@@ -66,9 +66,9 @@ static enum others look_for_others(const struct fetch_state *fetch)
         return best;
     pthread_mutex_lock(&fetch->upstream->lock);
     for (size_t i = 0; i < candidates->count && best != OTHERS_SOUND; i++) {
-        const struct member *member = candidates->items[i]->seat.member;
+        const struct member *member = candidates->items[i]->entry.member;
         if (member == &fetch->attempt.endpoint->member || !is_untried(member, fetch) ||
-            candidates->items[i]->seat.is_draining)
+            candidates->items[i]->entry.is_draining)
             continue;
         const enum others found = !member_is_up(member)       ? OTHERS_DOWN
                                   : member_is_failing(member) ? OTHERS_FAILING
@@ -105,10 +105,10 @@ static struct candidate *pick_another(struct fetch_state *fetch)
 
     struct candidate *next = NULL;
     if (!attempt->is_connected && !fetch->has_switched &&
-        (attempt->was_turned_away || fetch->local->has_both_families))
-        next = pick_among(fetch, attempt->was_turned_away ? is_untried : is_other_family);
+        (attempt->met_shortage || fetch->local->has_both_families))
+        next = pick_among(fetch, attempt->met_shortage ? is_untried : is_other_family);
     fetch->has_switched = next != NULL;
-    return next || attempt->was_turned_away ? next : pick_for_retry(fetch);
+    return next || attempt->met_shortage ? next : pick_for_retry(fetch);
 }
 
 /* Judging an endpoint */
@@ -122,7 +122,7 @@ static void report(struct fetch_state *fetch, enum verdict verdict, const char *
     fetch->is_judged = verdict != VERDICT_SERVED;
     pthread_mutex_lock(&upstream->lock);
     const enum health_change change =
-        member_judge(&endpoint->member, &upstream->roster, fetch->era, verdict, loop_now());
+        member_judge(&endpoint->member, &upstream->roster, fetch->epoch, verdict, loop_now());
     pthread_mutex_unlock(&upstream->lock);
     endpoint_announce(endpoint, change, why);
 }
@@ -143,7 +143,7 @@ void attempt_on_head(struct fetch_state *fetch)
 {
     fetch->attempt.local->answered_at = loop_now();
     judge_status(fetch);
-    if (fetch->status == 101 || (fetch->fetch.is_stream && fetch->is_trial))
+    if (fetch->status == 101 || (fetch->fetch.is_stream && fetch->is_probe))
         report(fetch, VERDICT_SERVED, "");
 }
 
@@ -151,11 +151,10 @@ void attempt_on_head(struct fetch_state *fetch)
 static void report_failure(struct fetch_state *fetch)
 {
     const struct attempt *attempt = &fetch->attempt;
-    fetch->upstream->failed += !attempt->is_connected && !attempt->was_turned_away;
+    fetch->upstream->failed += !attempt->is_connected && !attempt->met_shortage;
     const bool is_only_full = attempt->failure == REASON_CONNECT_TIMEOUT &&
                               attempt->local->answered_at >= fetch->connecting_since;
-    if (!attempt->is_blameless && !attempt->is_excused && !attempt->was_turned_away &&
-        !is_only_full)
+    if (!attempt->is_blameless && !attempt->is_excused && !attempt->met_shortage && !is_only_full)
         report(fetch, attempt->is_connected ? VERDICT_FAILED : VERDICT_UNREACHABLE, attempt->why);
 }
 
@@ -203,8 +202,8 @@ static void ask(struct fetch_state *fetch, const struct candidate *chosen,
     struct endpoint *endpoint = endpoint_behind(local);
     local->references++;
     fetch->fetch.server = arena_copy(&fetch->arena, endpoint->server);
-    fetch->era = endpoint->member.ejections;
-    fetch->is_trial = chosen->is_trial;
+    fetch->epoch = endpoint->member.ejections;
+    fetch->is_probe = chosen->is_probe;
     fetch->is_judged = false;
     fetch->status = 0;
     upload_rewind(&fetch->upload);
@@ -278,7 +277,7 @@ static bool was_stale(const struct attempt *attempt)
 static bool may_send_again(const struct fetch_state *fetch)
 {
     const struct attempt *attempt = &fetch->attempt;
-    if ((attempt->is_blameless && !attempt->was_turned_away) || fetch_time_left(fetch) <= 0 ||
+    if ((attempt->is_blameless && !attempt->met_shortage) || fetch_time_left(fetch) <= 0 ||
         fetch->fetch.passed_on_at || !upload_can_rewind(&fetch->upload))
         return false;
     return !attempt->has_sent ||
@@ -310,7 +309,7 @@ static nanos last_patience(const struct fetch_state *fetch)
 /* A shortage of descriptors, ports or backlog is waited out, as a slow connect would be. */
 static bool waits_for_room(struct fetch_state *fetch)
 {
-    if (!fetch->attempt.was_turned_away)
+    if (!fetch->attempt.met_shortage)
         return false;
     if (!fetch->waiting_for_room_since)
         fetch->waiting_for_room_since = loop_now();
@@ -332,7 +331,7 @@ static void log_failure(const struct fetch_state *fetch)
 {
     const struct attempt *attempt = &fetch->attempt;
     if (attempt->failure == REASON_UPSTREAM_INVALID || attempt->failure == REASON_UPSTREAM_TLS ||
-        attempt->was_turned_away ||
+        attempt->met_shortage ||
         (attempt->failure == REASON_UPSTREAM_REFUSED && attempt->endpoint->proxy))
         log_limited(LEVEL_WARNING, "upstream %s: a request to %s failed: %s", fetch->upstream->name,
                     attempt->endpoint->server.at, attempt->why);
@@ -378,7 +377,7 @@ static bool has_other_family(const struct fetch_state *fetch)
     if (fetch->has_switched || !fetch->local->has_both_families)
         return false;
     for (size_t i = 0; i < candidates->count; i++)
-        if (is_other_family(candidates->items[i]->seat.member, fetch))
+        if (is_other_family(candidates->items[i]->entry.member, fetch))
             return true;
     return false;
 }

@@ -29,7 +29,7 @@ struct window {
 };
 
 /* The best comes first. */
-enum rank { RANK_TRIAL, RANK_READY, RANK_CAPPED, RANK_DOWN, RANK_EXCLUDED };
+enum rank { RANK_PROBE, RANK_READY, RANK_CAPPED, RANK_DOWN, RANK_EXCLUDED };
 
 /* Tiers */
 
@@ -66,7 +66,7 @@ static size_t search(struct tier tier, uint64_t (*key)(const struct candidate *)
 
 static uint64_t hash_of(const struct candidate *candidate)
 {
-    return candidate->seat.hash;
+    return candidate->entry.hash;
 }
 
 static uint64_t weight_upto(const struct candidate *candidate)
@@ -81,8 +81,8 @@ static void arrange_tier(struct tier tier)
     int64_t credit = 0, open = 0;
     for (size_t i = 0; i < tier.count; i++) {
         struct candidate *each = tier.items[i];
-        if (!each->seat.is_draining) {
-            weight += each->seat.weight;
+        if (!each->entry.is_draining) {
+            weight += each->entry.weight;
             credit += each->credit;
             open++;
         }
@@ -91,7 +91,7 @@ static void arrange_tier(struct tier tier)
     const int64_t excess = open ? credit / open : 0;
     for (size_t i = 0; i < tier.count; i++)
         tier.items[i]->credit =
-            tier.items[i]->seat.is_draining ? 0 : tier.items[i]->credit - excess;
+            tier.items[i]->entry.is_draining ? 0 : tier.items[i]->credit - excess;
     tier.items[0]->tier_size = tier.count;
 }
 
@@ -99,7 +99,8 @@ void candidates_arrange(const struct candidates *candidates)
 {
     struct candidate **const items = candidates->items;
     for (size_t first = 0, end = 1; end <= candidates->count; end++) {
-        if (end == candidates->count || items[end]->seat.priority != items[first]->seat.priority) {
+        if (end == candidates->count ||
+            items[end]->entry.priority != items[first]->entry.priority) {
             arrange_tier((struct tier){items + first, end - first});
             first = end;
         }
@@ -111,17 +112,17 @@ struct candidate *candidates_find(const struct candidates *candidates, const str
 {
     FOR_EACH_TIER (tier, candidates)
         for (size_t i = search(tier, hash_of, hash);
-             i < tier.count && tier.items[i]->seat.hash == hash; i++)
-            if (tier.items[i]->seat.member == member)
+             i < tier.count && tier.items[i]->entry.hash == hash; i++)
+            if (tier.items[i]->entry.member == member)
                 return tier.items[i];
     return NULL;
 }
 
-struct candidate *candidate_take(struct candidate *candidate, bool is_trial)
+struct candidate *candidate_take(struct candidate *candidate, bool is_probe)
 {
-    candidate->is_trial = is_trial;
-    candidate->seat.member->in_flight++;
-    candidate->seat.member->requests++;
+    candidate->is_probe = is_probe;
+    candidate->entry.member->in_flight++;
+    candidate->entry.member->requests++;
     return candidate;
 }
 
@@ -132,7 +133,7 @@ static enum rank rank_of(const struct member *member, const struct member_filter
     if (member_is_up(member))
         return member->allowance >= 1 ? RANK_READY : RANK_CAPPED;
     /* A retry is no time to gamble. */
-    return !filter && member_is_due_a_trial(member, now) ? RANK_TRIAL : RANK_DOWN;
+    return !filter && member_is_due_a_probe(member, now) ? RANK_PROBE : RANK_DOWN;
 }
 
 /* Taking turns */
@@ -154,7 +155,7 @@ static void look_through(struct window *window, struct tier tier, size_t start)
     window->count = 0;
     for (size_t i = 0; i < MIN(tier.count, TURN_WINDOW); i++) {
         struct candidate *each = round_the_ring(tier, start + i);
-        if (!each->seat.is_draining)
+        if (!each->entry.is_draining)
             window->items[window->count++] = each;
     }
 }
@@ -162,7 +163,7 @@ static void look_through(struct window *window, struct tier tier, size_t start)
 static bool goes_before(const struct candidate *one, const struct candidate *other)
 {
     return one->credit != other->credit ? one->credit > other->credit
-                                        : one->seat.place < other->seat.place;
+                                        : one->entry.place < other->entry.place;
 }
 
 /* Smooth weighted round robin among those of one rank, so a weight is a share of the requests. One
@@ -173,8 +174,8 @@ static struct candidate *take_turns(const struct window *window, enum rank rank)
     uint64_t total_weight = 0, total_load = 1;
     for (size_t i = 0; i < window->count; i++) {
         struct candidate *each = window->items[i];
-        each->load = each->seat.member->in_flight;
-        total_weight += each->rank == rank ? each->seat.weight : 0;
+        each->load = each->entry.member->in_flight;
+        total_weight += each->rank == rank ? each->entry.weight : 0;
         total_load += each->rank == rank ? each->load : 0;
     }
     ASSERT(total_weight > 0);
@@ -187,31 +188,31 @@ static struct candidate *take_turns(const struct window *window, enum rank rank)
         if (each->rank != rank)
             continue;
         const int64_t before = each->credit;
-        each->credit = MIN(before + each->seat.weight * unit, MAX_TURNS_OWED * TURN);
+        each->credit = MIN(before + each->entry.weight * unit, MAX_TURNS_OWED * TURN);
         granted += each->credit - before;
-        const bool has_room = each->load * total_weight < each->seat.weight * total_load;
+        const bool has_room = each->load * total_weight < each->entry.weight * total_load;
         if (has_room && (!chosen || goes_before(each, chosen)))
             chosen = each;
     }
     ASSERT(chosen);
     chosen->credit -= granted;
-    return candidate_take(chosen, rank == RANK_TRIAL || rank == RANK_DOWN);
+    return candidate_take(chosen, rank == RANK_PROBE || rank == RANK_DOWN);
 }
 
 static void grant_allowances(const struct window *window, nanos now)
 {
     double total_weight = 0;
     for (size_t i = 0; i < window->count; i++)
-        if (member_is_up(window->items[i]->seat.member))
-            total_weight += window->items[i]->seat.weight;
+        if (member_is_up(window->items[i]->entry.member))
+            total_weight += window->items[i]->entry.weight;
 
     for (size_t i = 0; i < window->count; i++) {
-        const struct seat *seat = &window->items[i]->seat;
-        if (!member_is_up(seat->member))
+        const struct roster_entry *entry = &window->items[i]->entry;
+        if (!member_is_up(entry->member))
             continue;
-        const double cap = member_share_cap(seat->member, now);
-        const double grant = cap < 1 ? cap * seat->weight / total_weight : 1;
-        seat->member->allowance = MIN(seat->member->allowance + grant, MAX_ALLOWANCE);
+        const double cap = member_share_cap(entry->member, now);
+        const double grant = cap < 1 ? cap * entry->weight / total_weight : 1;
+        entry->member->allowance = MIN(entry->member->allowance + grant, MAX_ALLOWANCE);
     }
 }
 
@@ -224,16 +225,16 @@ static struct candidate *pick_in_window(const struct window *window,
     unsigned best = RANK_EXCLUDED;
     for (size_t i = 0; i < window->count; i++) {
         struct candidate *each = window->items[i];
-        each->rank = rank_of(each->seat.member, filter, now);
+        each->rank = rank_of(each->entry.member, filter, now);
         best = MIN(best, each->rank);
     }
     if (best > worst)
         return NULL;
 
     struct candidate *chosen = take_turns(window, best);
-    struct member *member = chosen->seat.member;
-    if (best == RANK_TRIAL)
-        member_begin_trial(member, now);
+    struct member *member = chosen->entry.member;
+    if (best == RANK_PROBE)
+        member_begin_probe(member, now);
     member->allowance = MAX(member->allowance - 1, 0);
     return chosen;
 }
@@ -269,7 +270,7 @@ static struct candidate *take_turns_if_calm(struct tier tier, struct pick *pick)
     struct window window;
     look_through(&window, tier, start_in(tier, pick));
     for (size_t i = 0; i < window.count; i++) {
-        if (!window.items[i]->seat.member->is_calm)
+        if (!window.items[i]->entry.member->is_calm)
             return NULL;
         window.items[i]->rank = RANK_READY;
     }
@@ -280,48 +281,49 @@ static struct candidate *take_turns_if_calm(struct tier tier, struct pick *pick)
 
 /* Each member draws a time from an exponential distribution whose rate is its weight, and the
  * earliest wins. So a member that comes or goes moves only the sessions that it wins. */
-static struct candidate *home_of(struct tier tier, uint64_t key, uint16_t salt)
+static struct candidate *sticky_owner(struct tier tier, uint64_t key, uint16_t salt)
 {
     const uint64_t hash = random_mix(key + salt);
     const size_t start = search(tier, hash_of, hash);
-    struct candidate *home = NULL;
+    struct candidate *owner = NULL;
     double earliest = INFINITY;
     for (size_t i = 0; i < MIN(tier.count, STICKY_WINDOW); i++) {
         struct candidate *each = round_the_ring(tier, start + i);
-        const double uniform = (double)((random_mix(hash ^ each->seat.hash) >> 11) + 1) * 0x1p-53;
-        const double time = -log(uniform) / each->seat.weight;
+        const double uniform = (double)((random_mix(hash ^ each->entry.hash) >> 11) + 1) * 0x1p-53;
+        const double time = -log(uniform) / each->entry.weight;
         if (time < earliest) {
             earliest = time;
-            home = each;
+            owner = each;
         }
     }
-    return home;
+    return owner;
 }
 
 static bool welcomes(const struct candidate *candidate, enum session session)
 {
-    return !candidate->seat.is_draining || session == SESSION_OLD;
+    return !candidate->entry.is_draining || session == SESSION_OLD;
 }
 
 static bool can_serve(const struct candidate *candidate, const struct member_filter *filter,
                       enum session session, nanos now)
 {
-    return welcomes(candidate, session) && rank_of(candidate->seat.member, filter, now) < RANK_DOWN;
+    return welcomes(candidate, session) &&
+           rank_of(candidate->entry.member, filter, now) < RANK_DOWN;
 }
 
 static struct candidate *stick_to(struct candidate *candidate, struct stickiness *stickiness,
-                                  bool is_trial)
+                                  bool is_probe)
 {
     if (stickiness->session == SESSION_NEW)
         stickiness->session = SESSION_MOVED;
-    return candidate_take(candidate, is_trial);
+    return candidate_take(candidate, is_probe);
 }
 
 static struct candidate *stick_if_calm(struct tier tier, struct stickiness *stickiness)
 {
-    struct candidate *home = home_of(tier, stickiness->key, stickiness->salt);
-    return home->seat.member->is_calm && welcomes(home, stickiness->session)
-               ? stick_to(home, stickiness, false)
+    struct candidate *owner = sticky_owner(tier, stickiness->key, stickiness->salt);
+    return owner->entry.member->is_calm && welcomes(owner, stickiness->session)
+               ? stick_to(owner, stickiness, false)
                : NULL;
 }
 
@@ -333,26 +335,26 @@ static bool has_room_for_sessions(struct tier tier, const struct member_filter *
     return false;
 }
 
-/* Tries the next salts in order, so that every replica finds the same new home. A session does not
+/* Tries the next salts in order, so that every replica finds the same new owner. A session does not
  * leave a server that is up for having failed one request there. */
-static struct candidate *find_home(struct tier tier, const struct pick *pick, nanos now)
+static struct candidate *find_owner(struct tier tier, const struct pick *pick, nanos now)
 {
     struct stickiness *stickiness = pick->stickiness;
-    struct candidate *home = home_of(tier, stickiness->key, stickiness->salt);
-    if (can_serve(home, pick->filter, stickiness->session, now))
-        return home;
+    struct candidate *owner = sticky_owner(tier, stickiness->key, stickiness->salt);
+    if (can_serve(owner, pick->filter, stickiness->session, now))
+        return owner;
     if (!has_room_for_sessions(tier, pick->filter, now))
         return NULL;
 
-    const bool stays = stickiness->session == SESSION_OLD && member_is_up(home->seat.member);
+    const bool stays = stickiness->session == SESSION_OLD && member_is_up(owner->entry.member);
     for (unsigned i = 1; i < MAX_SALTS; i++) {
         const uint16_t salt = (uint16_t)(stickiness->salt + i);
-        home = home_of(tier, stickiness->key, salt);
-        if (!can_serve(home, pick->filter, SESSION_NEW, now))
+        owner = sticky_owner(tier, stickiness->key, salt);
+        if (!can_serve(owner, pick->filter, SESSION_NEW, now))
             continue;
         if (!stays)
             *stickiness = (struct stickiness){stickiness->key, salt, SESSION_MOVED};
-        return home;
+        return owner;
     }
     return NULL;
 }
@@ -360,12 +362,12 @@ static struct candidate *find_home(struct tier tier, const struct pick *pick, na
 static struct candidate *stick(const struct pick *pick, nanos now)
 {
     FOR_EACH_TIER (tier, pick->candidates) {
-        struct candidate *home = find_home(tier, pick, now);
-        if (home) {
-            const bool is_trial = !member_is_up(home->seat.member);
-            if (is_trial)
-                member_begin_trial(home->seat.member, now);
-            return stick_to(home, pick->stickiness, is_trial);
+        struct candidate *owner = find_owner(tier, pick, now);
+        if (owner) {
+            const bool is_probe = !member_is_up(owner->entry.member);
+            if (is_probe)
+                member_begin_probe(owner->entry.member, now);
+            return stick_to(owner, pick->stickiness, is_probe);
         }
         if (has_room_for_sessions(tier, pick->filter, now))
             break;

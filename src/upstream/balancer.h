@@ -10,8 +10,8 @@
 
 /* A member as one loop sees it. */
 struct candidate {
-    struct seat seat;
-    bool is_trial; /* it was out when it was last picked */
+    struct roster_entry entry;
+    bool is_probe; /* it was out when it was last picked */
 
     /* The balancer's own. */
     int64_t credit;       /* the turns that it is owed */
@@ -29,7 +29,7 @@ struct candidates {
 /* After any change to them. */
 void candidates_arrange(const struct candidates *candidates);
 
-/* The one whose member this is, or NULL. `hash` is its seat's. */
+/* The one whose member this is, or NULL. `hash` is its roster entry's. */
 struct candidate *candidates_find(const struct candidates *candidates, const struct member *member,
                                   uint64_t hash);
 
@@ -54,4 +54,4 @@ struct candidate *balancer_pick_if_calm(struct pick *pick);
 struct candidate *balancer_pick(struct pick *pick, nanos now);
 
 /* Counts a request against a member that the caller has chosen by itself. */
-struct candidate *candidate_take(struct candidate *candidate, bool is_trial);
+struct candidate *candidate_take(struct candidate *candidate, bool is_probe);

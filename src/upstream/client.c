@@ -26,5 +26,5 @@ void attempt_fail_to_connect(struct attempt *attempt, int error)
     attempt->is_blameless = error == EMFILE || error == ENFILE || error == ENOBUFS ||
                             error == ENOMEM || error == EADDRNOTAVAIL;
     /* EAGAIN is a Unix socket's full backlog. */
-    attempt->was_turned_away = attempt->is_blameless || error == EAGAIN;
+    attempt->met_shortage = attempt->is_blameless || error == EAGAIN;
 }

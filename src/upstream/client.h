@@ -63,11 +63,11 @@ struct attempt {
 
     /* How it went. */
     enum reason failure;
-    const char *why;      /* the failure in words */
-    bool is_blameless;    /* the failure was not the server's */
-    bool was_turned_away; /* by a shortage that should pass: of descriptors, ports or backlog */
-    bool was_declined;    /* the server left it unprocessed, and may well take it next time */
-    bool is_excused;      /* it says nothing of the server's health, though another may do better */
+    const char *why;   /* the failure in words */
+    bool is_blameless; /* the failure was not the server's */
+    bool met_shortage; /* by a shortage that should pass: of descriptors, ports or backlog */
+    bool was_declined; /* the server left it unprocessed, and may well take it next time */
+    bool is_excused;   /* it says nothing of the server's health, though another may do better */
     bool is_connected, is_reused, has_half_closed;
     bool has_sent;            /* the server may have read some of the request */
     bool has_heard;           /* it has begun a response */

@@ -54,7 +54,7 @@ size_t upstream_send(struct upstream_connection *connection)
 {
     struct chain *bytes = connection->tls ? &connection->records : &connection->output;
     size_t sent = 0;
-    if (connection->tls && !tls_session_seal(connection->tls, &connection->output)) {
+    if (connection->tls && !tls_session_encrypt(connection->tls, &connection->output)) {
         connection->output_is_broken = true;
     } else if (!connection->output_is_broken && !socket_send(connection->watch.fd, bytes, &sent)) {
         note_error(connection);
@@ -86,14 +86,14 @@ static size_t note_read(struct upstream_connection *connection, ssize_t got, siz
     return (size_t)MAX(got, 0);
 }
 
-static struct slice open_records(struct upstream_connection *connection, struct slice records,
-                                 struct read_buffers *buffers)
+static struct slice decrypt_records(struct upstream_connection *connection, struct slice records,
+                                    struct read_buffers *buffers)
 {
     size_t total = 0, len;
     enum tls_status status;
     do {
-        status = tls_session_open(connection->tls, &records, buffers->text + total,
-                                  sizeof buffers->text - total, &len);
+        status = tls_session_decrypt(connection->tls, &records, buffers->text + total,
+                                     sizeof buffers->text - total, &len);
         total += len;
     } while (status == TLS_OPEN && len > 0);
 
@@ -112,7 +112,7 @@ struct slice upstream_read(struct upstream_connection *connection, size_t most)
     /* Many servers leave out close_notify, but none that has finished stops within a record. */
     if (got == 0 && connection->tls && SSL_has_pending(tls_session_ssl(connection->tls)))
         connection->input = INPUT_BROKEN;
-    return connection->tls && bytes.len > 0 ? open_records(connection, bytes, buffers) : bytes;
+    return connection->tls && bytes.len > 0 ? decrypt_records(connection, bytes, buffers) : bytes;
 }
 
 size_t upstream_read_into(struct upstream_connection *connection, struct chain *to, size_t most)
@@ -142,7 +142,7 @@ void upstream_keep_backlog_short(struct upstream_connection *connection)
     connection->has_short_backlog = true;
 }
 
-const char *upstream_explain(const struct upstream_connection *connection, struct arena *arena)
+const char *upstream_error_text(const struct upstream_connection *connection, struct arena *arena)
 {
     if (!connection->tls_has_failed)
         return connection->error ? strerror(connection->error) : "it closed the connection";
@@ -157,7 +157,7 @@ const char *upstream_explain(const struct upstream_connection *connection, struc
 /* A FIN acknowledges all that came before it. So if the bytes are still unacknowledged, they came
  * after the server's close, and a reset for them shows that it was no mere half-close. A reset with
  * no FIN proves nothing: a server may abort after reading. */
-enum delivery upstream_delivery(const struct upstream_connection *connection, size_t len)
+enum receipt upstream_receipt(const struct upstream_connection *connection, size_t len)
 {
     struct tcp_info info;
     socklen_t size = sizeof info;
@@ -166,16 +166,16 @@ enum delivery upstream_delivery(const struct upstream_connection *connection, si
     if (connection->input != INPUT_ENDED || !is_tcp(connection) ||
         getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
         ioctl(fd, SIOCOUTQ, &unacknowledged) != 0 || (size_t)unacknowledged < len)
-        return DELIVERY_POSSIBLE;
+        return RECEIPT_POSSIBLE;
     if (info.tcpi_state != TCP_CLOSE)
-        return DELIVERY_NOT_YET_KNOWN;
+        return RECEIPT_NOT_YET_KNOWN;
 
     /* A reset that follows a FIN is reported as EPIPE, and any other as ECONNRESET. */
     int error = connection->error;
     size = sizeof error;
     if (!error)
         getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size);
-    return error == EPIPE ? DELIVERY_DISPROVED : DELIVERY_POSSIBLE;
+    return error == EPIPE ? RECEIPT_DISPROVED : RECEIPT_POSSIBLE;
 }
 
 /* Connecting */
@@ -183,12 +183,12 @@ enum delivery upstream_delivery(const struct upstream_connection *connection, si
 void upstream_fail_attempt(const struct upstream_connection *connection, struct attempt *attempt)
 {
     if (connection->is_accepted)
-        attempt_fail(attempt, REASON_UPSTREAM_TLS, upstream_explain(connection, attempt->arena));
+        attempt_fail(attempt, REASON_UPSTREAM_TLS, upstream_error_text(connection, attempt->arena));
     else
         attempt_fail_to_connect(attempt, connection->error);
 }
 
-static void shake_hands(struct upstream_connection *connection, short events)
+static void run_handshake(struct upstream_connection *connection, short events)
 {
     if (events & EV_READ)
         connection->early_input = upstream_read(connection, UPSTREAM_READ_SIZE);
@@ -211,8 +211,8 @@ static void finish_connecting(struct upstream_connection *connection)
     if (!connection->is_accepted) {
         connection->has_failed = true;
     } else if (connection->tls) {
-        tls_session_greet(connection->tls);
-        shake_hands(connection, 0);
+        tls_session_connect(connection->tls);
+        run_handshake(connection, 0);
     } else {
         connection->is_established = true;
     }
@@ -229,7 +229,7 @@ static void on_socket(struct watch *watch, short events)
     if (!connection->is_accepted)
         finish_connecting(connection);
     else if (!connection->is_established)
-        shake_hands(connection, events);
+        run_handshake(connection, events);
     if (connection->is_established || connection->has_failed)
         connection->ready(connection->user, events);
 }

@@ -74,8 +74,8 @@ void upstream_shut_output(struct upstream_connection *connection);
 void upstream_keep_backlog_short(struct upstream_connection *connection);
 
 /* Why its input ended, in words. */
-const char *upstream_explain(const struct upstream_connection *connection, struct arena *arena);
+const char *upstream_error_text(const struct upstream_connection *connection, struct arena *arena);
 
 /* Once its input has ended: whether the server closed it before the last `len` bytes sent came. */
-enum delivery { DELIVERY_POSSIBLE, DELIVERY_NOT_YET_KNOWN, DELIVERY_DISPROVED };
-enum delivery upstream_delivery(const struct upstream_connection *connection, size_t len);
+enum receipt { RECEIPT_POSSIBLE, RECEIPT_NOT_YET_KNOWN, RECEIPT_DISPROVED };
+enum receipt upstream_receipt(const struct upstream_connection *connection, size_t len);

@@ -5,12 +5,12 @@
 #define RECENT SECOND /* the least patient of the common servers waits for two */
 
 /* Some servers do send the body after HEAD, 204 or 304, and it must not be taken for the next
- * request's answer. This outlasts the delay that Nagle's algorithm can give it. */
+ * request's response. This outlasts the delay that Nagle's algorithm can give it. */
 #define STRAY_BODY_WAIT (100 * MILLISECOND)
 
 #define STRAY_MEMORY MINUTE
 
-/* Answers come in batches, and the next requests just after. Closing what is over
+/* Responses come in batches, and the next requests just after. Closing what is over
  * `max_idle_connections` at once would have a busy loop open it all again. */
 #define SURPLUS_GRACE (250 * MILLISECOND)
 

@@ -151,7 +151,7 @@ static void follow_upload(struct stream *stream)
         attempt->ops->sent(attempt);
 }
 
-/* Not to a proxy, which would close both ways and so lose the answer. */
+/* Not to a proxy, which would close both ways and so lose the response. */
 static void pass_on_half_close(struct stream *stream)
 {
     struct attempt *attempt = stream->attempt;
@@ -268,7 +268,7 @@ static void judge_failure(struct stream *stream)
         attempt_fail(attempt, REASON_UPSTREAM_CLOSED, "it closed the connection");
     else
         attempt_fail(attempt, reason_of(transfer->result, attempt->is_connected),
-                     transfer_explain(transfer));
+                     transfer_error_text(transfer));
 }
 
 static bool may_reuse(const struct stream *stream)

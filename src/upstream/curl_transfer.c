@@ -228,7 +228,7 @@ int transfer_connect_error(const struct transfer *transfer)
     return (int)error;
 }
 
-const char *transfer_explain(const struct transfer *transfer)
+const char *transfer_error_text(const struct transfer *transfer)
 {
     if (transfer->result == CURLE_OK || transfer->result == CURLE_GOT_NOTHING)
         return "it closed the connection";

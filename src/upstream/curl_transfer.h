@@ -60,4 +60,4 @@ int transfer_socket(const struct transfer *transfer);
 /* Once it is done with no whole response: the errno of a failure to connect, or 0; and the cause in
  * words, which last until the transfer is freed. */
 int transfer_connect_error(const struct transfer *transfer);
-const char *transfer_explain(const struct transfer *transfer);
+const char *transfer_error_text(const struct transfer *transfer);

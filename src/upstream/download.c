@@ -93,7 +93,7 @@ static void on_progress(struct transfer *transfer)
     else if (event != RESPONSE_MORE)
         conclude(download, transfer->parser.fault);
     else if (transfer->is_done)
-        conclude(download, transfer_explain(transfer));
+        conclude(download, transfer_error_text(transfer));
     if (streams && download->body.len > 0)
         hand_over(download);
 }

@@ -35,12 +35,12 @@ static struct slice keep_text(char **room, struct slice text)
     return kept;
 }
 
-struct endpoint *endpoint_create(struct upstream *upstream, const struct endpoint_order *order)
+struct endpoint *endpoint_create(struct upstream *upstream, const struct endpoint_params *params)
 {
     struct arena scratch = {0};
-    const struct slice listed_as = slice_of(order->listed_as), url = slice_of(order->server->url);
-    const struct slice authority = authority_of(order->server, &scratch);
-    const struct slice name = slice_of(order->tls_name), proxy = slice_of(order->proxy);
+    const struct slice listed_as = slice_of(params->listed_as), url = slice_of(params->server->url);
+    const struct slice authority = authority_of(params->server, &scratch);
+    const struct slice name = slice_of(params->tls_name), proxy = slice_of(params->proxy);
     enum { TEXTS = 5 };
     struct endpoint *endpoint = xcalloc(1, sizeof *endpoint + listed_as.len + url.len +
                                                authority.len + name.len + proxy.len + TEXTS);
@@ -49,17 +49,18 @@ struct endpoint *endpoint_create(struct upstream *upstream, const struct endpoin
     endpoint->server = keep_text(&room, url);
     endpoint->authority = keep_text(&room, authority);
     endpoint->tls_name = keep_text(&room, name).at;
-    endpoint->proxy = order->proxy ? keep_text(&room, proxy).at : NULL;
+    endpoint->proxy = params->proxy ? keep_text(&room, proxy).at : NULL;
     arena_free(&scratch);
 
     struct address_text text;
-    endpoint->hash = slice_hash_stable(order->proxy ? url : address_format(order->address, &text));
+    endpoint->hash =
+        slice_hash_stable(params->proxy ? url : address_format(params->address, &text));
     endpoint->references = 1;
     endpoint->member.is_calm = true;
     endpoint->upstream = upstream;
     upstream->references++;
-    endpoint->address = *order->address;
-    endpoint->trust = trust_retain(order->trust);
+    endpoint->address = *params->address;
+    endpoint->trust = trust_retain(params->trust);
     health_checks_restart(endpoint);
     return endpoint;
 }

@@ -116,7 +116,7 @@ static enum job_result result_of(const struct fetch_state *fetch, enum reason fa
     return reason_info(failure)->status == 504 ? RESULT_TIMED_OUT : RESULT_FAILED;
 }
 
-static void report_answer(struct fetch_state *fetch)
+static void report_response(struct fetch_state *fetch)
 {
     if (!fetch->has_reported)
         job_report(&fetch->fetch.job, result_of_status(fetch->status));
@@ -196,7 +196,7 @@ static void note_passed_on(struct fetch_state *fetch, const struct response *res
     fetch->stream_at = loop_now() + DOWNLOAD_LIMIT;
     upload_forget(&fetch->upload);
     if (response->status == 101)
-        report_answer(fetch);
+        report_response(fetch);
     if (response_is_endless(response))
         become_stream(fetch);
     keep_time(fetch);
@@ -253,7 +253,7 @@ static bool on_data(struct attempt *attempt, struct chain *bytes)
     }
     if (fetch->fetch.passed_on_at) {
         if (!attempt->trailers) /* which may have the real status */
-            report_answer(fetch);
+            report_response(fetch);
         fetch->last_activity = loop_now();
         keep_time(fetch);
     }
@@ -398,7 +398,7 @@ static void join_affinity(struct fetch_state *fetch, struct affinity **affinity)
         fetch->affinity = affinity_retain(*affinity);
 }
 
-struct fetch *fetch_create(const struct fetch_order *order, struct block_store *store)
+struct fetch *fetch_create(const struct fetch_params *params, struct block_store *store)
 {
     static const struct job_ops ops = {.start = on_start, .signal = on_signal, .done = on_done};
     /* Most fetches need no more than this while they wait. */
@@ -406,20 +406,20 @@ struct fetch *fetch_create(const struct fetch_order *order, struct block_store *
     struct fetch_state *fetch = ARENA_NEW(&arena, struct fetch_state);
     fetch->arena = arena;
     fetch->fetch.job.ops = &ops;
-    fetch->fetch.job.label = order->label;
-    fetch->fetch.job.tenant = order->tenant;
-    fetch->fetch.stickiness = order->stickiness;
+    fetch->fetch.job.label = params->label;
+    fetch->fetch.job.tenant = params->tenant;
+    fetch->fetch.stickiness = params->stickiness;
     fetch->fetch.grpc_status = GRPC_NONE;
-    fetch->upstream = order->upstream;
-    fetch->request = order->request;
-    fetch->response_limits = order->response_limits;
-    fetch->source = order->source;
-    fetch->idle_timeout = order->idle_timeout;
-    fetch->long_poll = order->long_poll;
+    fetch->upstream = params->upstream;
+    fetch->request = params->request;
+    fetch->response_limits = params->response_limits;
+    fetch->source = params->source;
+    fetch->idle_timeout = params->idle_timeout;
+    fetch->long_poll = params->long_poll;
     fetch->upload_budget = fetch->stream_at = NEVER;
     copy_texts(fetch);
-    upload_init(&fetch->upload, order, store);
-    join_affinity(fetch, order->affinity);
+    upload_init(&fetch->upload, params, store);
+    join_affinity(fetch, params->affinity);
     return &fetch->fetch;
 }
 

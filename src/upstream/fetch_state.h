@@ -34,12 +34,12 @@ struct fetch_state {
     struct affinity *affinity;
     const struct client *client;
     struct attempt attempt; /* which is under way while it has a `local` */
-    uint64_t era;           /* of its endpoint, at the pick */
+    uint64_t epoch;         /* of its endpoint, at the pick */
     struct tried *tried;    /* the endpoints that failed it */
     struct timer attempt_timer;
     nanos connecting_since, waiting_for_room_since;
     uint8_t declines;
-    bool is_login, is_trial, is_judged, met_stale, has_switched, is_half_closed;
+    bool is_login, is_probe, is_judged, met_stale, has_switched, is_half_closed;
 };
 
 static inline struct fetch_state *fetch_of_attempt(const struct attempt *attempt)

@@ -33,7 +33,7 @@ void grpc_health_ask(struct chain *out, struct slice service)
 }
 
 /* Encoders write fields in the order of their numbers, so any that are added will follow it. */
-bool grpc_health_is_serving(struct slice answer)
+bool grpc_health_is_serving(struct slice response)
 {
-    return slice_starts_with(slice_from(answer, PREFIX_SIZE), STATUS_SERVING);
+    return slice_starts_with(slice_from(response, PREFIX_SIZE), STATUS_SERVING);
 }

@@ -6,4 +6,4 @@
 /* An empty `service` stands for the whole server. */
 void grpc_health_ask(struct chain *out, struct slice service);
 
-bool grpc_health_is_serving(struct slice answer);
+bool grpc_health_is_serving(struct slice response);

@@ -258,9 +258,9 @@ static bool awaits_proof(struct stream *stream)
         stream->proof_due = loop_now() + PROOF_PATIENCE;
         timer_init(&stream->proof_timer, attempt->loop, "a closed connection", on_proof_poll);
     }
-    const enum delivery delivery = upstream_delivery(stream->connection, stream->bytes_sent);
-    attempt->has_sent = delivery != DELIVERY_DISPROVED;
-    if (delivery != DELIVERY_NOT_YET_KNOWN || loop_now() >= stream->proof_due)
+    const enum receipt receipt = upstream_receipt(stream->connection, stream->bytes_sent);
+    attempt->has_sent = receipt != RECEIPT_DISPROVED;
+    if (receipt != RECEIPT_NOT_YET_KNOWN || loop_now() >= stream->proof_due)
         return false;
     watch_set(&stream->connection->watch, 0);
     timer_set(&stream->proof_timer, loop_now() + PROOF_POLL);
@@ -279,7 +279,7 @@ static void judge_end_of_input(struct stream *stream)
     /* In TLS 1.3, a server's objection to its client shows only at the first read. */
     const bool is_tls = connection->tls_has_failed && !attempt->is_reused && !attempt->has_heard;
     attempt_fail(attempt, is_tls ? REASON_UPSTREAM_TLS : REASON_UPSTREAM_CLOSED,
-                 upstream_explain(connection, attempt->arena));
+                 upstream_error_text(connection, attempt->arena));
 }
 
 static void conclude(struct stream *stream)

@@ -8,9 +8,9 @@
 /* An interim head stays in the arena, where it takes far more than the bytes that it came in. */
 #define INTERIM_COST 256
 
-static struct client_stream *find_stream(nghttp2_session *framer, int32_t id)
+static struct client_stream *find_stream(nghttp2_session *nghttp2, int32_t id)
 {
-    struct client_stream *stream = nghttp2_session_get_stream_user_data(framer, id);
+    struct client_stream *stream = nghttp2_session_get_stream_user_data(nghttp2, id);
     return stream && !stream->is_over ? stream : NULL;
 }
 
@@ -42,11 +42,11 @@ static void fail_alone(struct client_stream *stream, enum reason failure, const 
 
 /* The request */
 
-static ssize_t offer_upload(nghttp2_session *framer, int32_t id, uint8_t *to, size_t most,
+static ssize_t offer_upload(nghttp2_session *nghttp2, int32_t id, uint8_t *to, size_t most,
                             uint32_t *flags, nghttp2_data_source *source, void *session)
 {
     (void)source, (void)session;
-    struct client_stream *stream = find_stream(framer, id);
+    struct client_stream *stream = find_stream(nghttp2, id);
     if (!stream || (stream->has_head && stream->response.status >= 300))
         return NGHTTP2_ERR_DEFERRED; /* until its reset, since a refusal ends the upload */
     struct attempt *attempt = stream->attempt;
@@ -58,7 +58,7 @@ static ssize_t offer_upload(nghttp2_session *framer, int32_t id, uint8_t *to, si
 
     const size_t len = chain_read(&stream->upload, (char *)to, most);
     if (stream->upload.len == 0 && stream->flow == FLOW_ENDED)
-        h2_end_body(framer, id, attempt->request->trailers, attempt->arena, flags);
+        h2_end_body(nghttp2, id, attempt->request->trailers, attempt->arena, flags);
     return (ssize_t)len;
 }
 
@@ -86,7 +86,7 @@ static void submit_request(struct client_stream *stream, nanos time_left)
     if (request->grpc_deadline)
         fields[count++] = changing_field(
             SLICE("grpc-timeout"),
-            grpc_timeout_spell(MAX(request->grpc_deadline - loop_now(), 1), attempt->arena));
+            grpc_timeout_format(MAX(request->grpc_deadline - loop_now(), 1), attempt->arena));
     count += h2_list_fields(fields + count, &request->headers);
 
     struct digits time_digits, length_digits;
@@ -99,7 +99,7 @@ static void submit_request(struct client_stream *stream, nanos time_left)
                                    slice_from_u64(&length_digits, (uint64_t)length, 10), 0);
 
     const bool has_body = length > 0 || length == BODY_UNSIZED;
-    stream->id = nghttp2_submit_request(stream->session->framer, NULL, fields, count,
+    stream->id = nghttp2_submit_request(stream->session->nghttp2, NULL, fields, count,
                                         has_body ? &upload : NULL, stream);
     ASSERT(stream->id > 0);
 }
@@ -116,12 +116,12 @@ static void begin_request(struct client_stream *stream)
         stream_fail(stream, REASON_DEADLINE_UPSTREAM, "the deadline passed while connecting");
 }
 
-static int on_frame_sent(nghttp2_session *framer, const nghttp2_frame *frame, void *session)
+static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *session)
 {
     (void)session;
     const bool is_message = frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
     const struct client_stream *stream =
-        is_message ? find_stream(framer, frame->hd.stream_id) : NULL;
+        is_message ? find_stream(nghttp2, frame->hd.stream_id) : NULL;
     if (!stream)
         return 0;
     struct attempt *attempt = stream->attempt;
@@ -156,12 +156,12 @@ static void take_field(struct client_stream *stream, struct slice name, struct s
     }
 }
 
-static int on_field(nghttp2_session *framer, const nghttp2_frame *frame, const uint8_t *name,
+static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const uint8_t *name,
                     size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags,
                     void *session)
 {
     (void)flags, (void)session;
-    struct client_stream *stream = find_stream(framer, frame->hd.stream_id);
+    struct client_stream *stream = find_stream(nghttp2, frame->hd.stream_id);
     if (!stream)
         return 0;
     struct attempt *attempt = stream->attempt;
@@ -179,7 +179,7 @@ static int on_field(nghttp2_session *framer, const nghttp2_frame *frame, const u
 }
 
 /* As in HTTP/1, a field that is only sloppy costs no response. Its value may have been padded. */
-static int on_invalid_field(nghttp2_session *framer, const nghttp2_frame *frame,
+static int on_invalid_field(nghttp2_session *nghttp2, const nghttp2_frame *frame,
                             const uint8_t *name, size_t name_len, const uint8_t *value,
                             size_t value_len, uint8_t flags, void *session)
 {
@@ -187,7 +187,7 @@ static int on_invalid_field(nghttp2_session *framer, const nghttp2_frame *frame,
     if (!is_token(h2_text(name, name_len)) || !is_field_value(text) ||
         header_identify(h2_text(name, name_len)) == HEADER_CONTENT_LENGTH)
         return 0;
-    return on_field(framer, frame, name, name_len, (const uint8_t *)text.at, text.len, flags,
+    return on_field(nghttp2, frame, name, name_len, (const uint8_t *)text.at, text.len, flags,
                     session);
 }
 
@@ -225,11 +225,11 @@ static void take_head(struct client_stream *stream, bool is_last)
     }
 }
 
-static int on_data(nghttp2_session *framer, uint8_t flags, int32_t id, const uint8_t *bytes,
+static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const uint8_t *bytes,
                    size_t len, void *session)
 {
     (void)flags, (void)session;
-    struct client_stream *stream = find_stream(framer, id);
+    struct client_stream *stream = find_stream(nghttp2, id);
     if (stream && stream->has_head) {
         chain_append(&stream->download, h2_text(bytes, len));
         stream_mark_changed(stream);
@@ -241,7 +241,7 @@ void stream_take_frame(struct client_session *session, const nghttp2_frame *fram
 {
     const bool is_message = frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
     struct client_stream *stream =
-        is_message ? find_stream(session->framer, frame->hd.stream_id) : NULL;
+        is_message ? find_stream(session->nghttp2, frame->hd.stream_id) : NULL;
     if (!stream)
         return;
     const bool is_last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
@@ -264,21 +264,21 @@ static void pass_download_on(struct client_stream *stream)
 /* Most responses fit in the first window, and need no other. */
 static void open_window(struct client_stream *stream)
 {
-    nghttp2_session *framer = stream->session->framer;
+    nghttp2_session *nghttp2 = stream->session->nghttp2;
     const size_t room = stream->attempt->ops->room(stream->attempt);
-    stream->is_long |= nghttp2_session_get_stream_local_window_size(framer, stream->id) <=
+    stream->is_long |= nghttp2_session_get_stream_local_window_size(nghttp2, stream->id) <=
                        NGHTTP2_INITIAL_WINDOW_SIZE / 2;
     if (stream->is_long && room > 0)
-        h2_top_up_window(framer, stream->id, (int32_t)MIN(room, NGHTTP2_MAX_WINDOW_SIZE));
+        h2_top_up_window(nghttp2, stream->id, (int32_t)MIN(room, NGHTTP2_MAX_WINDOW_SIZE));
 }
 
 /* The end */
 
-static int on_invalid_frame(nghttp2_session *framer, const nghttp2_frame *frame, int error,
+static int on_invalid_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame, int error,
                             void *session)
 {
     (void)session;
-    struct client_stream *stream = find_stream(framer, frame->hd.stream_id);
+    struct client_stream *stream = find_stream(nghttp2, frame->hd.stream_id);
     if (stream)
         fail_alone(stream, REASON_UPSTREAM_INVALID, nghttp2_strerror(error));
     return 0;
@@ -297,10 +297,10 @@ static void take_cancellation(struct client_stream *stream)
 }
 
 /* nghttp2 also gives REFUSED_STREAM for one above a GOAWAY, and for one that it could not send. */
-static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t error_code, void *session)
+static int on_stream_close(nghttp2_session *nghttp2, int32_t id, uint32_t error_code, void *session)
 {
     (void)session;
-    struct client_stream *stream = nghttp2_session_get_stream_user_data(framer, id);
+    struct client_stream *stream = nghttp2_session_get_stream_user_data(nghttp2, id);
     if (!stream)
         return 0;
     stream->id = 0;
@@ -322,10 +322,10 @@ static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t error_c
  * be too late: it is in HPACK's table by then, and later requests would get each other's fields. */
 void stream_close(struct client_stream *stream)
 {
-    nghttp2_session *framer = stream->session->framer;
+    nghttp2_session *nghttp2 = stream->session->nghttp2;
     if (stream->id) {
-        nghttp2_session_set_stream_user_data(framer, stream->id, NULL);
-        nghttp2_submit_rst_stream(framer, NGHTTP2_FLAG_NONE, stream->id, NGHTTP2_CANCEL);
+        nghttp2_session_set_stream_user_data(nghttp2, stream->id, NULL);
+        nghttp2_submit_rst_stream(nghttp2, NGHTTP2_FLAG_NONE, stream->id, NGHTTP2_CANCEL);
     }
     chain_clear(&stream->upload);
     chain_clear(&stream->download);
@@ -334,16 +334,16 @@ void stream_close(struct client_stream *stream)
 void stream_advance(struct client_stream *stream)
 {
     pass_download_on(stream);
-    if (stream->is_over || !stream->session->has_greeted)
+    if (stream->is_over || !stream->session->has_settings)
         return;
-    if (!stream->id && !nghttp2_session_check_request_allowed(stream->session->framer)) {
+    if (!stream->id && !nghttp2_session_check_request_allowed(stream->session->nghttp2)) {
         stream->session->is_retired = true;
         stream_decline(stream, "it is closing the connection");
     } else if (!stream->id) {
         begin_request(stream);
     }
     if (stream->upload_is_deferred)
-        nghttp2_session_resume_data(stream->session->framer, stream->id);
+        nghttp2_session_resume_data(stream->session->nghttp2, stream->id);
     if (stream->has_head)
         open_window(stream);
 }

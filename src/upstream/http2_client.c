@@ -42,10 +42,10 @@ static void ask_for_turn(struct client_session *session)
 /* Frames about the connection */
 
 /* All streams are still waiting. Those that the limit leaves no room for must go elsewhere. */
-static void take_greeting(struct client_session *session)
+static void take_first_settings(struct client_session *session)
 {
     size_t place = 0;
-    session->has_greeted = true;
+    session->has_settings = true;
     LIST_FOR_EACH (link, &session->streams) {
         struct client_stream *stream = stream_at(link);
         if (++place > session->stream_limit)
@@ -59,18 +59,18 @@ static void take_settings(struct client_session *session)
     struct link *first = list_first(&session->streams);
     struct local_endpoint *local = first ? stream_at(first)->attempt->local : NULL;
     session->stream_limit = nghttp2_session_get_remote_settings(
-        session->framer, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+        session->nghttp2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
     if (local)
         local->stream_limit = MAX(session->stream_limit, 1);
-    if (!session->has_greeted) {
+    if (!session->has_settings) {
         upstream_save_tls_session(&session->connection, local);
-        take_greeting(session);
+        take_first_settings(session);
     }
 }
 
-static int on_frame(nghttp2_session *framer, const nghttp2_frame *frame, void *state)
+static int on_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *state)
 {
-    (void)framer;
+    (void)nghttp2;
     struct client_session *session = state;
     if (frame->hd.stream_id)
         stream_take_frame(session, frame);
@@ -82,9 +82,9 @@ static int on_frame(nghttp2_session *framer, const nghttp2_frame *frame, void *s
 }
 
 /* A GOAWAY with an error is nghttp2's own answer to a breach of the protocol. */
-static int before_frame_sent(nghttp2_session *framer, const nghttp2_frame *frame, void *state)
+static int before_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *state)
 {
-    (void)framer;
+    (void)nghttp2;
     struct client_session *session = state;
     if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code)
         session->fault = nghttp2_http2_strerror(frame->goaway.error_code);
@@ -113,7 +113,7 @@ static void receive(struct client_session *session)
         return;
     session->heard_at = loop_now();
     const ssize_t result =
-        nghttp2_session_mem_recv(session->framer, (const uint8_t *)bytes.at, bytes.len);
+        nghttp2_session_mem_recv(session->nghttp2, (const uint8_t *)bytes.at, bytes.len);
     if (result < 0)
         session->fault = nghttp2_strerror((int)result);
 }
@@ -124,7 +124,7 @@ static bool make_frames(struct client_session *session)
     struct upstream_connection *connection = &session->connection;
     while (connection->output.len + connection->records.len < BYTES_PER_TURN) {
         const uint8_t *frame;
-        const ssize_t len = nghttp2_session_mem_send(session->framer, &frame);
+        const ssize_t len = nghttp2_session_mem_send(session->nghttp2, &frame);
         if (len < 0)
             session->fault = nghttp2_strerror((int)len);
         if (len <= 0)
@@ -137,7 +137,7 @@ static bool make_frames(struct client_session *session)
 static void send_frames(struct client_session *session)
 {
     struct upstream_connection *connection = &session->connection;
-    h2_top_up_window(session->framer, 0, NGHTTP2_MAX_WINDOW_SIZE);
+    h2_top_up_window(session->nghttp2, 0, NGHTTP2_MAX_WINDOW_SIZE);
     const bool is_all = make_frames(session);
     upstream_send(connection);
     if (!is_all && !upstream_has_unsent(connection))
@@ -184,7 +184,7 @@ static void join(struct client_session *session, struct attempt *attempt)
     list_append(&session->streams, &stream->in_streams);
     session->stream_count++;
     share(session, attempt);
-    if (session->has_greeted) {
+    if (session->has_settings) {
         stream_mark_changed(stream);
         ask_for_turn(session);
     } else {
@@ -195,7 +195,7 @@ static void join(struct client_session *session, struct attempt *attempt)
 /* Any client can send a gRPC call to a server that has only HTTP/1, which is no fault of its. */
 static bool may_lack_http2(const struct client_session *session, const struct attempt *attempt)
 {
-    return !session->has_greeted && session->connection.is_accepted && attempt->local &&
+    return !session->has_settings && session->connection.is_accepted && attempt->local &&
            !attempt->local->stream_limit && attempt->policy->protocol != UPSTREAM_HTTP2;
 }
 
@@ -215,7 +215,7 @@ static void leave(struct client_stream *stream)
 static void rest(struct client_session *session, const struct attempt *last)
 {
     link_remove(&session->in_shared);
-    if (session->has_greeted && has_room(session))
+    if (session->has_settings && has_room(session))
         connection_pool_put(last, &session->connection.pooled);
     else
         pooled_close(&session->connection.pooled);
@@ -233,14 +233,15 @@ static void fail_with_session(struct client_stream *stream)
         stream_fail(stream, attempt->failure, attempt->why);
     } else if (session->fault) {
         stream_fail(stream, REASON_UPSTREAM_INVALID,
-                    session->has_greeted ? session->fault : "it does not speak HTTP/2");
-    } else if (connection->tls_has_failed && !session->has_greeted) {
+                    session->has_settings ? session->fault : "it does not speak HTTP/2");
+    } else if (connection->tls_has_failed && !session->has_settings) {
         /* In TLS 1.3, a server's objection to its client shows only at the first read. */
-        stream_fail(stream, REASON_UPSTREAM_TLS, upstream_explain(connection, attempt->arena));
+        stream_fail(stream, REASON_UPSTREAM_TLS, upstream_error_text(connection, attempt->arena));
     } else if (!attempt->has_sent && !may_lack_http2(session, attempt)) {
-        stream_decline(stream, upstream_explain(connection, attempt->arena));
+        stream_decline(stream, upstream_error_text(connection, attempt->arena));
     } else {
-        stream_fail(stream, REASON_UPSTREAM_CLOSED, upstream_explain(connection, attempt->arena));
+        stream_fail(stream, REASON_UPSTREAM_CLOSED,
+                    upstream_error_text(connection, attempt->arena));
     }
 }
 
@@ -307,16 +308,16 @@ static bool is_clean(struct pooled_connection *pooled)
 static void close_session(struct pooled_connection *pooled)
 {
     struct client_session *session = session_of(pooled);
-    const bool is_sound = session->has_greeted && !has_broken(session);
+    const bool is_sound = session->has_settings && !has_broken(session);
     if (is_sound) {
         make_frames(session);
-        nghttp2_session_terminate_session(session->framer, NGHTTP2_NO_ERROR);
+        nghttp2_session_terminate_session(session->nghttp2, NGHTTP2_NO_ERROR);
         make_frames(session);
         upstream_send(&session->connection);
     }
     mail_withdraw(session->connection.watch.loop, &session->turn);
     upstream_close(&session->connection, is_sound);
-    nghttp2_session_del(session->framer);
+    nghttp2_session_del(session->nghttp2);
     free(session);
 }
 
@@ -342,8 +343,8 @@ static struct client_session *open_session(struct attempt *attempt)
     list_init(&session->streams);
     list_init(&session->changed);
     upstream_keep_backlog_short(&session->connection);
-    ASSERT(nghttp2_session_client_new2(&session->framer, callbacks, session, options) == 0);
-    ASSERT(nghttp2_submit_settings(session->framer, 0, settings, COUNT_OF(settings)) == 0);
+    ASSERT(nghttp2_session_client_new2(&session->nghttp2, callbacks, session, options) == 0);
+    ASSERT(nghttp2_submit_settings(session->nghttp2, 0, settings, COUNT_OF(settings)) == 0);
     return session;
 }
 
@@ -353,10 +354,10 @@ static struct client_session *find_shared(const struct attempt *attempt)
     LIST_FOR_EACH (link, &attempt->local->shared) {
         struct client_session *session = CONTAINER_OF(link, struct client_session, in_shared);
         const nanos age = loop_now() - session->connection.pooled.opened_at;
-        if (session->has_greeted && age >= attempt->policy->max_lifetime) {
+        if (session->has_settings && age >= attempt->policy->max_lifetime) {
             session->is_retired = true;
             link_remove(link);
-        } else if (attempt->reuse != REUSE_NONE || !session->has_greeted) {
+        } else if (attempt->reuse != REUSE_NONE || !session->has_settings) {
             return session;
         }
     }
@@ -386,7 +387,7 @@ static void start(struct attempt *attempt)
 static void resume(struct attempt *attempt)
 {
     struct client_stream *stream = attempt->state;
-    if (!stream->session || !stream->session->has_greeted)
+    if (!stream->session || !stream->session->has_settings)
         return;
     stream_mark_changed(stream);
     ask_for_turn(stream->session);

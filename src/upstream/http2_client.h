@@ -11,7 +11,7 @@
 
 struct client_session {
     struct upstream_connection connection;
-    nghttp2_session *framer;
+    nghttp2_session *nghttp2;
     struct list streams;
     struct list changed; /* the streams that need another look */
     size_t stream_count;
@@ -19,7 +19,7 @@ struct client_session {
     struct mail turn;
     nanos heard_at;
     uint32_t stream_limit;
-    bool has_greeted;  /* the server's first SETTINGS are in, and no request goes before them */
+    bool has_settings; /* the server's first SETTINGS are in, and no request goes before them */
     bool is_retired;   /* it takes no more streams */
     const char *fault; /* how the server broke the protocol */
 };

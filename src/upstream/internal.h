@@ -42,7 +42,7 @@ struct endpoint {
     struct slice listed_as; /* its entry in `servers` */
     struct slice server;    /* the same, or the URL that a source found for it */
     struct slice authority; /* the server's own Host */
-    uint64_t hash;          /* as in its seat */
+    uint64_t hash;          /* as in its roster entry */
     struct address address; /* its proxy's, if it has one */
     const char *proxy;      /* a URL, with any credentials; or NULL */
     struct trust *trust;    /* NULL for cleartext */
@@ -105,7 +105,7 @@ void servers_publish_soon(struct upstream *upstream);
 
 /* endpoint.c */
 
-struct endpoint_order {
+struct endpoint_params {
     const char *listed_as;
     const struct server_settings *server;
     const struct address *address;
@@ -113,8 +113,8 @@ struct endpoint_order {
     const char *tls_name, *proxy; /* may be NULL */
 };
 
-/* For the control thread. The order's `trust` is held, and the rest is copied. */
-struct endpoint *endpoint_create(struct upstream *upstream, const struct endpoint_order *order);
+/* For the control thread. It holds `trust`, and copies the other parameters. */
+struct endpoint *endpoint_create(struct upstream *upstream, const struct endpoint_params *params);
 
 /* Once it has left the roster. Stops its health checks, and drops the reference that
  * endpoint_create() gave. */

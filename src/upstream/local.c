@@ -21,7 +21,7 @@ static struct local_endpoint *local_endpoint_create(struct local_upstream *upstr
 {
     struct local_endpoint *local = xmalloc(sizeof *local);
     *local = (struct local_endpoint){
-        .candidate.seat.member = member,
+        .candidate.entry.member = member,
         .upstream = upstream,
         .references = 1,
     };
@@ -48,13 +48,14 @@ static struct candidates copy_roster(struct local_upstream *local, const struct 
     struct candidate **items = xcalloc(roster->count + 1, sizeof *items);
     size_t next = 0;
     for (size_t i = 0; i < roster->count; i++) {
-        const struct seat *seat = &roster->seats[i];
+        const struct roster_entry *entry = &roster->entries[i];
         int order = 1;
-        while (next < former.count && (order = seat_compare(&former.items[next]->seat, seat)) < 0)
+        while (next < former.count &&
+               (order = roster_entry_compare(&former.items[next]->entry, entry)) < 0)
             local_endpoint_of(former.items[next++])->is_gone = true;
         items[i] = order == 0 ? former.items[next++]
-                              : &local_endpoint_create(local, seat->member)->candidate;
-        items[i]->seat = *seat;
+                              : &local_endpoint_create(local, entry->member)->candidate;
+        items[i]->entry = *entry;
     }
     while (next < former.count)
         local_endpoint_of(former.items[next++])->is_gone = true;
@@ -107,7 +108,7 @@ void local_upstream_release(struct local_upstream *local)
     upstream->reused += local->reused;
     link_remove(&local->in_upstream);
     pthread_mutex_unlock(&upstream->lock);
-    mail_withdraw(local->loop, &local->news);
+    mail_withdraw(local->loop, &local->update);
     timer_cancel(&local->trim_timer);
     upstream_release(upstream);
     free(local);
@@ -119,10 +120,10 @@ static void unlist(struct local_upstream *local)
     local_upstream_release(local);
 }
 
-static void on_news(struct mail *mail, unsigned bits)
+static void on_update(struct mail *mail, unsigned bits)
 {
     (void)bits;
-    struct local_upstream *local = CONTAINER_OF(mail, struct local_upstream, news);
+    struct local_upstream *local = CONTAINER_OF(mail, struct local_upstream, update);
     local_upstream_refresh(local);
     if (local->is_retired && link_is_listed(&local->in_bucket))
         unlist(local);
@@ -133,7 +134,7 @@ void locals_outdate(struct upstream *upstream)
     upstream->version++;
     LIST_FOR_EACH (link, &upstream->locals) {
         struct local_upstream *local = CONTAINER_OF(link, struct local_upstream, in_upstream);
-        mail_post(local->loop, &local->news, 1);
+        mail_post(local->loop, &local->update, 1);
     }
 }
 
@@ -145,7 +146,7 @@ static struct local_upstream *local_upstream_create(struct loop *loop, struct up
         .loop = loop,
         .references = 1,
         .candidates.random_state = random_u64(),
-        .news = {.name = "following an upstream's servers", .deliver = on_news},
+        .update = {.name = "following an upstream's servers", .deliver = on_update},
     };
     connection_pool_init(local);
     upstream->references++;

@@ -33,7 +33,7 @@ struct local_upstream {
 
     struct link in_upstream; /* under the upstream's lock */
     struct link in_bucket;
-    struct mail news;
+    struct mail update;
 };
 
 /* The loop's copy, brought up to date. Release it when done. */
@@ -56,5 +56,5 @@ static inline struct local_endpoint *local_endpoint_of(const struct candidate *c
 
 static inline struct endpoint *endpoint_behind(const struct local_endpoint *local)
 {
-    return endpoint_of(local->candidate.seat.member);
+    return endpoint_of(local->candidate.entry.member);
 }

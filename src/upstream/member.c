@@ -16,9 +16,9 @@
 #define LEAST_SHARE 0.1 /* of its fair share; a member must get some requests to redeem itself */
 #define MAX_PEERS 32
 
-int seat_compare(const void *a, const void *b)
+int roster_entry_compare(const void *a, const void *b)
 {
-    const struct seat *one = a, *other = b;
+    const struct roster_entry *one = a, *other = b;
     if (one->priority != other->priority)
         return one->priority < other->priority ? -1 : 1;
     if (one->hash != other->hash)
@@ -29,12 +29,12 @@ int seat_compare(const void *a, const void *b)
 
 bool member_is_up(const struct member *member)
 {
-    return member->standing == STANDING_HEALTHY || member->standing == STANDING_RETURNING;
+    return member->health == MEMBER_HEALTHY || member->health == MEMBER_RETURNING;
 }
 
 static bool is_returning(const struct member *member, nanos now)
 {
-    return member->standing == STANDING_RETURNING && now - member->returned_at < RETURN_TIME;
+    return member->health == MEMBER_RETURNING && now - member->returned_at < RETURN_TIME;
 }
 
 bool member_is_failing(const struct member *member)
@@ -46,13 +46,13 @@ const char *member_state(const struct member *member, nanos now)
 {
     if (member_is_up(member))
         return is_returning(member, now) ? "returning" : "healthy";
-    return member->standing == STANDING_EJECTED ? "ejected" : "unhealthy";
+    return member->health == MEMBER_EJECTED ? "ejected" : "unhealthy";
 }
 
 static void back_off(struct member *member, nanos now)
 {
     member->backoff = MIN(MAX(2 * member->backoff, FIRST_BACKOFF), MAX_BACKOFF);
-    member->trial_at = now + member->backoff;
+    member->probe_at = now + member->backoff;
 }
 
 static enum health_change eject(struct member *member, nanos now)
@@ -60,7 +60,7 @@ static enum health_change eject(struct member *member, nanos now)
     if (!is_returning(member, now))
         member->backoff = 0;
     back_off(member, now);
-    member->standing = STANDING_EJECTED;
+    member->health = MEMBER_EJECTED;
     member->is_calm = false;
     member->ejections++;
     return HEALTH_WENT_DOWN;
@@ -68,7 +68,7 @@ static enum health_change eject(struct member *member, nanos now)
 
 static enum health_change readmit(struct member *member, nanos now)
 {
-    member->standing = STANDING_RETURNING;
+    member->health = MEMBER_RETURNING;
     member->returned_at = now;
     member->failures_in_row = 0;
     member->failure_share = 0;
@@ -85,14 +85,14 @@ static struct peers peers_of(const struct member *member, const struct roster *r
 {
     struct peers peers = {0};
     for (size_t i = 1; i <= MIN(roster->count, MAX_PEERS); i++) {
-        const struct seat *seat = &roster->seats[(member->index + i) % roster->count];
-        if (seat->member != member && !seat->is_draining)
-            peers.items[peers.count++] = seat->member;
+        const struct roster_entry *entry = &roster->entries[(member->index + i) % roster->count];
+        if (entry->member != member && !entry->is_draining)
+            peers.items[peers.count++] = entry->member;
     }
     return peers;
 }
 
-/* Bad answers may come of bad requests or of overload, and then ejecting only loses capacity. */
+/* Bad responses may come of bad requests or of overload, and then ejecting only loses capacity. */
 static bool is_outlier(const struct member *member, const struct peers *peers)
 {
     double others = 0, their_failure_shares = 0;
@@ -118,26 +118,26 @@ static bool is_just_unlucky(const struct member *member, const struct peers *pee
     return pow(least_share, member->failures_in_row) > NEGLIGIBLE_CHANCE;
 }
 
-/* When those that are left fail too, they may need the help of those ejected for bad answers. */
-static void hasten_trials(const struct peers *peers, nanos now)
+/* When those that are left fail too, they may need the help of those ejected for bad responses. */
+static void hasten_probes(const struct peers *peers, nanos now)
 {
     for (size_t i = 0; i < peers->count; i++) {
         struct member *member = peers->items[i];
-        if (member->standing == STANDING_EJECTED && member->failures_in_row >= FAILURES_TO_EJECT) {
+        if (member->health == MEMBER_EJECTED && member->failures_in_row >= FAILURES_TO_EJECT) {
             member->backoff = 0;
-            member->trial_at = MIN(member->trial_at, now + FIRST_BACKOFF / 10);
+            member->probe_at = MIN(member->probe_at, now + FIRST_BACKOFF / 10);
         }
     }
 }
 
-enum health_change member_judge(struct member *member, const struct roster *roster, uint64_t era,
+enum health_change member_judge(struct member *member, const struct roster *roster, uint64_t epoch,
                                 enum verdict verdict, nanos now)
 {
     const bool failed = verdict != VERDICT_SERVED;
     member->failures += failed;
-    if (era != member->ejections || member->standing == STANDING_UNHEALTHY)
+    if (epoch != member->ejections || member->health == MEMBER_UNHEALTHY)
         return HEALTH_SAME;
-    if (member->standing == STANDING_EJECTED)
+    if (member->health == MEMBER_EJECTED)
         return failed ? HEALTH_SAME : readmit(member, now);
 
     member->failure_share += FAILURE_SMOOTHING * (failed - member->failure_share);
@@ -152,14 +152,14 @@ enum health_change member_judge(struct member *member, const struct roster *rost
     const struct peers peers = peers_of(member, roster);
     if (is_outlier(member, &peers))
         return is_just_unlucky(member, &peers) ? HEALTH_SAME : eject(member, now);
-    hasten_trials(&peers, now);
+    hasten_probes(&peers, now);
     return HEALTH_SAME;
 }
 
 enum health_change member_forget_checks(struct member *member, nanos now)
 {
     member->failed_checks = 0;
-    return member->standing == STANDING_UNHEALTHY ? readmit(member, now) : HEALTH_SAME;
+    return member->health == MEMBER_UNHEALTHY ? readmit(member, now) : HEALTH_SAME;
 }
 
 enum health_change member_judge_check(struct member *member, bool passed, nanos now)
@@ -169,7 +169,7 @@ enum health_change member_judge_check(struct member *member, bool passed, nanos 
     if (++member->failed_checks < FAILED_CHECKS_TO_EJECT)
         return HEALTH_SAME;
     const enum health_change change = member_is_up(member) ? eject(member, now) : HEALTH_SAME;
-    member->standing = STANDING_UNHEALTHY;
+    member->health = MEMBER_UNHEALTHY;
     return change;
 }
 
@@ -183,12 +183,12 @@ double member_share_cap(const struct member *member, nanos now)
     return MAX(cap, LEAST_SHARE);
 }
 
-bool member_is_due_a_trial(const struct member *member, nanos now)
+bool member_is_due_a_probe(const struct member *member, nanos now)
 {
-    return member->standing == STANDING_EJECTED && now >= member->trial_at;
+    return member->health == MEMBER_EJECTED && now >= member->probe_at;
 }
 
-void member_begin_trial(struct member *member, nanos now)
+void member_begin_probe(struct member *member, nanos now)
 {
     back_off(member, now);
 }

@@ -8,11 +8,11 @@
 
 #include <stdatomic.h>
 
-enum standing {
-    STANDING_HEALTHY,
-    STANDING_RETURNING, /* it is back, and its share of the requests is growing */
-    STANDING_EJECTED,   /* it gets one trial request after each backoff */
-    STANDING_UNHEALTHY, /* it fails its health checks */
+enum member_health {
+    MEMBER_HEALTHY,
+    MEMBER_RETURNING, /* it is back, and its share of the requests is growing */
+    MEMBER_EJECTED,   /* it gets one probe request after each backoff */
+    MEMBER_UNHEALTHY, /* it fails its health checks */
 };
 
 /* An endpoint as the balancer sees it. A zeroed one is healthy. */
@@ -24,16 +24,16 @@ struct member {
 
     size_t index; /* in its roster, where it is or last was */
     uint64_t failures;
-    enum standing standing;
+    enum member_health health;
     unsigned failures_in_row, failed_checks;
     double failure_share; /* of its latest requests */
     double usual_share;   /* the same, over many more */
-    nanos backoff, trial_at, returned_at;
+    nanos backoff, probe_at, returned_at;
     double allowance; /* the requests that it may take, while its share is capped */
 };
 
 /* What the file or a source of servers says of a member. */
-struct seat {
+struct roster_entry {
     struct member *member;
     uint64_t hash; /* of its address, and so the same in every process */
     unsigned weight;
@@ -42,26 +42,26 @@ struct seat {
     bool is_draining;
 };
 
-/* An upstream's members, in the order of seat_compare(). */
+/* An upstream's members, in the order of roster_entry_compare(). */
 struct roster {
-    struct seat *seats;
+    struct roster_entry *entries;
     size_t count;
 };
 
 /* By priority and then by hash, so that a member's neighbours are a fair sample of its peers. */
-int seat_compare(const void *a, const void *b);
+int roster_entry_compare(const void *a, const void *b);
 
 enum verdict {
     VERDICT_SERVED,
-    VERDICT_FAILED,      /* a 5xx, a broken or garbled answer, or none by the deadline */
+    VERDICT_FAILED,      /* a 5xx, a broken or garbled response, or none by the deadline */
     VERDICT_UNREACHABLE, /* no connection could be made */
 };
 
 enum health_change { HEALTH_SAME, HEALTH_WENT_DOWN, HEALTH_CAME_BACK };
 
-/* `era` is what the member's `ejections` were at the pick, since a request from before an ejection
- * says nothing about the time after. */
-enum health_change member_judge(struct member *member, const struct roster *roster, uint64_t era,
+/* `epoch` is what the member's `ejections` were at the pick, since a request from before an
+ * ejection says nothing about the time after. */
+enum health_change member_judge(struct member *member, const struct roster *roster, uint64_t epoch,
                                 enum verdict verdict, nanos now);
 
 enum health_change member_judge_check(struct member *member, bool passed, nanos now);
@@ -77,5 +77,5 @@ const char *member_state(const struct member *member, nanos now);
  * pick. It is held to this part of its fair share; 1 means that it is not held at all. */
 double member_share_cap(const struct member *member, nanos now);
 
-bool member_is_due_a_trial(const struct member *member, nanos now);
-void member_begin_trial(struct member *member, nanos now);
+bool member_is_due_a_probe(const struct member *member, nanos now);
+void member_begin_probe(struct member *member, nanos now);

@@ -169,7 +169,7 @@ static const char *receive(struct redis *redis)
 
     struct slice records = {raw, (size_t)got};
     for (size_t len = 1; len > 0;) {
-        if (tls_session_open(redis->tls, &records, text, sizeof text, &len) == TLS_FAILED)
+        if (tls_session_decrypt(redis->tls, &records, text, sizeof text, &len) == TLS_FAILED)
             return tls_session_failure(redis->tls);
         redisReaderFeed(redis->reader, text, len);
     }
@@ -179,7 +179,7 @@ static const char *receive(struct redis *redis)
 static const char *transmit(struct redis *redis)
 {
     if (redis->tls && tls_session_is_established(redis->tls) &&
-        !tls_session_seal(redis->tls, &redis->output))
+        !tls_session_encrypt(redis->tls, &redis->output))
         return tls_session_failure(redis->tls);
     struct chain *bytes = redis->tls ? &redis->records : &redis->output;
     size_t sent = 0;
@@ -243,7 +243,7 @@ static void open_socket(struct redis *redis, const struct address *address)
     if (redis->trust) {
         SSL *ssl = trust_connect(redis->trust, redis->settings.host, NULL);
         redis->tls = tls_session_create(ssl, &redis->records);
-        tls_session_greet(redis->tls);
+        tls_session_connect(redis->tls);
     }
     timer_set(&redis->timer, loop_now() + redis->timeout);
     watch_set(&redis->watch, EV_WRITE);

@@ -1,27 +1,27 @@
 /* Keeps an upstream's roster in step with its settings and its sources, on the control thread. */
-#include "listing.h"
 #include "local.h"
+#include "server_entry.h"
 
 #include <stdlib.h>
 
-static struct listing *listing_at(const struct link *link)
+static struct server_entry *server_entry_at(const struct link *link)
 {
-    return CONTAINER_OF(link, struct listing, link);
+    return CONTAINER_OF(link, struct server_entry, link);
 }
 
-static bool has_both_families(const struct listing *listing)
+static bool has_both_families(const struct server_entry *entry)
 {
-    LIST_FOR_EACH (link, &listing->endpoints)
+    LIST_FOR_EACH (link, &entry->endpoints)
         if (endpoint_at(link)->address.storage.ss_family !=
-            endpoint_at(list_first(&listing->endpoints))->address.storage.ss_family)
+            endpoint_at(list_first(&entry->endpoints))->address.storage.ss_family)
             return true;
     return false;
 }
 
-static struct seat seat_for(struct endpoint *endpoint, const struct server_settings *settings,
-                            size_t place)
+static struct roster_entry roster_entry_for(struct endpoint *endpoint,
+                                            const struct server_settings *settings, size_t place)
 {
-    return (struct seat){
+    return (struct roster_entry){
         .member = &endpoint->member,
         .hash = endpoint->hash,
         .weight = settings->weight * endpoint->finding.weight,
@@ -34,18 +34,19 @@ static struct seat seat_for(struct endpoint *endpoint, const struct server_setti
 static struct roster draw_up_roster(const struct upstream *upstream)
 {
     size_t count = 0;
-    LIST_FOR_EACH (listing, &upstream->servers)
-        LIST_FOR_EACH (endpoint, &listing_at(listing)->endpoints)
+    LIST_FOR_EACH (entry, &upstream->servers)
+        LIST_FOR_EACH (endpoint, &server_entry_at(entry)->endpoints)
             count++;
-    struct roster roster = {.seats = xcalloc(count + 1, sizeof *roster.seats)};
-    LIST_FOR_EACH (listing, &upstream->servers) {
-        const struct server_settings *settings = &listing_at(listing)->settings;
-        LIST_FOR_EACH (link, &listing_at(listing)->endpoints) {
-            roster.seats[roster.count] = seat_for(endpoint_at(link), settings, roster.count);
+    struct roster roster = {.entries = xcalloc(count + 1, sizeof *roster.entries)};
+    LIST_FOR_EACH (entry, &upstream->servers) {
+        const struct server_settings *settings = &server_entry_at(entry)->settings;
+        LIST_FOR_EACH (link, &server_entry_at(entry)->endpoints) {
+            roster.entries[roster.count] =
+                roster_entry_for(endpoint_at(link), settings, roster.count);
             roster.count++;
         }
     }
-    qsort(roster.seats, roster.count, sizeof *roster.seats, seat_compare);
+    qsort(roster.entries, roster.count, sizeof *roster.entries, roster_entry_compare);
     return roster;
 }
 
@@ -56,16 +57,16 @@ static void publish(struct upstream *upstream)
     bool awaits_addresses = false, both_families = false;
     const char *trouble = NULL;
     LIST_FOR_EACH (link, &upstream->servers) {
-        const struct listing *listing = listing_at(link);
-        awaits_addresses |= listing->discovery && !listing->has_heard;
-        trouble = trouble ? trouble : listing->trouble;
-        both_families |= has_both_families(listing);
+        const struct server_entry *entry = server_entry_at(link);
+        awaits_addresses |= entry->discovery && !entry->has_heard;
+        trouble = trouble ? trouble : entry->trouble;
+        both_families |= has_both_families(entry);
     }
 
     pthread_mutex_lock(&upstream->lock);
     upstream->roster = roster;
     for (size_t i = 0; i < roster.count; i++)
-        roster.seats[i].member->index = i;
+        roster.entries[i].member->index = i;
     upstream->awaits_addresses = awaits_addresses;
     upstream->has_both_families = both_families;
     upstream->discovery_changes += upstream->changes_to_publish;
@@ -74,7 +75,7 @@ static void publish(struct upstream *upstream)
     upstream->trouble = trouble ? xstrdup(trouble) : NULL;
     locals_outdate(upstream);
     pthread_mutex_unlock(&upstream->lock);
-    free(former.seats);
+    free(former.entries);
     timer_cancel(&upstream->publish_timer);
     LIST_FOR_EACH (link, &upstream->leaving)
         endpoint_retire(endpoint_at(link));
@@ -127,18 +128,19 @@ static void set_policy(struct upstream *upstream, const struct upstream_settings
 static void destroy_all(struct list *servers)
 {
     LIST_FOR_EACH (link, servers)
-        listing_destroy(listing_at(link));
+        server_entry_destroy(server_entry_at(link));
 }
 
-static struct listing *keep_listing(struct listing *listing, const struct server_settings *settings,
-                                    const struct upstream_plan *plan, bool checks_changed)
+static struct server_entry *keep_entry(struct server_entry *entry,
+                                       const struct server_settings *settings,
+                                       const struct upstream_plan *plan, bool checks_changed)
 {
-    link_remove(&listing->link);
-    listing_configure(listing, settings, plan);
+    link_remove(&entry->link);
+    server_entry_configure(entry, settings, plan);
     if (checks_changed)
-        LIST_FOR_EACH (link, &listing->endpoints)
+        LIST_FOR_EACH (link, &entry->endpoints)
             health_checks_restart(endpoint_at(link));
-    return listing;
+    return entry;
 }
 
 void servers_init(struct upstream *upstream)
@@ -158,14 +160,15 @@ void servers_configure(struct upstream *upstream, const struct upstream_plan *pl
     struct table by_url = {0};
     list_take_all(&former, &upstream->servers);
     LIST_FOR_EACH (link, &former)
-        if (text_equal(listing_at(link)->proxy, plan->settings->proxy))
-            table_put(&by_url, slice_of(listing_at(link)->settings.url), listing_at(link));
+        if (text_equal(server_entry_at(link)->proxy, plan->settings->proxy))
+            table_put(&by_url, slice_of(server_entry_at(link)->settings.url),
+                      server_entry_at(link));
     for (size_t i = 0; i < plan->settings->servers.count; i++) {
         const struct server_settings *settings = &plan->settings->servers.items[i];
-        struct listing *listing = table_get(&by_url, slice_of(settings->url));
-        listing = listing ? keep_listing(listing, settings, plan, checks_changed)
-                          : listing_create(upstream, settings, plan);
-        list_append(&upstream->servers, &listing->link);
+        struct server_entry *entry = table_get(&by_url, slice_of(settings->url));
+        entry = entry ? keep_entry(entry, settings, plan, checks_changed)
+                      : server_entry_create(upstream, settings, plan);
+        list_append(&upstream->servers, &entry->link);
     }
     table_free(&by_url);
     destroy_all(&former);

@@ -9,18 +9,18 @@
 #define PACE (200 * MILLISECOND) /* the least time between queries, however fast things change */
 #define LONGEST_WAIT (5 * MINUTE)
 #define PATIENCE (5 * SECOND)
-#define MAX_ANSWER (128 * MIB)
+#define MAX_RESPONSE (128 * MIB)
 
 struct consul {
     struct discovery discovery;
     struct download *download;
     struct lookup *lookup;
-    uint64_t index; /* of the last answer; with 0, a query does not block */
+    uint64_t index; /* of the last response; with 0, a query does not block */
     bool has_restarted;
     nanos doubts_until;
 };
 
-/* Reading an answer, on a lookup's thread */
+/* Reading a response, on a lookup's thread */
 
 /* Consul leaves out the port of an instance that has none. */
 static bool read_instance(const json_t *instance, struct lookup_result *result)
@@ -126,7 +126,7 @@ static bool read_index(const struct download_result *result, uint64_t *index, st
            error_set(error, "the answer has no X-Consul-Index");
 }
 
-static void on_answer(const struct download_result *result, void *context)
+static void on_response(const struct download_result *result, void *context)
 {
     struct consul *consul = context;
     consul->download = NULL;
@@ -165,8 +165,8 @@ static void ask(struct discovery *discovery)
         .headers = {&token, token.value && *token.value},
         .ca_file = search->registry.ca_file,
         .timeout = PATIENCE + (consul->index ? wait + wait / 16 : 0),
-        .max_body = MAX_ANSWER,
-        .done = on_answer,
+        .max_body = MAX_RESPONSE,
+        .done = on_response,
         .context = consul,
     };
     consul->download = download_start(discovery->loop, &request);

@@ -5,18 +5,19 @@
 /* What gRPC's servers let a stream send before they have looked at it. */
 #define MAX_UNANSWERED_COPY (4 * MIB)
 
-void upload_init(struct upload *upload, const struct fetch_order *order, struct block_store *store)
+void upload_init(struct upload *upload, const struct fetch_params *params,
+                 struct block_store *store)
 {
-    const int64_t length = order->request.body_length;
+    const int64_t length = params->request.body_length;
     *upload = (struct upload){.length = length, .held.store = store};
-    if (order->body)
-        chain_move(&upload->held, order->body);
-    upload->has_ended = order->body || length == BODY_ABSENT || length == 0;
+    if (params->body)
+        chain_move(&upload->held, params->body);
+    upload->has_ended = params->body || length == BODY_ABSENT || length == 0;
     if (upload->has_ended)
         return;
-    upload->source = order->source;
+    upload->source = params->source;
     upload->keeps_copy = length > 0 && length <= MAX_COPY &&
-                         method_is_idempotent(order->request.method) &&
+                         method_is_idempotent(params->request.method) &&
                          !block_store_is_spent(store);
 }
 

@@ -14,7 +14,8 @@ struct upload {
     bool owes_held;          /* to the current attempt */
 };
 
-void upload_init(struct upload *upload, const struct fetch_order *order, struct block_store *store);
+void upload_init(struct upload *upload, const struct fetch_params *params,
+                 struct block_store *store);
 
 /* For a server that may decline any request, whatever its method and length. */
 void upload_keep_copy(struct upload *upload);

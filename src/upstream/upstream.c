@@ -114,7 +114,7 @@ void upstream_release(struct upstream *upstream)
     link_remove(&upstream->in_all);
     pthread_mutex_unlock(&all_lock);
     pthread_mutex_destroy(&upstream->lock);
-    free(upstream->roster.seats);
+    free(upstream->roster.entries);
     arena_free(&upstream->check_arena);
     free(upstream->name);
     free(upstream);

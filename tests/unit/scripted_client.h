@@ -78,10 +78,10 @@ static void stop_script(struct attempt *attempt)
 
 const struct client http1_client = {start_script, send_pieces, stop_script};
 
-static struct fetch_order scripted_order(struct upstream *upstream, enum upstream_act act,
-                                         nanos delay, struct arena *arena)
+static struct fetch_params scripted_params(struct upstream *upstream, enum upstream_act act,
+                                           nanos delay, struct arena *arena)
 {
-    return (struct fetch_order){
+    return (struct fetch_params){
         .upstream = upstream,
         .request.method = SLICE("GET"),
         .request.target = arena_printf(arena, "/%c%" PRId64, 'a' + act, delay),

@@ -42,7 +42,7 @@ static unsigned count_in(int fd, char letter)
     return count;
 }
 
-static struct line_stats settled(struct line_writer *writer, uint64_t lines)
+static struct line_stats stats_after(struct line_writer *writer, uint64_t lines)
 {
     for (;;) {
         const struct line_stats stats = line_writer_stats(writer);
@@ -106,7 +106,7 @@ START_TEST(a_blocked_pipe_loses_whole_lines_and_can_be_left)
     add_lines(writer, 'a', 2000);
     line_writer_switch(writer, dup(file));
 
-    const struct line_stats stats = settled(writer, 2000);
+    const struct line_stats stats = stats_after(writer, 2000);
     ck_assert_uint_gt(stats.dropped, 0);
     ck_assert_int_eq(stats.error, EAGAIN);
     add_lines(writer, 'b', 2);
@@ -137,7 +137,7 @@ START_TEST(a_closed_pipe_is_an_error_and_no_signal)
     close(ends[0]);
     struct line_writer *writer = line_writer_start("test", ends[1], MIB, 0);
     add_lines(writer, 'a', 2);
-    const struct line_stats stats = settled(writer, 2);
+    const struct line_stats stats = stats_after(writer, 2);
     ck_assert_uint_eq(stats.dropped, 2);
     ck_assert_int_eq(stats.error, EPIPE);
     line_writer_stop(writer);
@@ -153,7 +153,7 @@ START_TEST(a_file_that_fills_up_keeps_no_part_of_a_line)
 
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){LINE_BYTES * 5 / 2, usual.rlim_max});
     add_lines(writer, 'a', 5);
-    const struct line_stats stats = settled(writer, 5);
+    const struct line_stats stats = stats_after(writer, 5);
     setrlimit(RLIMIT_FSIZE, &usual);
     ck_assert_uint_eq(stats.written, 2);
     ck_assert_int_eq(stats.error, EFBIG);

@@ -44,7 +44,7 @@ START_TEST(stores_share_one_budget_and_any_may_take_it_all)
     ck_assert(block_store_is_tight(calm) && !block_store_is_spent(busy));
     first->next = block_take(busy, BLOCK_LARGE);
     ck_assert(block_store_is_spent(calm) && block_store_is_spent(busy));
-    block_give_back(first);
+    block_release(first);
     ck_assert(!block_store_is_tight(calm) && !block_store_is_spent(busy));
     block_store_destroy(busy);
     block_store_destroy(calm);

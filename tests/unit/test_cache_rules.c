@@ -28,19 +28,20 @@ static struct response response_of(uint16_t status, const char *text)
     return (struct response){.status = status, .headers = fields(text), .body_length = 100};
 }
 
-static bool assess(uint16_t status, const char *text, enum privacy privacy, struct terms *terms)
+static bool assess(uint16_t status, const char *text, enum privacy privacy,
+                   struct freshness *freshness)
 {
     const struct response response = response_of(status, text);
-    return response_assess(&response, &(struct provenance){privacy, 0, NOW, NOW, DATE}, terms);
+    return response_assess(&response, &(struct provenance){privacy, 0, NOW, NOW, DATE}, freshness);
 }
 
 /* The seconds for which it stays fresh. */
 static int64_t ttl(uint16_t status, const char *text, enum privacy privacy)
 {
-    struct terms terms;
-    if (!assess(status, text, privacy, &terms))
+    struct freshness freshness;
+    if (!assess(status, text, privacy, &freshness))
         return UNSTORED;
-    return MAX(terms.born_at + terms.lifetime - NOW, 0) / SECOND;
+    return MAX(freshness.born_at + freshness.lifetime - NOW, 0) / SECOND;
 }
 
 START_TEST(lifetimes_follow_sections_3_4_2_and_5)
@@ -138,12 +139,12 @@ START_TEST(use_follows_section_4_2_4_and_rfc_5861)
         {CC "max-age=10, stale-if-error=0", "", 10, USABLE_IF_VALIDATED},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct terms terms;
-        assess(200, cases[i].response, PRIVACY_ANONYMOUS, &terms);
+        struct freshness freshness;
+        assess(200, cases[i].response, PRIVACY_ANONYMOUS, &freshness);
         const struct headers request = fields(cases[i].request);
         const struct directives asked = request_directives(&request);
-        ck_assert_msg(terms_usability(&terms, &asked, 100 * SECOND, NOW + cases[i].age * SECOND) ==
-                          cases[i].usability,
+        ck_assert_msg(freshness_usability(&freshness, &asked, 100 * SECOND,
+                                          NOW + cases[i].age * SECOND) == cases[i].usability,
                       "case %zu", i);
     }
 }

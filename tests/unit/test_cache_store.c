@@ -24,7 +24,7 @@ static struct cache_entry *store(struct cache *cache, const struct cache_query *
     cache_body_append(body, &bytes);
     cache_body_finish(body, REASON_NONE);
     struct cache_entry *entry = cache_entry_create(cache, query, &(struct response){.status = 200},
-                                                   SLICE(""), &(struct terms){0}, body);
+                                                   SLICE(""), &(struct freshness){0}, body);
     cache_body_release(body);
     if (cache_insert(entry, query, epoch))
         cache_supersede(entry, query);

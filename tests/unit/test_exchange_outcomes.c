@@ -52,11 +52,11 @@ static void on_fetch_back(struct stage *stage)
 static void start(struct exchange *exchange)
 {
     const struct story *story = exchange->context;
-    struct fetch_order order = scripted_order(world.upstream, story->upstream_act,
-                                              story->upstream_delay, &exchange->arena);
+    struct fetch_params params = scripted_params(world.upstream, story->upstream_act,
+                                                 story->upstream_delay, &exchange->arena);
     exchange->has_whole_body = true;
     struct subscription *subscription =
-        exchange_fetch(exchange, &order, &(struct subscription_rules){.filter_head = filter_head});
+        exchange_fetch(exchange, &params, &(struct subscription_rules){.filter_head = filter_head});
     subscription->stage.then = on_fetch_back;
     exchange_set_deadline(exchange, story->deadline);
     exchange_submit(exchange, &subscription->stage, world.pool);

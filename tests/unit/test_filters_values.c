@@ -80,10 +80,10 @@ END_TEST
 START_TEST(our_own_ids_pass_our_own_checks)
 {
     struct arena arena = {0};
-    ck_assert(request_id_is_tame(request_id_make(&arena)));
+    ck_assert(request_id_is_safe(request_id_make(&arena)));
     ck_assert(!slice_equal(request_id_make(&arena), request_id_make(&arena)));
-    ck_assert(!request_id_is_tame(arena_printf(&arena, "%0129d", 0)));
-    ck_assert(!request_id_is_tame(SLICE("a\"b")) && !request_id_is_tame(SLICE("")));
+    ck_assert(!request_id_is_safe(arena_printf(&arena, "%0129d", 0)));
+    ck_assert(!request_id_is_safe(SLICE("a\"b")) && !request_id_is_safe(SLICE("")));
     arena_free(&arena);
 }
 END_TEST

@@ -21,8 +21,8 @@ static void expect_text(struct chain *chain, const char *expected)
 }
 
 /* Gives what a client would be sent, with the body unframed and `$` at its end. */
-static void relay(const struct request *request, struct slice received, size_t step,
-                  struct response_parser *parser, struct chain *out)
+static void forward(const struct request *request, struct slice received, size_t step,
+                    struct response_parser *parser, struct chain *out)
 {
     for (; received.len; received = slice_from(received, step)) {
         struct slice bytes = slice_upto(received, step), body;
@@ -49,7 +49,7 @@ static bool expect(const struct request *request, const char *received, const ch
     for (size_t step = 1; step <= KIB; step *= KIB) {
         struct chain out = {0};
         response_parser_init(&parser, &arena, LIMITS, request->method);
-        relay(request, slice_of(received), step, &parser, &out);
+        forward(request, slice_of(received), step, &parser, &out);
         expect_text(&out, sent);
     }
     arena_free(&arena);

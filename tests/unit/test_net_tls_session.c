@@ -27,8 +27,8 @@ static void carry(struct side *from, struct side *to, size_t most)
     char bytes[4096];
     struct slice records = {bytes, chain_read(&from->wire, bytes, MIN(most, sizeof bytes))};
     size_t len;
-    ck_assert_int_eq(tls_session_open(to->session, &records, to->text, sizeof to->text - 1, &len),
-                     TLS_OPEN);
+    ck_assert_int_eq(
+        tls_session_decrypt(to->session, &records, to->text, sizeof to->text - 1, &len), TLS_OPEN);
 }
 
 START_TEST(an_error_that_another_left_on_the_thread_breaks_no_session)
@@ -36,7 +36,7 @@ START_TEST(an_error_that_another_left_on_the_thread_breaks_no_session)
     struct side client, server;
     side_init(&client, SSL_set_connect_state);
     side_init(&server, SSL_set_accept_state);
-    tls_session_greet(client.session);
+    tls_session_connect(client.session);
     while (client.wire.len > 0) {
         carry(&client, &server, SIZE_MAX);
         carry(&server, &client, SIZE_MAX);
@@ -45,7 +45,7 @@ START_TEST(an_error_that_another_left_on_the_thread_breaks_no_session)
 
     struct chain text = {0};
     chain_append(&text, SLICE("hello"));
-    ck_assert(tls_session_seal(client.session, &text));
+    ck_assert(tls_session_encrypt(client.session, &text));
     ERR_raise(ERR_LIB_USER, ERR_R_INTERNAL_ERROR);
     carry(&client, &server, client.wire.len / 2);
     carry(&client, &server, SIZE_MAX);

@@ -11,25 +11,25 @@
 #define MOST 5000
 
 static struct member members[MOST];
-static struct candidate seats[MOST], *seat_pointers[MOST];
-static struct seat sorted[MOST];
+static struct candidate entries[MOST], *entry_pointers[MOST];
+static struct roster_entry sorted[MOST];
 static struct candidates candidates;
 static struct roster roster;
 static nanos now;
 static unsigned picks[MOST];
 
-/* Makes a roster of the first `count` seats, as they now are. */
-static void seat(size_t count)
+/* Makes a roster of the first `count` entries, as they now are. */
+static void entry(size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        sorted[i] = seats[i].seat;
-    qsort(sorted, count, sizeof *sorted, seat_compare);
+        sorted[i] = entries[i].entry;
+    qsort(sorted, count, sizeof *sorted, roster_entry_compare);
     for (size_t i = 0; i < count; i++) {
         sorted[i].member->index = i;
-        seat_pointers[i] = &seats[sorted[i].place];
+        entry_pointers[i] = &entries[sorted[i].place];
     }
     roster = (struct roster){sorted, count};
-    candidates = (struct candidates){seat_pointers, count, 1};
+    candidates = (struct candidates){entry_pointers, count, 1};
     candidates_arrange(&candidates);
 }
 
@@ -37,9 +37,9 @@ static void set_up(size_t count)
 {
     memset(members, 0, sizeof members);
     for (unsigned i = 0; i < count; i++)
-        seats[i] = (struct candidate){
-            .seat = {.member = &members[i], .hash = random_mix(i + 1), .weight = 1, .place = i}};
-    seat(count);
+        entries[i] = (struct candidate){
+            .entry = {.member = &members[i], .hash = random_mix(i + 1), .weight = 1, .place = i}};
+    entry(count);
     now = HOUR;
 }
 
@@ -52,7 +52,7 @@ static struct candidate *pick_with(const struct member_filter *filter, struct st
 
 static size_t pick(void)
 {
-    return (size_t)(pick_with(NULL, NULL) - seats);
+    return (size_t)(pick_with(NULL, NULL) - entries);
 }
 
 static bool needs_no_lock(void)
@@ -81,8 +81,8 @@ static void run(unsigned count, unsigned fail_every)
 START_TEST(idle_members_take_turns_by_weight)
 {
     set_up(3);
-    seats[0].seat.weight = 5;
-    seats[1].seat.weight = 2;
+    entries[0].entry.weight = 5;
+    entries[1].entry.weight = 2;
     run(800, 0);
     ck_assert(picks[0] == 500 && picks[1] == 200 && picks[2] == 100);
 }
@@ -91,7 +91,7 @@ END_TEST
 START_TEST(requests_in_flight_follow_the_weights)
 {
     set_up(3);
-    seats[0].seat.weight = 3;
+    entries[0].entry.weight = 3;
     members[2].in_flight = 5000;
     for (int i = 0; i < 4000; i++)
         pick();
@@ -125,8 +125,8 @@ START_TEST(a_weight_is_a_share_however_many_overlap)
     for (size_t i = 0; i < COUNT_OF(lights); i++) {
         for (unsigned at_once = 1; at_once <= 64; at_once *= 2) {
             set_up(2);
-            seats[0].seat.weight = 100 - lights[i];
-            seats[1].seat.weight = lights[i];
+            entries[0].entry.weight = 100 - lights[i];
+            entries[1].entry.weight = lights[i];
             overlap(20000, at_once, 1);
             ck_assert_double_eq_tol(picks[1] / 200.0, lights[i], 1);
         }
@@ -208,11 +208,11 @@ START_TEST(only_a_relapse_lengthens_the_backoff)
     judge(0, VERDICT_UNREACHABLE);
     judge(0, VERDICT_SERVED);
     judge(0, VERDICT_UNREACHABLE);
-    ck_assert_int_eq(members[0].trial_at, now + 2 * SECOND);
+    ck_assert_int_eq(members[0].probe_at, now + 2 * SECOND);
     judge(0, VERDICT_SERVED);
     now += MINUTE;
     judge(0, VERDICT_UNREACHABLE);
-    ck_assert_int_eq(members[0].trial_at, now + SECOND);
+    ck_assert_int_eq(members[0].probe_at, now + SECOND);
 }
 END_TEST
 
@@ -273,7 +273,7 @@ START_TEST(overload_of_the_rest_recalls_an_ejected_member)
 {
     set_up(2);
     run(MINUTE / MILLISECOND + 2000, 1);
-    ck_assert_int_gt(members[0].trial_at, now + 10 * SECOND);
+    ck_assert_int_gt(members[0].probe_at, now + 10 * SECOND);
     for (int i = 0; i < 5; i++)
         judge(1, VERDICT_FAILED);
     run(200, 0);
@@ -292,9 +292,9 @@ START_TEST(ejected_members_are_the_last_resort)
     judge(1, VERDICT_UNREACHABLE);
     now += MINUTE;
     const struct member_filter not_first = {is_not, &members[0]};
-    ck_assert_ptr_eq(pick_with(&not_first, NULL), &seats[2]);
+    ck_assert_ptr_eq(pick_with(&not_first, NULL), &entries[2]);
     judge(2, VERDICT_UNREACHABLE);
-    ck_assert_ptr_eq(pick_with(&not_first, NULL), &seats[1]);
+    ck_assert_ptr_eq(pick_with(&not_first, NULL), &entries[1]);
 
     set_up(1);
     judge(0, VERDICT_UNREACHABLE);
@@ -348,8 +348,8 @@ START_TEST(among_thousands_a_weight_is_still_a_share)
 {
     set_up(MOST);
     for (size_t i = 0; i < MOST; i++)
-        seats[i].seat.weight = i == 0 ? 1000 : i % 2 ? 1 : 3;
-    seat(MOST);
+        entries[i].entry.weight = i == 0 ? 1000 : i % 2 ? 1 : 3;
+    entry(MOST);
     const double total = 1000 + 2500 + 2499 * 3;
     run(200000, 0);
     double light = 0;
@@ -395,7 +395,7 @@ START_TEST(turns_stay_fair_when_the_only_quick_member_leaves)
     members[0].in_flight = members[1].in_flight = 50;
     run(1000, 0);
     members[0].in_flight = members[1].in_flight = 0;
-    seat(2);
+    entry(2);
     run(100, 0);
     ck_assert_uint_eq(picks[0], 50);
 }
@@ -404,9 +404,9 @@ END_TEST
 START_TEST(a_backup_serves_only_while_the_others_are_down_or_draining)
 {
     set_up(3);
-    seats[1].seat.is_draining = true;
-    seats[2].seat.priority = 1;
-    seat(3);
+    entries[1].entry.is_draining = true;
+    entries[2].entry.priority = 1;
+    entry(3);
     run(100, 0);
     ck_assert_uint_eq(picks[0], 100);
     judge(0, VERDICT_UNREACHABLE);
@@ -416,8 +416,8 @@ START_TEST(a_backup_serves_only_while_the_others_are_down_or_draining)
     run(100, 0);
     ck_assert_uint_eq(picks[0], 100);
 
-    seats[0].seat.is_draining = seats[2].seat.is_draining = true;
-    seat(3);
+    entries[0].entry.is_draining = entries[2].entry.is_draining = true;
+    entry(3);
     ck_assert_ptr_null(pick_with(NULL, NULL));
 }
 END_TEST
@@ -434,9 +434,9 @@ static unsigned visit(enum session session)
     for (size_t i = 0; i < SESSIONS; i++) {
         sessions[i].key = random_mix(i);
         sessions[i].session = session;
-        const size_t home = (size_t)(pick_with(NULL, &sessions[i]) - seats);
-        moved += home != homes[i];
-        picks[homes[i] = home]++;
+        const size_t owner = (size_t)(pick_with(NULL, &sessions[i]) - entries);
+        moved += owner != homes[i];
+        picks[homes[i] = owner]++;
     }
     return moved;
 }
@@ -444,18 +444,18 @@ static unsigned visit(enum session session)
 START_TEST(sessions_follow_the_weights_and_few_move_when_a_member_comes_or_goes)
 {
     set_up(5);
-    seats[0].seat.weight = 2;
-    seat(4);
+    entries[0].entry.weight = 2;
+    entry(4);
     visit(SESSION_NEW);
     ck_assert_double_eq_tol(picks[0] / 100.0, 40, 2);
     ck_assert_uint_eq(visit(SESSION_OLD), 0);
-    seat(5);
+    entry(5);
     const unsigned moved = visit(SESSION_OLD);
     ck_assert(moved > 0 && moved == picks[4]);
 
     set_up(200);
     visit(SESSION_NEW);
-    seat(199);
+    entry(199);
     ck_assert_uint_lt(visit(SESSION_OLD), 3 * SESSIONS / 200);
 }
 END_TEST
@@ -464,8 +464,8 @@ START_TEST(a_draining_member_keeps_its_sessions_and_gets_no_new_ones)
 {
     set_up(3);
     visit(SESSION_NEW);
-    seats[0].seat.is_draining = true;
-    seat(3);
+    entries[0].entry.is_draining = true;
+    entry(3);
     ck_assert_uint_eq(visit(SESSION_OLD), 0);
     visit(SESSION_NEW);
     ck_assert_uint_eq(picks[0], 0);
@@ -479,7 +479,7 @@ START_TEST(a_session_leaves_a_member_that_is_down_for_good_but_not_one_that_fail
     visit(SESSION_NEW);
     struct stickiness retried = {sessions[0].key, 0, SESSION_OLD};
     const struct member_filter elsewhere = {is_not, &members[homes[0]]};
-    ck_assert_ptr_ne(pick_with(&elsewhere, &retried), &seats[homes[0]]);
+    ck_assert_ptr_ne(pick_with(&elsewhere, &retried), &entries[homes[0]]);
     ck_assert(retried.session == SESSION_OLD && retried.salt == 0);
 
     const unsigned had = picks[0];

@@ -76,9 +76,9 @@ static void run_fetch(struct block_store *store)
     loop = loop_create("loop");
     struct pool *pool = pool_create("test");
     pool_configure(pool, &settings);
-    struct fetch_order order = scripted_order(scripted_upstream(loop), STREAMS, 0, &arena);
-    order.affinity = &affinity;
-    struct fetch *fetch = fetch_create(&order, store);
+    struct fetch_params params = scripted_params(scripted_upstream(loop), STREAMS, 0, &arena);
+    params.affinity = &affinity;
+    struct fetch *fetch = fetch_create(&params, store);
     arena_free(&arena);
     for (size_t i = 0; i < READERS; i++) {
         readers[i].subscriber.ops = &ops;
@@ -95,7 +95,7 @@ static void run_fetch(struct block_store *store)
         ck_assert_uint_eq(readers[i].ends, 1);
         fetch_release(&readers[i].subscriber);
     }
-    upstream_destroy(order.upstream);
+    upstream_destroy(params.upstream);
     loop_destroy(loop);
 }
 

@@ -8,7 +8,7 @@
 #define NOT_REACHED ((nanos)-1)
 
 struct summary {
-    /* As sent. It is the reason's for a client that got no answer, and for a gRPC call that linkd
+    /* As sent. It is the reason's for a client that got no response, and for a gRPC call that linkd
      * refused, whose 200 would hide that. */
     unsigned status;
     enum grpc_status grpc_status; /* the upstream's, or linkd's own */

@@ -93,4 +93,4 @@ struct block *block_make(size_t capacity);
 struct block *block_view(struct block *block);
 
 /* Gives back `first` and all that follow it. */
-void block_give_back(struct block *first);
+void block_release(struct block *first);

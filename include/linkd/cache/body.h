@@ -12,8 +12,8 @@
 struct cache;
 struct cache_body;
 
-/* How many other forms of itself, such as compressed ones, a body can keep. */
-enum { BODY_FORMS = 3 };
+/* How many compressed copies of itself a body can keep, one for each content coding. */
+enum { BODY_ENCODINGS = 3 };
 
 /* NULL if the cache has no room for `length`, which may be BODY_UNSIZED. `mail` is posted with
  * `bits` when a writer that had no room should ask again. */
@@ -44,9 +44,9 @@ enum reason cache_body_failure(const struct cache_body *body);
 /* Adds views of a whole body's bytes to `out`. */
 void cache_body_share(const struct cache_body *body, uint64_t from, uint64_t to, struct chain *out);
 
-/* Another form of a whole body, retained, which lives as long as that. If `*is_new`, the caller is
- * its writer; one that is lost is made anew. */
-struct cache_body *cache_body_form(struct cache_body *body, unsigned form, bool *is_new);
+/* A whole body in another content coding, retained. It lives as long as the original. If `*is_new`,
+ * the caller is its writer; one that is lost is made anew. */
+struct cache_body *cache_body_encoded(struct cache_body *body, unsigned coding, bool *is_new);
 
 struct cache_reader {
     /* Its owner sets these. The mail comes when there is more, after a read that left none, and

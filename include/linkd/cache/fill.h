@@ -1,4 +1,5 @@
-/* A fill: the subscriber that stores a fetch's response, for a crowd of waiters on any loops.
+/* A fill: the subscriber that stores a fetch's response, for the requests that wait for it on
+ * any loops. That is request collapsing.
  *
  * A request that misses claims a pending entry. The first to do so makes a fetch and starts a fill,
  * and all of them wait on that entry. The fill belongs to the loop that started it, and to no
@@ -26,7 +27,7 @@ struct fill_owner {
     void (*done)(struct fill_owner *owner);
 };
 
-struct fill_order {
+struct fill_params {
     struct fill_owner *owner;
     struct cache_entry *pending;
     const struct cache_query *query; /* which is copied */
@@ -38,7 +39,7 @@ struct fill_order {
 
 /* Subscribes last, so that it has each head before the others do. Submit the fetch, and then say
  * whether the pool took it. */
-struct fill *fill_start(const struct fill_order *order, struct fetch *fetch);
+struct fill *fill_start(const struct fill_params *params, struct fetch *fetch);
 void fill_submitted(struct fill *fill, bool is_accepted);
 
 /* For another subscriber, on the fetch's loop or after its `end`: whether this head will reach it
@@ -62,7 +63,7 @@ struct fill_waiter {
     struct cache_entry *response; /* or NULL; a reader can be opened on its body */
     struct headers cookies;       /* for the request that was sent, in its fetch's memory */
 
-    /* The rest is the crowd's own. */
+    /* The rest is the wait list's own. */
     struct cache_entry *pending;
     struct link link;
     struct cache_reader place; /* keeps the start of a passing body */

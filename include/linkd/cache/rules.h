@@ -20,21 +20,21 @@ struct provenance {
     time_t date; /* by the wall clock, when it was received */
 };
 
-/* The terms on which a stored response may be used. */
-struct terms {
+/* How long a stored response is fresh, when it may be served stale, and to whom. */
+struct freshness {
     nanos born_at; /* when its age was 0 */
     nanos lifetime;
     nanos while_revalidating, if_error; /* for so long after that, or UNSTATED */
     enum privacy most_private;          /* of the requests that it may answer */
     bool is_public; /* it is for any identity, and not only the one that asked */
     bool always_validates;
-    bool is_never_stale;    /* must-revalidate */
-    bool is_stale_by_leave; /* only as the response itself allows */
+    bool is_never_stale;         /* must-revalidate */
+    bool needs_stale_permission; /* only as the response itself allows */
 };
 
-/* Whether the response to a GET may be stored. It gives `terms` in either case. */
+/* Whether the response to a GET may be stored. It gives `freshness` in either case. */
 bool response_assess(const struct response *response, const struct provenance *provenance,
-                     struct terms *terms);
+                     struct freshness *freshness);
 
 /* From the most usable to the least. */
 enum usability {
@@ -45,16 +45,18 @@ enum usability {
     USABLE_IF_VALIDATED,
 };
 
-enum usability terms_usability(const struct terms *terms, const struct directives *request,
-                               nanos stale_on_failure, nanos now);
+enum usability freshness_usability(const struct freshness *freshness,
+                                   const struct directives *request, nanos stale_on_failure,
+                                   nanos now);
 
 /* Whether a response that is usable on failure stands in for one with this status. */
-bool terms_cover_status(const struct terms *terms, uint16_t status);
+bool freshness_covers_status(const struct freshness *freshness, uint16_t status);
 
 /* Whether one fetch of it can answer several requests. */
-static inline bool terms_allow_sharing(const struct terms *terms)
+static inline bool freshness_allows_sharing(const struct freshness *freshness)
 {
-    return !terms->always_validates && (terms->lifetime > 0 || terms->while_revalidating > 0);
+    return !freshness->always_validates &&
+           (freshness->lifetime > 0 || freshness->while_revalidating > 0);
 }
 
 /* The head to store: without the fields that are for one client or one moment, and with a Date. */

@@ -26,7 +26,7 @@ enum entry_kind {
 struct cache_entry {
     struct response head; /* its `body_length` is the body's to say */
     struct slice server;  /* that sent it */
-    struct terms terms;
+    struct freshness freshness;
     struct cache_body *body; /* NULL unless it is a response */
 
     /* The module's own. */
@@ -37,7 +37,7 @@ struct cache_entry {
     uint64_t hash;
     uint64_t epoch; /* of its URL, when its fetch began */
     size_t size;
-    struct crowd *crowd; /* NULL unless it is pending */
+    struct wait_list *wait_list; /* NULL unless it is pending */
     struct cache_entry *next;
     struct link in_queue;
     struct fifo *queue;
@@ -53,13 +53,14 @@ void cache_destroy(struct cache *cache);
 
 void cache_stats(struct cache *cache, struct cache_stats *stats);
 
-struct cache_findings {
+struct cache_lookup_result {
     struct cache_entry *response; /* the newest, retained, or NULL */
     bool has_others;              /* responses for the URL, which are not for this request */
     bool is_pending, is_pass;
 };
 
-struct cache_findings cache_lookup(struct cache *cache, const struct cache_query *query, nanos now);
+struct cache_lookup_result cache_lookup(struct cache *cache, const struct cache_query *query,
+                                        nanos now);
 
 /* Whether a response is for this request, fresh or not. */
 bool cache_entry_suits(const struct cache_entry *entry, const struct cache_query *query);
@@ -91,7 +92,7 @@ uint64_t cache_epoch(const struct cache *cache, struct slice url);
 /* Copies the head, which head_to_store() has made, and retains the body. */
 struct cache_entry *cache_entry_create(struct cache *cache, const struct cache_query *query,
                                        const struct response *head, struct slice server,
-                                       const struct terms *terms, struct cache_body *body);
+                                       const struct freshness *freshness, struct cache_body *body);
 
 /* Lists it ahead of those that it will replace. False if there is no room, or if its URL may have
  * been purged since `epoch`. */

@@ -5,10 +5,10 @@
 
 struct demand {
     uint64_t workers, compressors, other_threads;
-    uint64_t transfers, upstream_connections; /* in use, and those with the idle ones */
-    bool is_unbounded;                        /* some pool has no stated bound on them */
-    uint64_t own_descriptors;                 /* for threads, listeners, logs and the like */
-    uint64_t cache_memory;                    /* 0 unless some route caches */
+    uint64_t fetches, upstream_connections; /* in use, and those with the idle ones */
+    bool is_unbounded;                      /* some pool has no stated bound on them */
+    uint64_t own_descriptors;               /* for threads, listeners, logs and the like */
+    uint64_t cache_memory;                  /* 0 unless some route caches */
 };
 
 /* The most connections to one upstream, by what holds them. */

@@ -217,7 +217,7 @@ struct forward_auth_settings {
     size_t upstream_index, pool_index; /* its pool is the one named after it */
     const char *path;
     struct strings copy_headers;
-    const char *identity_from; /* the header of its answer that names the caller */
+    const char *identity_from; /* the header of its response that names the caller */
     const char *login_url;     /* in which every brace starts `{url}` or `{path}` */
 };
 
@@ -309,7 +309,7 @@ struct route_settings {
     size_t upstream_index, pool_index;
     nanos deadline, idle_timeout;
     uint64_t buffer_request, max_body;
-    bool gathers_body; /* `buffer_request` is auto */
+    bool spools_body; /* `buffer_request` is auto */
     bool is_group;
     bool long_poll, compress, rewrite_location;
     enum cancel_on_close cancel_on_close;

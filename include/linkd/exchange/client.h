@@ -1,6 +1,6 @@
 /* An exchange as a client's protocol sees it.
  *
- * The protocol pushes the request in and pulls the answer out. It is told of changes by `notify`,
+ * The protocol pushes the request in and pulls the response out. It is told of changes by `notify`,
  * which never runs inside one of these calls: after making any, it looks for itself. */
 #pragma once
 
@@ -19,7 +19,7 @@ struct client_ops {
 struct exchange *exchange_create(struct loop_context *loop_context, const struct peer *peer,
                                  const struct client_ops *ops, void *client);
 
-/* Hands a settled request to the handler. One that is not valid gets exchange_fail() instead. */
+/* Hands a validated request to the handler. One that is not valid gets exchange_fail() instead. */
 void exchange_start(struct exchange *exchange);
 
 /* Whether to read more of the body now. A tunnel's bytes count as a body, once it has its 101. */
@@ -38,7 +38,7 @@ bool exchange_needs_body(const struct exchange *exchange);
  * worth answering, so the protocol releases it with REASON_CLIENT_CLOSED. May be repeated. */
 bool exchange_end_input(struct exchange *exchange);
 
-/* The next 1xx response to send before the answer, or NULL. */
+/* The next 1xx response to send before the response, or NULL. */
 const struct response *exchange_pull_interim(struct exchange *exchange);
 
 /* Once `response` is set, the protocol takes its `bytes`, and then calls this, whenever it has sent

@@ -1,4 +1,4 @@
-/* One request's life, from its first byte to the last of its answer.
+/* One request's life, from its first byte to the last of its response.
  *
  * A protocol makes the exchange and moves its bytes (client.h), a handler decides what to do with
  * it (this file), and pools do that in stages (subscription.h). It belongs to the loop that
@@ -32,7 +32,7 @@ struct peer {
 /* A body that is pulled, on the exchange's loop. A body filter is one that pulls from another. */
 struct body_stream {
     /* Moves what there is to `out`. If that is nothing and the flow is open, the stream owes the
-     * exchange an exchange_conclude(). */
+     * exchange an exchange_advance(). */
     enum flow (*pull)(struct body_stream *stream, struct chain *out);
 };
 
@@ -46,11 +46,11 @@ struct client_response {
     struct body_stream *stream; /* if it is not; NULL for the download pipe itself */
 
     /* If set, the head is not yet encoded, and the loop first lets this change it and `stream`. */
-    void (*revise)(struct exchange *exchange, struct client_response *response);
+    void (*filter_stream)(struct exchange *exchange, struct client_response *response);
 };
 
 struct exchange_handler {
-    /* The request is settled. The handler answers, fails, reads the body or submits a stage. */
+    /* The request is validated. The handler answers, fails, reads the body or submits a stage. */
     void (*start)(struct exchange *exchange);
 
     /* Answers a failure, by exchange_respond(). It may come without `start`, for a bad request. */
@@ -118,13 +118,13 @@ struct exchange {
     struct mail mail;
     struct interim *_Atomic interims;
     struct client_response *fetched;        /* written before the mail that announces it */
-    const struct headers *relayed_trailers; /* written before the download pipe is closed */
+    const struct headers *fetched_trailers; /* written before the download pipe is closed */
 
     /* For the loop only. The handler may read the first group. */
     struct arena arena;
     nanos began_at, ended_at;
     struct client_response *response; /* NULL until there is one */
-    enum reason reason;               /* the first failure, even one after the answer began */
+    enum reason reason;               /* the first failure, even one after the response began */
     uint64_t bytes_in, bytes_out;     /* of bodies */
 
     void *client; /* NULL once released */
@@ -142,11 +142,11 @@ struct exchange {
         BODY_UNWANTED,
         BODY_WAITING, /* for the handler, which has neither asked for it nor answered */
         BODY_BUFFERING,
-        BODY_GATHERING,
+        BODY_SPOOLING,
         BODY_STREAMING,
     } body_state;
     struct spool *spool; /* the body passes through it, on its way to the upload pipe */
-    nanos time_left;     /* of the deadline, while the body is gathered */
+    nanos time_left;     /* of the deadline, while the body is spooled */
     bool body_has_ended;
     bool stage_is_out, stage_expired, stage_knows_input_ended;
     bool has_deadline, owes_continue, is_cut;
@@ -165,8 +165,8 @@ void exchange_read_body(struct exchange *exchange, struct body_rules rules,
 /* After exchange_read_body(), with no stage out. If the body streams and has no length, this takes
  * in the rest, on disk, and gives the request its length. Past 1 GiB it gives up, and the body
  * streams after all. The deadline stands still until it calls `then`, which may be at once. */
-void exchange_gather_body(struct exchange *exchange, const struct spool_settings *settings,
-                          void (*then)(struct exchange *));
+void exchange_spool_body(struct exchange *exchange, const struct spool_settings *settings,
+                         void (*then)(struct exchange *));
 
 /* Starts the one deadline that covers the stages to come; NEVER lifts it. */
 void exchange_set_deadline(struct exchange *exchange, nanos budget);
@@ -186,13 +186,13 @@ void exchange_stream(struct exchange *exchange, const struct response *head,
 /* The download pipe, for a body filter to pull from. */
 struct body_stream *exchange_download(struct exchange *exchange);
 
-/* Cancels any stage. If there is no answer yet the handler explains `reason`; an answer that is
- * still coming is cut short. */
+/* Cancels any stage. If there is no response yet the handler sends an error for `reason`; a
+ * response that is still coming is cut short. */
 void exchange_fail(struct exchange *exchange, enum reason reason);
 
 void job_stage_done(struct job *job, enum job_end end);
 
-/* Whether it has its answer, or no client to give one to. */
+/* Whether it has its response, or no client to give one to. */
 static inline bool exchange_is_decided(const struct exchange *exchange)
 {
     return exchange->response || !exchange->client;
@@ -204,9 +204,10 @@ void exchange_wait(struct exchange *exchange);
 void exchange_attach(struct exchange *exchange, struct attachment *attachment,
                      void (*dispose)(struct attachment *));
 
-/* The last step of every event, and so of a filter's own mail or timer. The exchange may be gone
+/* Tells the protocol that something may have changed, or frees an exchange that is over. It is the
+ * last step of every event, and so of a filter's own mail or timer. The exchange may be gone
  * afterwards. */
-void exchange_conclude(struct exchange *exchange);
+void exchange_advance(struct exchange *exchange);
 
 /* For work that may outlast its exchange, and that a drain must wait for. */
 static inline struct loop_context *loop_context_retain(struct loop_context *loop_context)

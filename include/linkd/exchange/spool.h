@@ -1,4 +1,4 @@
-/* A queue of bytes whose older part is in a file: first it is filled, and then it is played.
+/* A queue of bytes whose older part is in a file: first it is written, and then it is read_at.
  *
  * It belongs to one loop, which never waits for the disk. The file has no name, so nothing is left
  * of it however linkd ends. */
@@ -25,9 +25,9 @@ bool spool_is_flushed(const struct spool *spool);
 
 /* Moves the next bytes to `out`, or else asks the disk for them. From the first call on, the file
  * no longer grows. False once nothing is left. */
-bool spool_play(struct spool *spool, struct chain *out);
+bool spool_read(struct spool *spool, struct chain *out);
 
-/* After a failure its file no longer grows. It can be played for as long as it is intact. */
+/* After a failure its file no longer grows. It can be read for as long as it is intact. */
 enum reason spool_failure(const struct spool *spool);
 bool spool_is_intact(const struct spool *spool);
 

@@ -8,7 +8,7 @@
 enum delivery {
     DELIVER_TO_CLIENT,
     DELIVER_TO_HANDLER, /* gathered whole under the deadline, and left in `response` for `then` */
-    DELIVER_REVISED,    /* to the client as it streams, once `revise` has seen it */
+    DELIVER_FILTERED,   /* to the client as it streams, once `filter_stream` has seen it */
     DELIVER_NOWHERE,    /* dropped, since the handler has another response in mind */
 };
 
@@ -19,8 +19,8 @@ typedef enum delivery head_filter(const struct exchange *exchange, struct respon
 
 struct subscription_rules {
     head_filter *filter_head;
-    void (*revise)(struct exchange *exchange,
-                   struct client_response *response); /* as in an answer */
+    void (*filter_stream)(struct exchange *exchange,
+                          struct client_response *response); /* as in a client_response */
 
     size_t hold_limit;  /* a longer body for the handler is REASON_UPSTREAM_INVALID */
     bool is_subrequest; /* it is not the client's own request: no body goes up, no 1xx comes down */
@@ -46,7 +46,8 @@ struct subscription {
     int64_t reserved; /* in the store's budget */
 };
 
-/* Makes a fetch, and subscribes to it. The order gets its body, its offer of an upgrade and its
- * client's affinity from the exchange. The caller then sets the stage's `then`, and submits it. */
-struct subscription *exchange_fetch(struct exchange *exchange, struct fetch_order *order,
+/* Makes a fetch, and subscribes to it. The body, any offer of an upgrade and the client's affinity
+ * are added to `params` from the exchange. The caller then sets the stage's `then`, and submits it.
+ */
+struct subscription *exchange_fetch(struct exchange *exchange, struct fetch_params *params,
                                     const struct subscription_rules *rules);

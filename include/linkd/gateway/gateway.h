@@ -16,7 +16,7 @@ struct generation;
 /* The gateway as one client loop sees it. */
 struct gateway_loop;
 
-/* Takes a `struct loop_context` as its context. */
+/* Takes a `struct gateway_loop` as its context. */
 extern const struct exchange_handler gateway_handler;
 
 /* Takes `config`, even when it fails. It builds the routes and reads the files that they name, and
@@ -37,7 +37,7 @@ void generation_release(struct generation *generation);
 struct gateway *gateway_create(struct loop *control, describe_daemon *describe, void *context);
 
 /* Once the client loops have stopped, and every generation is released. It flushes the access log,
- * and destroys the loop contexts. */
+ * and frees each `gateway_loop`. */
 void gateway_destroy(struct gateway *gateway);
 
 /* For each client loop, before the first generation. */

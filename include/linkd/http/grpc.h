@@ -55,4 +55,4 @@ bool is_grpc_call(struct slice method, const struct headers *headers);
 /* The value of grpc-timeout. The first gives NEVER for one that is malformed, or is years. The
  * second rounds up. */
 nanos grpc_timeout_parse(struct slice text);
-struct slice grpc_timeout_spell(nanos timeout, struct arena *arena);
+struct slice grpc_timeout_format(nanos timeout, struct arena *arena);

@@ -20,9 +20,9 @@ static inline nghttp2_nv h2_field(struct slice name, struct slice value, uint8_t
 size_t h2_list_fields(nghttp2_nv *fields, const struct headers *headers);
 
 /* In the callback that gives a body's last bytes: marks them so, and has any trailers follow. */
-void h2_end_body(nghttp2_session *framer, int32_t id, const struct headers *trailers,
+void h2_end_body(nghttp2_session *nghttp2, int32_t id, const struct headers *trailers,
                  struct arena *arena, uint32_t *flags);
 
 /* Lets the peer send `full` bytes on a stream, or with 0 on the connection, once it may send no
  * more than half of that. */
-void h2_top_up_window(nghttp2_session *framer, int32_t id, int32_t full);
+void h2_top_up_window(nghttp2_session *nghttp2, int32_t id, int32_t full);

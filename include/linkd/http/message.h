@@ -58,7 +58,7 @@ bool method_is_idempotent(struct slice method);
 /* Whether any bytes of a body may follow its head. */
 bool request_has_body(const struct request *request);
 
-/* False for any answer to HEAD, and for 1xx, 204 and 304. */
+/* False for any response to HEAD, and for 1xx, 204 and 304. */
 bool response_has_body(const struct response *response, struct slice method);
 
 /* The Content-Length to send with it, or BODY_ABSENT for none. */

@@ -21,15 +21,15 @@ bool tls_session_is_established(const struct tls_session *session);
 const char *tls_session_failure(const struct tls_session *session);
 
 /* For the side that connects, which speaks first. */
-void tls_session_greet(struct tls_session *session);
+void tls_session_connect(struct tls_session *session);
 
 /* Takes records off `records`, carrying the handshake on as needed, and puts up to `most` bytes
  * of their text in `to`. Call it until it gives none, by when it has taken all the records. */
-enum tls_status tls_session_open(struct tls_session *session, struct slice *records, char *to,
-                                 size_t most, size_t *len);
+enum tls_status tls_session_decrypt(struct tls_session *session, struct slice *records, char *to,
+                                    size_t most, size_t *len);
 
 /* Turns all of `text` into records, as few as it can. False if the session has failed. */
-bool tls_session_seal(struct tls_session *session, struct chain *text);
+bool tls_session_encrypt(struct tls_session *session, struct chain *text);
 
 /* Says close_notify. */
 void tls_session_close(struct tls_session *session);

@@ -3,7 +3,7 @@
 
 #include "linkd/base/arena.h"
 
-/* The liberties that an upstream may take with a path, in the order in which it would. */
+/* The normalisations that an upstream may take with a path, in the order in which it would. */
 enum normalisation {
     NORMALISE_EARLY_PARAMETERS = 1,  /* it drops `;...` from each segment, before any decoding */
     NORMALISE_TWICE = 2,             /* it decodes every escape, and then does so again */
@@ -19,10 +19,11 @@ enum normalisation {
 /* Whether it has no escape and no segment that starts with a dot, and so is already normal. */
 bool path_is_plain(struct slice path);
 
-/* Whether a segment is `..` to an upstream that takes any of those liberties but decoding twice. */
+/* Whether a segment is `..` to an upstream that takes any of those normalisations but decoding
+ * twice. */
 bool path_climbs(struct slice path);
 
-/* The liberties that could make a difference to `path`. */
+/* The normalisations that could make a difference to `path`. */
 unsigned path_normalisations(struct slice path, struct arena *scratch);
 
 /* Writes the one spelling of `path` to `room`, which is as long as it. With no flags it decodes

@@ -27,7 +27,7 @@ struct arrival {
 };
 
 /* One reading of a request, for which a route is sought. */
-struct lookup {
+struct route_lookup {
     const struct request *request;
     const struct arrival *arrival;
     struct slice host;         /* as host_name() gives it */
@@ -48,7 +48,8 @@ enum method_rank { RANK_NONE, RANK_TAKES_ALL, RANK_GET_FOR_HEAD, RANK_NAMED };
 enum method_rank route_rank(const struct route *route, struct slice method);
 
 /* NULL if none of the routes whose conditions hold takes the method. */
-const struct route *pattern_choose(const struct pattern *pattern, const struct lookup *lookup);
+const struct route *pattern_choose(const struct pattern *pattern,
+                                   const struct route_lookup *lookup);
 
 /* The value of Allow: every method that its routes name. */
 struct slice pattern_allowed(const struct pattern *pattern, struct arena *arena);

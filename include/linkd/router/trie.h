@@ -30,4 +30,4 @@ struct match {
 
 /* Finds the winning pattern. `*` as a path matches only a catch-all. The method decides only
  * whether a guard takes the request from a less specific route. */
-struct match trie_match(const struct trie *trie, const struct lookup *lookup);
+struct match trie_match(const struct trie *trie, const struct route_lookup *lookup);

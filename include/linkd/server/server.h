@@ -55,7 +55,7 @@ void server_listen(struct server *server, const struct server_plan *plan);
 /* All but `admin_listen`. No server of the group may drain until all have done this. */
 void server_stop_accepting(struct server *server);
 
-/* Closes each connection once it has its answers, or has sent no request for `grace`. When no
+/* Closes each connection once it has its responses, or has sent no request for `grace`. When no
  * connection and no exchange is left, it posts `drained` to `control`. */
 void server_drain(struct server *server, nanos grace, struct loop *control, struct mail *drained);
 

@@ -36,7 +36,7 @@ struct upstream_request {
 };
 
 /* What to fetch. Only the upstream must last, and only until the fetch has started or ended. */
-struct fetch_order {
+struct fetch_params {
     struct upstream *upstream;
     struct upstream_request request;
 
@@ -107,8 +107,8 @@ enum {
 /* Why a job that never ran has failed. */
 enum reason reason_of_job_end(enum job_end end);
 
-/* The order is copied, into blocks from `store`. */
-struct fetch *fetch_create(const struct fetch_order *order, struct block_store *store);
+/* `params` are copied, into blocks from `store`. */
+struct fetch *fetch_create(const struct fetch_params *params, struct block_store *store);
 
 /* Before it is submitted. The fetch is freed when every subscriber has released it, which each does
  * after its `end`, or if the pool refused the job. The last to subscribe is the first to be called.

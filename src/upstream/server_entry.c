@@ -1,4 +1,4 @@
-#include "listing.h"
+#include "server_entry.h"
 
 #include "linkd/base/log.h"
 
@@ -7,10 +7,10 @@
 /* Endpoints */
 
 /* What a source finds has a URL of its own, for the access log and for `host_header: upstream`. */
-static struct server_settings own_settings(const struct listing *listing,
+static struct server_settings own_settings(const struct server_entry *entry,
                                            const struct finding *finding, struct arena *arena)
 {
-    struct server_settings own = listing->settings;
+    struct server_settings own = entry->settings;
     if (own.source == SOURCE_HOST)
         return own;
     struct address_text text;
@@ -23,30 +23,30 @@ static struct server_settings own_settings(const struct listing *listing,
     return own;
 }
 
-static void add_endpoint(struct listing *listing, const struct server_settings *own,
+static void add_endpoint(struct server_entry *entry, const struct server_settings *own,
                          const struct address *address, struct finding finding)
 {
-    const struct endpoint_order order = {
-        .listed_as = listing->settings.url,
+    const struct endpoint_params params = {
+        .listed_as = entry->settings.url,
         .server = own,
         .address = address,
-        .trust = listing->trust,
-        .tls_name = listing->tls_name ? listing->tls_name : listing->settings.host,
-        .proxy = listing->proxy,
+        .trust = entry->trust,
+        .tls_name = entry->tls_name ? entry->tls_name : entry->settings.host,
+        .proxy = entry->proxy,
     };
-    struct endpoint *endpoint = endpoint_create(listing->upstream, &order);
+    struct endpoint *endpoint = endpoint_create(entry->upstream, &params);
     endpoint->finding = finding;
     endpoint->finding.name = NULL;
-    list_append(&listing->endpoints, &endpoint->link);
+    list_append(&entry->endpoints, &endpoint->link);
 }
 
-static void add_found(struct listing *listing, const struct finding *finding)
+static void add_found(struct server_entry *entry, const struct finding *finding)
 {
     struct arena scratch = {0};
-    const struct server_settings own = own_settings(listing, finding, &scratch);
+    const struct server_settings own = own_settings(entry, finding, &scratch);
     struct address address;
     address_from_ip(&finding->at.ip, finding->at.port, &address);
-    add_endpoint(listing, &own, &address, *finding);
+    add_endpoint(entry, &own, &address, *finding);
     arena_free(&scratch);
 }
 
@@ -88,12 +88,12 @@ struct changes {
     size_t added, removed, altered;
 };
 
-static struct changes take_findings(struct listing *listing, const struct findings *findings)
+static struct changes take_findings(struct server_entry *entry, const struct findings *findings)
 {
     struct changes changes = {0};
     struct table by_address = index_findings(findings);
     bool *is_known = xcalloc(findings->count + 1, sizeof *is_known);
-    LIST_FOR_EACH (link, &listing->endpoints) {
+    LIST_FOR_EACH (link, &entry->endpoints) {
         struct finding *was = &endpoint_at(link)->finding;
         const struct finding *is = table_get(&by_address, key_of(was));
         if (!is) {
@@ -109,7 +109,7 @@ static struct changes take_findings(struct listing *listing, const struct findin
     for (size_t i = 0; i < findings->count; i++) {
         const struct finding *finding = &findings->items[i];
         if (!is_known[i] && table_get(&by_address, key_of(finding)) == finding) {
-            add_found(listing, finding);
+            add_found(entry, finding);
             changes.added++;
         }
     }
@@ -118,42 +118,42 @@ static struct changes take_findings(struct listing *listing, const struct findin
     return changes;
 }
 
-static const char *name_for_log(const struct listing *listing)
+static const char *name_for_log(const struct server_entry *entry)
 {
-    const struct server_settings *sought = &listing->discovery->search.server;
+    const struct server_settings *sought = &entry->discovery->search.server;
     return sought->source == SOURCE_HOST ? sought->host : sought->url;
 }
 
 static void on_found(void *owner, const struct findings *findings)
 {
-    struct listing *listing = owner;
-    const struct changes changes = take_findings(listing, findings);
+    struct server_entry *entry = owner;
+    const struct changes changes = take_findings(entry, findings);
     const bool has_changed = changes.added || changes.removed || changes.altered;
-    if (listing->has_heard && (changes.added || changes.removed))
+    if (entry->has_heard && (changes.added || changes.removed))
         log_limited(LEVEL_INFO, "upstream %s: %s has gained %zu servers and lost %zu",
-                    listing->upstream->name, name_for_log(listing), changes.added, changes.removed);
-    listing->upstream->changes_to_publish += has_changed;
-    if (has_changed || !listing->has_heard)
-        servers_publish_soon(listing->upstream);
-    listing->has_heard = true;
+                    entry->upstream->name, name_for_log(entry), changes.added, changes.removed);
+    entry->upstream->changes_to_publish += has_changed;
+    if (has_changed || !entry->has_heard)
+        servers_publish_soon(entry->upstream);
+    entry->has_heard = true;
 }
 
 static void on_trouble(void *owner, const char *why)
 {
-    struct listing *listing = owner;
-    const char *upstream = listing->upstream->name, *name = name_for_log(listing);
-    listing->upstream->discovery_failures += why != NULL;
-    if (why && !listing->trouble)
+    struct server_entry *entry = owner;
+    const char *upstream = entry->upstream->name, *name = name_for_log(entry);
+    entry->upstream->discovery_failures += why != NULL;
+    if (why && !entry->trouble)
         log_warning("upstream %s: cannot resolve %s: %s%s", upstream, name, why,
-                    list_is_empty(&listing->endpoints) ? "" : "; keeping its last addresses");
-    else if (!why && listing->trouble)
+                    list_is_empty(&entry->endpoints) ? "" : "; keeping its last addresses");
+    else if (!why && entry->trouble)
         log_info("upstream %s: %s resolves now", upstream, name);
-    if (text_equal(why, listing->trouble))
+    if (text_equal(why, entry->trouble))
         return;
-    free(listing->trouble);
-    listing->trouble = why ? xstrdup(why) : NULL;
-    listing->has_heard = true;
-    servers_publish_soon(listing->upstream);
+    free(entry->trouble);
+    entry->trouble = why ? xstrdup(why) : NULL;
+    entry->has_heard = true;
+    servers_publish_soon(entry->upstream);
 }
 
 /* Through a proxy, it is the proxy that is dialled, and that looks up the server's name. */
@@ -172,50 +172,50 @@ static struct search search_for(const struct server_settings *settings,
     return search;
 }
 
-static void start_discovery(struct listing *listing, const struct search *search)
+static void start_discovery(struct server_entry *entry, const struct search *search)
 {
     static const struct discovery_ops ops = {.found = on_found, .trouble = on_trouble};
-    discovery_stop(listing->discovery);
-    listing->discovery = discovery_start(listing->upstream->control, search, &ops, listing);
-    listing->discovery->has_found = !list_is_empty(&listing->endpoints);
+    discovery_stop(entry->discovery);
+    entry->discovery = discovery_start(entry->upstream->control, search, &ops, entry);
+    entry->discovery->has_found = !list_is_empty(&entry->endpoints);
 }
 
-static void find_endpoints(struct listing *listing, const struct search *search)
+static void find_endpoints(struct server_entry *entry, const struct search *search)
 {
     struct finding finding = {.at.port = search->server.port, .weight = 1};
     struct address address;
     if (search->server.socket_path) {
         ASSERT(address_parse(slice_of(search->server.url), &address));
-        add_endpoint(listing, &listing->settings, &address, finding);
+        add_endpoint(entry, &entry->settings, &address, finding);
     } else if (search->server.source == SOURCE_HOST &&
                ip_parse(slice_of(search->server.host), &finding.at.ip)) {
-        add_found(listing, &finding);
+        add_found(entry, &finding);
     } else {
-        start_discovery(listing, search);
+        start_discovery(entry, search);
     }
 }
 
 /* Settings */
 
-static void set_tls(struct listing *listing, const struct upstream_plan *plan)
+static void set_tls(struct server_entry *entry, const struct upstream_plan *plan)
 {
-    if (!listing->settings.tls)
+    if (!entry->settings.tls)
         return;
-    trust_release(listing->trust);
-    free(listing->tls_name);
-    listing->trust = trust_retain(plan->trust);
-    listing->tls_name = plan->settings->tls_name ? xstrdup(plan->settings->tls_name) : NULL;
+    trust_release(entry->trust);
+    free(entry->tls_name);
+    entry->trust = trust_retain(plan->trust);
+    entry->tls_name = plan->settings->tls_name ? xstrdup(plan->settings->tls_name) : NULL;
 }
 
 /* What was verified in another way must not be reused or resumed, but the addresses still hold. */
-static void follow_tls(struct listing *listing, const struct upstream_plan *plan)
+static void follow_tls(struct server_entry *entry, const struct upstream_plan *plan)
 {
-    if (!listing->settings.tls ||
-        (listing->trust == plan->trust && text_equal(listing->tls_name, plan->settings->tls_name)))
+    if (!entry->settings.tls ||
+        (entry->trust == plan->trust && text_equal(entry->tls_name, plan->settings->tls_name)))
         return;
-    set_tls(listing, plan);
+    set_tls(entry, plan);
     struct list former;
-    list_take_all(&former, &listing->endpoints);
+    list_take_all(&former, &entry->endpoints);
     LIST_FOR_EACH (link, &former) {
         struct endpoint *endpoint = endpoint_at(link);
         struct arena scratch = {0};
@@ -223,49 +223,50 @@ static void follow_tls(struct listing *listing, const struct upstream_plan *plan
         finding.name =
             arena_copy(&scratch, host_without_brackets(authority_split(endpoint->authority).host))
                 .at;
-        add_found(listing, &finding);
+        add_found(entry, &finding);
         dismiss(endpoint);
         arena_free(&scratch);
     }
 }
 
-struct listing *listing_create(struct upstream *upstream, const struct server_settings *settings,
-                               const struct upstream_plan *plan)
+struct server_entry *server_entry_create(struct upstream *upstream,
+                                         const struct server_settings *settings,
+                                         const struct upstream_plan *plan)
 {
-    struct listing *listing = xcalloc(1, sizeof *listing);
-    listing->upstream = upstream;
-    listing->settings = *settings;
-    listing->settings.url = arena_strdup(&listing->arena, settings->url);
-    listing->settings.host = arena_strdup(&listing->arena, settings->host);
-    listing->proxy = arena_strdup(&listing->arena, plan->settings->proxy);
-    set_tls(listing, plan);
-    list_init(&listing->endpoints);
+    struct server_entry *entry = xcalloc(1, sizeof *entry);
+    entry->upstream = upstream;
+    entry->settings = *settings;
+    entry->settings.url = arena_strdup(&entry->arena, settings->url);
+    entry->settings.host = arena_strdup(&entry->arena, settings->host);
+    entry->proxy = arena_strdup(&entry->arena, plan->settings->proxy);
+    set_tls(entry, plan);
+    list_init(&entry->endpoints);
     const struct search search = search_for(settings, plan);
-    find_endpoints(listing, &search);
-    return listing;
+    find_endpoints(entry, &search);
+    return entry;
 }
 
-void listing_configure(struct listing *listing, const struct server_settings *settings,
-                       const struct upstream_plan *plan)
+void server_entry_configure(struct server_entry *entry, const struct server_settings *settings,
+                            const struct upstream_plan *plan)
 {
-    listing->settings.weight = settings->weight;
-    listing->settings.state = settings->state;
-    listing->settings.backup = settings->backup;
-    follow_tls(listing, plan);
+    entry->settings.weight = settings->weight;
+    entry->settings.state = settings->state;
+    entry->settings.backup = settings->backup;
+    follow_tls(entry, plan);
     const struct search search = search_for(settings, plan);
-    if (listing->discovery && !discovery_suits(listing->discovery, &search))
-        start_discovery(listing, &search);
+    if (entry->discovery && !discovery_suits(entry->discovery, &search))
+        start_discovery(entry, &search);
 }
 
-void listing_destroy(struct listing *listing)
+void server_entry_destroy(struct server_entry *entry)
 {
-    LIST_FOR_EACH (link, &listing->endpoints)
+    LIST_FOR_EACH (link, &entry->endpoints)
         dismiss(endpoint_at(link));
-    discovery_stop(listing->discovery);
-    trust_release(listing->trust);
-    link_remove(&listing->link);
-    free(listing->tls_name);
-    free(listing->trouble);
-    arena_free(&listing->arena);
-    free(listing);
+    discovery_stop(entry->discovery);
+    trust_release(entry->trust);
+    link_remove(&entry->link);
+    free(entry->tls_name);
+    free(entry->trouble);
+    arena_free(&entry->arena);
+    free(entry);
 }

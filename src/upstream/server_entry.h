@@ -4,7 +4,7 @@
 
 #include "internal.h"
 
-struct listing {
+struct server_entry {
     struct link link; /* among its upstream's */
     struct arena arena;
     struct upstream *upstream;
@@ -19,15 +19,16 @@ struct listing {
     char *trouble;               /* NULL if its source is well */
 };
 
-struct listing *listing_create(struct upstream *upstream, const struct server_settings *settings,
-                               const struct upstream_plan *plan);
+struct server_entry *server_entry_create(struct upstream *upstream,
+                                         const struct server_settings *settings,
+                                         const struct upstream_plan *plan);
 
 /* For the same URL and proxy. Its endpoints keep their health and their connections. */
-void listing_configure(struct listing *listing, const struct server_settings *settings,
-                       const struct upstream_plan *plan);
+void server_entry_configure(struct server_entry *entry, const struct server_settings *settings,
+                            const struct upstream_plan *plan);
 
 /* Its endpoints go to its upstream's `leaving`. */
-void listing_destroy(struct listing *listing);
+void server_entry_destroy(struct server_entry *entry);
 
 static inline struct endpoint *endpoint_at(const struct link *link)
 {

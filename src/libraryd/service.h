@@ -1,4 +1,4 @@
-/* The lending desk answers requests for books. Each takes `delay`, `slots` of them are served at
+/* The service answers requests for books. Each takes `delay`, `slots` of them are served at
  * once, and the rest wait in line. Like most real services, it doesn't notice a client leaving. */
 #pragma once
 
@@ -9,7 +9,7 @@
 
 #include <event2/http.h>
 
-struct desk {
+struct service {
     struct event_base *base;
     const struct catalogue *catalogue;
     nanos delay;
@@ -20,7 +20,7 @@ struct desk {
 };
 
 /* The first four members are the caller's to set. */
-void desk_open(struct desk *desk, struct evhttp *http);
+void service_open(struct service *service, struct evhttp *http);
 
 /* Lets go of the requests that are left. Call it before freeing the evhttp. */
-void desk_close(struct desk *desk);
+void service_close(struct service *service);

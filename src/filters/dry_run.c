@@ -1,4 +1,4 @@
-#include "linkd/filters/rehearsal.h"
+#include "linkd/filters/dry_run.h"
 
 #include "edits.h"
 #include "forwarding.h"
@@ -14,7 +14,7 @@ static struct slice credential_of(const struct auth_settings *auth)
     return is_withheld ? SLICE("Authorization") : SLICE("");
 }
 
-bool rehearse_forwarding(struct exchange *exchange, struct slice *host)
+bool dry_run_forwarding(struct exchange *exchange, struct slice *host)
 {
     struct request_context *context = context_of(exchange);
     if (context->route->settings->auth)

@@ -37,11 +37,11 @@ static struct rows copy_rows(const struct upstream *upstream, struct arena *aren
                         .addresses = ARENA_ARRAY(arena, struct address, most),
                         .arena = arena};
     for (size_t i = 0; i < upstream->roster.count; i++) {
-        const struct seat *seat = &upstream->roster.seats[i];
-        copy_row(&rows, seat->place, endpoint_of(seat->member),
-                 seat->is_draining ? "draining" : member_state(seat->member, now),
-                 !seat->is_draining && member_is_up(seat->member));
-        rows.items[seat->place].backup = seat->priority > upstream->roster.seats[0].priority;
+        const struct roster_entry *entry = &upstream->roster.entries[i];
+        copy_row(&rows, entry->place, endpoint_of(entry->member),
+                 entry->is_draining ? "draining" : member_state(entry->member, now),
+                 !entry->is_draining && member_is_up(entry->member));
+        rows.items[entry->place].backup = entry->priority > upstream->roster.entries[0].priority;
     }
     LIST_FOR_EACH (link, &upstream->departed) {
         const struct endpoint *endpoint = CONTAINER_OF(link, struct endpoint, in_departed);

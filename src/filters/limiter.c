@@ -4,7 +4,7 @@
  *
  * Wherever timing is in doubt, the key has the benefit: a slow store must never refuse a request
  * that was within its limit. All of this is for the control thread. */
-#include "ledger.h"
+#include "limiter.h"
 
 #include "linkd/upstream/redis.h"
 
@@ -16,7 +16,7 @@
 #define IDLE_INTERVAL (5 * SECOND)
 #define TIMEOUT (1 * SECOND)
 
-/* A report takes no further ledger once it has this many keys. */
+/* A report takes no further limiter once it has this many keys. */
 enum { FULL_REPORT = 2048 };
 
 /* A key's value is when its debt is paid, in microseconds of the store's clock. Each key comes with
@@ -35,7 +35,7 @@ enum { FULL_REPORT = 2048 };
     "return reply"
 
 struct item {
-    struct ledger *ledger; /* NULL if it has gone, or for a probe */
+    struct limiter *limiter; /* NULL if it has gone, or for a probe */
     struct spending spending;
 };
 
@@ -45,7 +45,7 @@ struct limit_store {
     struct redis *redis;
     struct loop *control;
     struct timer timer;
-    struct list ledgers, due;
+    struct list limiters, due;
 
     bool knows_clock;   /* which it does not while the store fails */
     nanos clock_offset; /* the store's clock is at least this far ahead of ours */
@@ -53,7 +53,7 @@ struct limit_store {
     /* The report that is out, if it has any items. */
     ARRAY_OF(struct item) report;
     size_t capacity;
-    struct ledger *reporting;
+    struct limiter *reporting;
     nanos sent_at;
 };
 
@@ -68,19 +68,19 @@ static void add_item(const struct spending *spending, void *context)
     store->report.items[store->report.count++] = (struct item){store->reporting, *spending};
 }
 
-static void take_news(struct ledger *ledger, struct limit_store *store)
+static void take_spending(struct limiter *limiter, struct limit_store *store)
 {
-    link_remove(&ledger->among_due);
-    atomic_store(&ledger->has_news, false);
-    buckets_take_journal(ledger->buckets, store ? add_item : NULL, store);
+    link_remove(&limiter->among_due);
+    atomic_store(&limiter->has_spending, false);
+    buckets_take_journal(limiter->buckets, store ? add_item : NULL, store);
 }
 
 /* What was spent while the store failed is dropped. With nothing to tell, a report is a probe. */
 static void gather_report(struct limit_store *store)
 {
     while (!list_is_empty(&store->due) && store->report.count < FULL_REPORT) {
-        store->reporting = CONTAINER_OF(list_first(&store->due), struct ledger, among_due);
-        take_news(store->reporting, store->knows_clock ? store : NULL);
+        store->reporting = CONTAINER_OF(list_first(&store->due), struct limiter, among_due);
+        take_spending(store->reporting, store->knows_clock ? store : NULL);
     }
     store->reporting = NULL;
     if (store->report.count == 0)
@@ -89,12 +89,12 @@ static void gather_report(struct limit_store *store)
 
 static struct slice key_of(const struct item *item, struct arena *arena)
 {
-    if (!item->ledger)
+    if (!item->limiter)
         return SLICE("linkd:probe");
     char name[2 * sizeof item->spending.fleet_name];
     for (size_t i = 0; i < sizeof name; i++)
         name[i] = hex_digit(item->spending.fleet_name[i / 2] >> (i % 2 ? 0 : 4));
-    return ARENA_JOIN(arena, SLICE("linkd:"), slice_of(item->ledger->resource.name), SLICE(":"),
+    return ARENA_JOIN(arena, SLICE("linkd:"), slice_of(item->limiter->resource.name), SLICE(":"),
                       {name, sizeof name});
 }
 
@@ -116,8 +116,8 @@ static void learn(struct limit_store *store, const int64_t *numbers)
     store->clock_offset = from_microseconds(numbers[0]) - loop_now();
     for (size_t i = 0; i < store->report.count; i++) {
         const struct item *item = &store->report.items[i];
-        if (item->ledger)
-            buckets_learn(item->ledger->buckets, item->spending.hash,
+        if (item->limiter)
+            buckets_learn(item->limiter->buckets, item->spending.hash,
                           store->sent_at + from_microseconds(numbers[i + 1]), loop_now());
     }
 }
@@ -164,34 +164,34 @@ static void send_report(struct timer *timer)
     arena_free(&arena);
 }
 
-static void on_news(struct mail *mail, unsigned bits)
+static void on_spending(struct mail *mail, unsigned bits)
 {
     (void)bits;
-    struct ledger *ledger = CONTAINER_OF(mail, struct ledger, news);
-    if (!ledger->store) {
-        take_news(ledger, NULL);
-    } else if (!link_is_listed(&ledger->among_due)) {
-        list_append(&ledger->store->due, &ledger->among_due);
-        schedule(ledger->store);
+    struct limiter *limiter = CONTAINER_OF(mail, struct limiter, mail);
+    if (!limiter->store) {
+        take_spending(limiter, NULL);
+    } else if (!link_is_listed(&limiter->among_due)) {
+        list_append(&limiter->store->due, &limiter->among_due);
+        schedule(limiter->store);
     }
 }
 
-static void leave_store(struct ledger *ledger)
+static void leave_store(struct limiter *limiter)
 {
-    const struct limit_store *store = ledger->store;
+    const struct limit_store *store = limiter->store;
     for (size_t i = 0; store && i < store->report.count; i++)
-        if (store->report.items[i].ledger == ledger)
-            store->report.items[i].ledger = NULL;
-    link_remove(&ledger->in_store);
-    take_news(ledger, NULL);
-    ledger->store = NULL;
+        if (store->report.items[i].limiter == limiter)
+            store->report.items[i].limiter = NULL;
+    link_remove(&limiter->in_store);
+    take_spending(limiter, NULL);
+    limiter->store = NULL;
 }
 
 static void destroy_store(struct resource *resource)
 {
     struct limit_store *store = CONTAINER_OF(resource, struct limit_store, resource);
-    LIST_FOR_EACH (link, &store->ledgers)
-        leave_store(CONTAINER_OF(link, struct ledger, in_store));
+    LIST_FOR_EACH (link, &store->limiters)
+        leave_store(CONTAINER_OF(link, struct limiter, in_store));
     timer_cancel(&store->timer);
     redis_destroy(store->redis);
     free(store->report.items);
@@ -208,7 +208,7 @@ static void destroy_plan(void *plan)
     redis_destroy(((struct store_plan *)plan)->redis);
 }
 
-bool ledgers_prepare(struct generation *generation, struct error *error)
+bool limiters_prepare(struct generation *generation, struct error *error)
 {
     const struct store_settings *settings = generation->config->rate_limit_store;
     if (!settings || generation_find(generation, "store", SLICE("")))
@@ -235,7 +235,7 @@ static struct limit_store *hold_store(struct generation *generation)
     if (!store->control) {
         store->control = generation->control;
         timer_init(&store->timer, store->control, "sharing rate limits", send_report);
-        list_init(&store->ledgers);
+        list_init(&store->limiters);
         list_init(&store->due);
     }
     redis_destroy(store->redis);
@@ -247,36 +247,36 @@ static struct limit_store *hold_store(struct generation *generation)
     return store;
 }
 
-static void trim_ledger(struct resource *resource)
+static void trim_limiter(struct resource *resource)
 {
-    buckets_trim(CONTAINER_OF(resource, struct ledger, resource)->buckets, loop_now());
+    buckets_trim(CONTAINER_OF(resource, struct limiter, resource)->buckets, loop_now());
 }
 
-static void destroy_ledger(struct resource *resource)
+static void destroy_limiter(struct resource *resource)
 {
-    struct ledger *ledger = CONTAINER_OF(resource, struct ledger, resource);
-    leave_store(ledger);
-    mail_withdraw(ledger->control, &ledger->news);
-    buckets_destroy(ledger->buckets);
+    struct limiter *limiter = CONTAINER_OF(resource, struct limiter, resource);
+    leave_store(limiter);
+    mail_withdraw(limiter->control, &limiter->mail);
+    buckets_destroy(limiter->buckets);
 }
 
-struct ledger *ledger_hold(struct generation *generation, const char *name)
+struct limiter *limiter_hold(struct generation *generation, const char *name)
 {
-    static const struct resource_kind kind = {"rate limit", sizeof(struct ledger), trim_ledger,
-                                              destroy_ledger};
-    struct ledger *ledger =
-        CONTAINER_OF(generation_hold(generation, &kind, name), struct ledger, resource);
-    if (!ledger->buckets) {
-        ledger->buckets = buckets_create(BUCKETS_MAX_KEYS);
-        ledger->control = generation->control;
-        ledger->news = (struct mail){.name = "sharing rate limits", .deliver = on_news};
+    static const struct resource_kind kind = {"rate limit", sizeof(struct limiter), trim_limiter,
+                                              destroy_limiter};
+    struct limiter *limiter =
+        CONTAINER_OF(generation_hold(generation, &kind, name), struct limiter, resource);
+    if (!limiter->buckets) {
+        limiter->buckets = buckets_create(BUCKETS_MAX_KEYS);
+        limiter->control = generation->control;
+        limiter->mail = (struct mail){.name = "sharing rate limits", .deliver = on_spending};
     }
     struct limit_store *store = hold_store(generation);
-    if (ledger->store != store) {
-        leave_store(ledger);
-        ledger->store = store;
+    if (limiter->store != store) {
+        leave_store(limiter);
+        limiter->store = store;
         if (store)
-            list_append(&store->ledgers, &ledger->in_store);
+            list_append(&store->limiters, &limiter->in_store);
     }
-    return ledger;
+    return limiter;
 }

@@ -6,4 +6,4 @@
 /* The context has a route with an upstream, and a destination. This fills its `upstream_headers`,
  * but for those that authentication adds, and `host`, which is empty for the server's own. False if
  * the request would get 400. */
-bool rehearse_forwarding(struct exchange *exchange, struct slice *host);
+bool dry_run_forwarding(struct exchange *exchange, struct slice *host);

@@ -5,12 +5,12 @@
 #include "linkd/filters/buckets.h"
 #include "linkd/filters/generation.h"
 
-struct ledger {
+struct limiter {
     struct resource resource;
     struct buckets *buckets;
     struct loop *control;
-    struct mail news;
-    atomic_bool has_news; /* so the mail is on its way, or the ledger is due */
+    struct mail mail;
+    atomic_bool has_spending; /* so the mail is on its way, or the limiter is due */
 
     /* The control thread's. */
     struct limit_store *store; /* the newest generation's, or NULL */
@@ -18,14 +18,14 @@ struct ledger {
 };
 
 /* For a filter's `compile`. False, with an error, if the store's settings can't be used. */
-bool ledgers_prepare(struct generation *generation, struct error *error);
+bool limiters_prepare(struct generation *generation, struct error *error);
 
 /* For its `start`. `name` is the same on every replica. */
-struct ledger *ledger_hold(struct generation *generation, const char *name);
+struct limiter *limiter_hold(struct generation *generation, const char *name);
 
-/* Any thread, once it has added to the journal of the ledger's buckets. */
-static inline void ledger_announce(struct ledger *ledger)
+/* Any thread, once it has added to the journal of the limiter's buckets. */
+static inline void limiter_announce(struct limiter *limiter)
 {
-    if (!atomic_load(&ledger->has_news) && !atomic_exchange(&ledger->has_news, true))
-        mail_post(ledger->control, &ledger->news, 1);
+    if (!atomic_load(&limiter->has_spending) && !atomic_exchange(&limiter->has_spending, true))
+        mail_post(limiter->control, &limiter->mail, 1);
 }

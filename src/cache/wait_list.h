@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-struct crowd {
+struct wait_list {
     bool has_taken; /* only for the fetch's loop */
 
     pthread_mutex_t lock; /* guards all below; a body's or a mailbox's may be taken inside it */
@@ -15,13 +15,13 @@ struct crowd {
     struct headers cookies;
 };
 
-struct crowd *crowd_create(void);
+struct wait_list *wait_list_create(void);
 
 /* Returns its reference to the response, or NULL. */
-struct cache_entry *crowd_destroy(struct crowd *crowd);
+struct cache_entry *wait_list_destroy(struct wait_list *wait_list);
 
 /* Only the first outcome counts. */
-void crowd_resolve(struct crowd *crowd, enum fill_outcome outcome, struct cache_entry *response,
-                   struct headers cookies);
+void wait_list_resolve(struct wait_list *wait_list, enum fill_outcome outcome,
+                       struct cache_entry *response, struct headers cookies);
 
-bool crowd_is_waiting(struct crowd *crowd);
+bool wait_list_has_waiters(struct wait_list *wait_list);
