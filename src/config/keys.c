@@ -110,7 +110,8 @@ static const struct key limit_keys[] = {
     KEY(response_head, size, "64KiB", "The largest head from an upstream. More gets 502.",
         RANGE(KIB, 96 * KIB)),
     KEY(header_fields, count, "1000", "The most header fields in a head.", RANGE(1, 10000)),
-    KEY(head_timeout, duration, "10s", "How long a client may take to send a head.", ANY_TIME),
+    KEY(head_timeout, duration, "10s",
+        "How long a client may take to send a head, or to begin one on a new connection.", ANY_TIME),
     KEY(handshake_timeout, duration, "10s", "How long a TLS handshake may take.", ANY_TIME),
     KEY(keepalive_timeout, duration, "75s",
         "How long a client's connection may be idle between requests.", ANY_TIME),
@@ -120,8 +121,8 @@ static const struct key limit_keys[] = {
     KEY(body_progress, size, "1KiB", "What a client must move within each `body_timeout`.",
         RANGE(1, 1024 * MIB)),
     KEY(buffer_memory, size, "256MiB",
-        "The memory for all requests' buffers together. Past half of it streams buffer less; "
-        "when it is used up, clients that have stalled for a second are cut off.",
+        "The memory for all requests' buffers together. Streams buffer less as it fills. At seven "
+        "eighths, large requests get 503 and clients that have stalled are cut off.",
         RANGE(64 * KIB, (uint64_t)MIB * MIB)),
     KEY(http2_streams, count, "128", "The most requests at once on an HTTP/2 connection.",
         RANGE(1, 10000)),
@@ -208,7 +209,8 @@ static const struct key upstream_keys[] = {
     KEY(host_header, host_headers, "client", "Whose name the server gets in `Host`."),
     KEY(tls_verify, boolean, "true", "Check the server's certificate and name.",
         .only = &with_https),
-    KEY(ca_file, file_type, NULL, "The authorities to trust in place of the system's, in PEM.",
+    KEY(ca_file, file_type, NULL,
+        "The authorities to trust in place of the system's, or of `$SSL_CERT_FILE`, in PEM.",
         .only = &when_verifying),
     KEY(tls_name, tls_name_type, NULL,
         "The name to ask for by SNI and to verify, in place of the one in the server's URL.",
@@ -227,7 +229,7 @@ static const struct key upstream_keys[] = {
         .flags = WHOLE_SECONDS | MAY_BE_OFF, RANGE(SECOND, 9 * HOUR)),
     KEY(retries, count, "2", "The most further tries of a request that is safe to repeat.",
         RANGE(0, 10)),
-    KEY(resolve_interval, duration, "30s", 
+    KEY(resolve_interval, duration, "30s",
         "The longest that DNS, Kubernetes or Consul goes without being asked afresh.",
         RANGE(10 * MILLISECOND, DURATION_MAX)),
     KEY(sticky, sticky, "off", "Keep each session on one server, the same on every replica.",
@@ -272,7 +274,8 @@ static const struct key pool_keys[] = {
         .flags = AUTO_COUNT, RANGE(1, POOL_MAX_THREADS)),
     KEY(requests_per_thread, count, "auto",
         "The requests that a worker carries at once; 1 is the classic thread pool. `auto` is "
-        "`max_in_flight` over `max_threads`, rounded up.",
+        "`max_in_flight` over `max_threads`, rounded up. With no bound, a worker is added once each "
+        "has 64.",
         .flags = AUTO_COUNT, RANGE(1, POOL_MAX_SLOTS)),
     KEY(max_in_flight, count, "auto",
         "The most requests at the upstream at once. `auto` is `requests_per_thread` times "
@@ -326,7 +329,9 @@ static const struct key compression_keys[] = {
         .flags = AUTO, RANGE(1, POOL_MAX_THREADS)),
     KEY(queue, count, "64", "The most responses that wait. Any more go out uncompressed.",
         RANGE(0, POOL_MAX_QUEUE)),
-    KEY(level, count, "6", "From the fastest to the smallest, on gzip's scale.", RANGE(1, 9)),
+    KEY(level, count, "6",
+        "From the fastest to the smallest, on gzip's scale. 6 is Brotli's 4 and zstd's 3.",
+        RANGE(1, 9)),
 };
 static const struct type compression =
     SECTION_TYPE(compression_keys, "a mapping", .finish = finish_compression);
@@ -540,8 +545,11 @@ static const struct key route_keys[] = {
     KEY(listener, name_type, NULL, "The listener that it serves. By default any."),
     KEY(methods, method_type, NULL, "The methods that it takes; GET includes HEAD. By default all.",
         SHAPE_LIST, .flags = NOT_EMPTY),
-    KEY(when, when, NULL, "Conditions that choose among the routes of one path.", SHAPE_OPTIONAL),
-    KEY(split, share_type, NULL, "Upstreams that share the requests, each through its own pool.",
+    KEY(when, when, NULL,
+        "Up to 16 conditions that choose among the routes of one path, which may have 500 such "
+        "routes.", SHAPE_OPTIONAL),
+    KEY(split, share_type, NULL,
+        "Up to 16 upstreams that share the requests, each through its own pool.",
         SHAPE_NAMED, &name_type, ACTION),
     KEY(upstream, name_type, NULL,
         "Where requests go. A route has one of `upstream`, `split`, `redirect` and `respond`.",
@@ -598,8 +606,8 @@ static const struct key route_keys[] = {
     KEY(fallback, fallback, NULL, "What to answer in place of linkd's own 502, 503 or 504.",
         SHAPE_OPTIONAL, .only = &proxying),
     NAMED_KEY("routes", is_group, member_route, NULL,
-        "Makes it a group. These routes take its keys and may override them, but header edits, "
-        "`allow`, `deny` and `rate_limit` add up.", SHAPE_LIST, .flags = NESTS),
+        "Makes it a group, up to 8 deep. These routes take its keys and may override them, but "
+        "header edits, `allow`, `deny` and `rate_limit` add up.", SHAPE_LIST, .flags = NESTS),
 };
 static const struct type route = SECTION_TYPE(route_keys, "a mapping", .finish = finish_route);
 #undef SECTION

@@ -1,9 +1,10 @@
-/* Every figure that linkd reports, declared once. docs/metrics.md is tested against the result. */
+/* Every figure that linkd reports, declared once. test_metrics_manual.c writes the reference in
+ * docs/metrics.md from it. */
 #include "catalogue.h"
 
 /* clang-format off */
 #define FIELD(kind, member, key, name, help) {FIELD_##kind, offsetof(ROW, member), key, name, help}
-#define LABEL(member, name) FIELD(LABEL, member, name, name, NULL)
+#define LABEL(member, name, help) FIELD(LABEL, member, name, name, help)
 
 #define ROW struct snapshot
 static const struct field daemon_fields[] = {
@@ -57,13 +58,15 @@ static const struct field reload_fields[] = {
           "Reloads that were refused, and changed nothing."),
     FIELD(FLAG, reload.last_failed, "last_failed", "linkd_reload_last_failed",
           "Whether the last reload was refused."),
-    FIELD(TEXT, reload.last_error, "last_error", NULL, NULL),
+    FIELD(TEXT, reload.last_error, "last_error", NULL,
+          "Why it was refused, or null."),
 };
 
 static const struct field upgrade_fields[] = {
     FIELD(COUNTER, upgrade.failed, "failed", "linkd_upgrades_failed_total",
           "Upgrades that failed, so that this process carried on."),
-    FIELD(TEXT, upgrade.last_error, "last_error", NULL, NULL),
+    FIELD(TEXT, upgrade.last_error, "last_error", NULL,
+          "Why the last one failed, or null."),
 };
 
 static const struct field log_fields[] = {
@@ -95,11 +98,12 @@ static const struct field process_fields[] = {
 
 #define ROW struct pool_figures
 static const struct field pool_fields[] = {
-    LABEL(name, "pool"),
+    LABEL(name, "pool", "The pool's name."),
     FIELD(COUNTER, stats.submitted, "submitted", "linkd_pool_submitted_total",
           "Requests offered to the pool."),
     FIELD(COUNTER, stats.completed, "completed", "linkd_pool_completed_total",
-          "Requests that left the pool without being rejected."),
+          "Requests that left the pool without being rejected. Those that were not expired, "
+          "failed or abandoned were served."),
     FIELD(COUNTER, stats.rejected, "rejected", "linkd_pool_rejected_total",
           "Requests that the pool refused or shed with a 503."),
     FIELD(COUNTER, stats.expired, "expired", "linkd_pool_expired_total",
@@ -120,8 +124,10 @@ static const struct field pool_fields[] = {
           "Worker threads."),
     FIELD(GAUGE, stats.limit, "limit", "linkd_pool_limit",
           "The slots that may be used now."),
-    FIELD(TEXT, stats.limit_reason, "limit_reason", NULL, NULL),
-    FIELD(WORDS, stats.explanation, "explanation", NULL, NULL),
+    FIELD(TEXT, stats.limit_reason, "limit_reason", NULL,
+          "Why the limit is what it is."),
+    FIELD(WORDS, stats.explanation, "explanation", NULL,
+          "What the pool is doing and why, with the busiest paths and tenants."),
     FIELD(GAUGE, stats.arrival_rate, "arrival_rate", "linkd_pool_arrival_rate",
           "Requests a second lately, of those that the limit is for."),
     FIELD(GAUGE, stats.answer_rate, "answer_rate", "linkd_pool_answer_rate",
@@ -133,7 +139,7 @@ static const struct field pool_fields[] = {
     FIELD(FLAG, stats.shedding, "shedding", "linkd_pool_shedding",
           "Whether adaptive admission is turning requests away."),
     FIELD(COUNTER, stats.leaked, "leaked", "linkd_pool_leaked_total",
-          "Slots that were held far past their deadline."),
+          "Slots still held 5 s after a cancellation, or 30 s past a deadline. Each is logged."),
     FIELD(HISTOGRAM, stats.queue_wait, "queue_wait_ms", "linkd_pool_queue_wait_seconds",
           "How long requests waited for a slot."),
     FIELD(HISTOGRAM, upstream_time, "upstream_ms", "linkd_pool_upstream_duration_seconds",
@@ -145,15 +151,18 @@ static const struct field pool_fields[] = {
 
 #define ROW struct pool_times
 static const struct field last_second_fields[] = {
-    FIELD(HISTOGRAM, queue_wait, "queue_wait_ms", NULL, NULL),
-    FIELD(HISTOGRAM, upstream_time, "upstream_ms", NULL, NULL),
-    FIELD(HISTOGRAM, total_time, "total_ms", NULL, NULL),
+    FIELD(HISTOGRAM, queue_wait, "queue_wait_ms", NULL,
+          "The wait for a slot, in the last whole second."),
+    FIELD(HISTOGRAM, upstream_time, "upstream_ms", NULL,
+          "The upstream's time, in the last whole second."),
+    FIELD(HISTOGRAM, total_time, "total_ms", NULL,
+          "The time in all, in the last whole second."),
 };
 #undef ROW
 
 #define ROW struct upstream_figures
 static const struct field upstream_fields[] = {
-    LABEL(name, "upstream"),
+    LABEL(name, "upstream", "The upstream's name."),
     FIELD(COUNTER, stats.connections_opened, "connections_opened",
           "linkd_upstream_connections_opened_total", "Connections made to the upstream."),
     FIELD(COUNTER, stats.connections_reused, "connections_reused",
@@ -177,16 +186,19 @@ static const struct field upstream_fields[] = {
           "linkd_upstream_discovery_failures_total", "Times that one of those gave no good list."),
     FIELD(FLAG, stats.discovery_is_failing, "discovery_failing", "linkd_upstream_discovery_failing",
           "Whether one of those is failing now, so that its list may be out of date."),
-    FIELD(TEXT, stats.discovery_error, "discovery_error", NULL, NULL),
+    FIELD(TEXT, stats.discovery_error, "discovery_error", NULL,
+          "Why it is failing, or null."),
 };
 #undef ROW
 
 #define ROW struct endpoint_stats
 static const struct field server_fields[] = {
-    LABEL(server, "server"),
-    FIELD(ADDRESS_LABEL, address, "address", "address", NULL),
-    FIELD(TEXT, state, "state", NULL, NULL),
-    FIELD(FLAG, backup, "backup", NULL, NULL),
+    LABEL(server, "server", "The server, as the file gives it."),
+    FIELD(ADDRESS_LABEL, address, "address", "address", "One of its addresses."),
+    FIELD(TEXT, state, "state", NULL,
+          "One of healthy, returning, ejected, unhealthy (by its checks), draining and removed."),
+    FIELD(FLAG, backup, "backup", NULL,
+          "Whether it is used only while the others are down."),
     FIELD(FLAG, healthy, "healthy", "linkd_server_healthy",
           "Whether this address of the server is given requests."),
     FIELD(GAUGE, in_flight, "in_flight", "linkd_server_in_flight",
@@ -202,10 +214,12 @@ static const struct field server_fields[] = {
 
 #define ROW struct route_figures
 static const struct field route_fields[] = {
-    LABEL(name, "route"),
-    FIELD(COUNTER, requests, "requests", NULL, NULL),
+    LABEL(name, "route", "The route's name, or (none) for requests that matched no route."),
+    FIELD(COUNTER, requests, "requests", NULL,
+          "Finished requests, apart from those for the operational endpoints."),
     FIELD(OUTCOMES, outcomes, "outcomes", "linkd_requests_total",
-          "Finished requests, by the class of their status and by linkd's reason, if it had one."),
+          "Finished requests, by the `class` of their status and by linkd's `reason`, which is "
+          "empty for an upstream's own errors."),
     FIELD(COUNTER, fallbacks, "fallbacks", "linkd_route_fallbacks_total",
           "Requests answered with the route's fallback."),
     FIELD(TIME_SPENT, total_time, "total_ms", "linkd_route_request_seconds_total",
@@ -215,7 +229,7 @@ static const struct field route_fields[] = {
 
 #define ROW struct grpc_figures
 static const struct field grpc_fields[] = {
-    LABEL(status, "grpc_status"),
+    LABEL(status, "grpc_status", "A status, such as NOT_FOUND."),
     FIELD(COUNTER, count, "count", "linkd_grpc_calls_total",
           "Finished gRPC calls, by the status that the upstream or linkd gave them."),
 };
@@ -223,12 +237,12 @@ static const struct field grpc_fields[] = {
 
 #define ROW struct loop_figures
 static const struct field loop_fields[] = {
-    LABEL(kind, "kind"),
-    LABEL(name, "name"),
+    LABEL(kind, "kind", "One of client, control and pool, which is a pool's workers together."),
+    LABEL(name, "name", "The loop's name."),
     FIELD(DURATION, lag, "lag_ms", "linkd_loop_lag_seconds",
-          "The longest that it recently went without looking for events."),
+          "The longest that it went without looking for events, in the last 5 to 10 s."),
     FIELD(COUNTER, stalls, "stalls", "linkd_loop_stalls_total",
-          "Times that it was stuck, which for a client loop means over 100 ms."),
+          "Turns of over 100 ms, or over 5 s on a thread that computes or reads files."),
 };
 #undef ROW
 
@@ -240,13 +254,14 @@ static const struct field pools_from_fields[] = {
           "Polls that gave no valid settings."),
     FIELD(FLAG, last_failed, "last_failed", "linkd_pools_from_last_failed",
           "Whether the last poll failed."),
-    FIELD(TEXT, last_error, "last_error", NULL, NULL),
+    FIELD(TEXT, last_error, "last_error", NULL,
+          "Why it failed, or null."),
 };
 #undef ROW
 
 #define ROW struct dependency_figures
 static const struct field dependency_fields[] = {
-    LABEL(name, "dependency"),
+    LABEL(name, "dependency", "`jwks`, for all fetched key sets, or `rate_limit_store`."),
     FIELD(GAUGE, failing, "failing", "linkd_dependency_failing",
           "How many services of this kind failed when they were last asked."),
     FIELD(COUNTER, failures, "failures", "linkd_dependency_failures_total",
@@ -285,8 +300,8 @@ static const struct field cache_fields[] = {
 
 #define ROW struct certificate_figures
 static const struct field certificate_fields[] = {
-    LABEL(listener, "listener"),
-    LABEL(file, "file"),
+    LABEL(listener, "listener", "The listener that serves the certificate."),
+    LABEL(file, "file", "The certificate's file."),
     FIELD(GAUGE, expires_at, "expires_at", "linkd_certificate_expiry_timestamp_seconds",
           "When the certificate expires, in seconds since the epoch."),
 };
@@ -294,7 +309,7 @@ static const struct field certificate_fields[] = {
 
 #define ROW struct acme_figures
 static const struct field acme_fields[] = {
-    LABEL(host, "host"),
+    LABEL(host, "host", "A host of `tls: auto`."),
     FIELD(GAUGE, expires_at, "expires_at", "linkd_acme_expiry_timestamp_seconds",
           "When its certificate expires, in seconds since the epoch; 0 if it has none."),
     FIELD(GAUGE, next_order_at, "next_order_at", "linkd_acme_next_order_timestamp_seconds",
@@ -305,7 +320,8 @@ static const struct field acme_fields[] = {
           "Attempts by this process that failed."),
     FIELD(FLAG, failing, "failing", "linkd_acme_failing",
           "Whether the last attempt failed, on any replica."),
-    FIELD(TEXT, last_error, "last_error", NULL, NULL),
+    FIELD(TEXT, last_error, "last_error", NULL,
+          "Why it failed, or null."),
 };
 #undef ROW
 

@@ -63,6 +63,25 @@ static inline const void *row_at(struct rows rows, size_t index)
     return (const char *)rows.first + index * rows.size;
 }
 
+static inline bool field_is_label(const struct field *field)
+{
+    return field->kind == FIELD_LABEL || field->kind == FIELD_ADDRESS_LABEL;
+}
+
+static inline const char *field_metric_type(const struct field *field)
+{
+    switch (field->kind) {
+    case FIELD_COUNTER:
+    case FIELD_TIME_SPENT:
+    case FIELD_OUTCOMES:
+        return "counter";
+    case FIELD_HISTOGRAM:
+        return "histogram";
+    default:
+        return "gauge";
+    }
+}
+
 /* Of a label or a text. */
 static inline const char *field_text(const struct field *field, const void *row)
 {

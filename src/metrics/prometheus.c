@@ -35,11 +35,6 @@ static struct slice both(struct arena *scratch, struct slice labels, struct slic
     return labels.len ? ARENA_JOIN(scratch, labels, SLICE(","), more) : more;
 }
 
-static bool is_label(const struct field *field)
-{
-    return field->kind == FIELD_LABEL || field->kind == FIELD_ADDRESS_LABEL;
-}
-
 /* The group's rows in all of `owners`, whose labels they inherit. */
 static struct series_list series_of(const struct group *group, struct series_list owners,
                                     struct arena *scratch)
@@ -54,7 +49,7 @@ static struct series_list series_of(const struct group *group, struct series_lis
         for (size_t j = 0; j < rows.count; j++) {
             struct series one = {row_at(rows, j), owners.items[i].labels};
             FIELDS_FOR_EACH (field, group)
-                if (is_label(field))
+                if (field_is_label(field))
                     one.labels = both(scratch, one.labels,
                                       label(scratch, field->name, field_text(field, one.row)));
             list.items[list.count++] = one;
@@ -169,24 +164,10 @@ static void write_series(struct chain *out, const struct field *field, const str
     write_sample(out, field, "", labels, value);
 }
 
-static const char *type_of(const struct field *field)
-{
-    switch (field->kind) {
-    case FIELD_COUNTER:
-    case FIELD_TIME_SPENT:
-    case FIELD_OUTCOMES:
-        return "counter";
-    case FIELD_HISTOGRAM:
-        return "histogram";
-    default:
-        return "gauge";
-    }
-}
-
 static void write_metric(struct chain *out, const struct field *field, struct series_list list)
 {
     chain_printf(out, "# HELP %s %s\n# TYPE %s %s\n", field->name, field->help, field->name,
-                 type_of(field));
+                 field_metric_type(field));
     struct arena scratch = {0};
     for (size_t i = 0; i < list.count; i++)
         write_series(out, field, &list.items[i], &scratch);
@@ -202,7 +183,7 @@ void snapshot_write_prometheus(const struct snapshot *snapshot, struct chain *ou
         for (const struct group *group = &catalogue[i]; group; group = group->inner) {
             list = series_of(group, list, &scratch);
             FIELDS_FOR_EACH (field, group)
-                if (field->name && !is_label(field) && list.count > 0)
+                if (field->name && !field_is_label(field) && list.count > 0)
                     write_metric(out, field, list);
         }
     }

@@ -43,7 +43,8 @@ def test_the_manual_lists_the_fields_in_order(gateway, upstream):
     gw.get("/")
     manual = (ROOT / "docs/logs.md").read_text()
     example = json.loads(re.search(r"```json\n(.*)", manual)[1])
-    assert list(gw.access_log(1)[0]) == re.findall(r"^\| `(\w+)`", manual, re.M) == list(example)
+    first_column = " ".join(re.findall(r"^\| (`.*?) \|", manual, re.M))
+    assert list(gw.access_log(1)[0]) == re.findall(r"\w+", first_column) == list(example)
 
 
 def test_each_failure_shows_where_its_time_went(gateway, upstream):

@@ -1,4 +1,4 @@
-"""The docs' configuration examples are valid, and their links lead somewhere."""
+"""The docs' configuration examples are valid, their links lead somewhere, and they stay short."""
 
 import re
 import shutil
@@ -73,3 +73,8 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_manual_has_at_most_24000_words_outside_its_generated_parts():
+    generated = re.compile(r"<!-- Generated.*?<!-- End of the generated part. -->", re.DOTALL)
+    assert sum(len(generated.sub("", page.read_text()).split()) for page in PAGES) <= 24000

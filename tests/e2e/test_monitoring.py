@@ -52,13 +52,15 @@ def keys_in(value):
 
 
 def test_the_manual_has_every_metric_and_no_other(gw):
-    rows = re.findall(r"^\| `\w+` \| `(\w+)` \| (\w+) \| (.*) \|$", METRICS_MANUAL, re.M)
+    rows = re.findall(r"^\| `\w+` \| `(\w+)` \| (counter|gauge|histogram) \| (.*) \|$",
+                      METRICS_MANUAL, re.M)
     assert {name: (kind, help) for name, kind, help in rows} == declared(gw)
 
 
 def test_the_manual_has_every_key_of_stats_and_no_other(gw):
     keys = keys_in(gw.stats()) - {"app", ODD_NAME}
-    assert keys <= set(re.findall(r"`(\w+)(?:\.NAME)?`", METRICS_MANUAL))
+    headings = " ".join(re.findall(r"^### (.*)", METRICS_MANUAL, re.M))
+    assert keys <= {*re.findall(r"`(\w+)`", METRICS_MANUAL), *re.findall(r"\w+", headings)}
     assert keys >= set(re.findall(r"^\| `(\w+)` \|", METRICS_MANUAL, re.M))
 
 
@@ -71,14 +73,14 @@ def test_rules_and_manuals_name_only_real_metrics(gw):
 def test_the_manual_says_what_to_do_about_each_reason():
     table = (ROOT / "include/linkd/http/reason.h").read_text()
     reasons = re.findall(r"X\(\w+, (\w+), (\d+),", table)
-    rows = re.findall(r"^\| `(\w+)` \| (\d+) \| .+ \| .+ \|$", OPERATIONS_MANUAL, re.M)
+    rows = re.findall(r"^\| `(\w+)` \| (\d+) \| .+ \|$", OPERATIONS_MANUAL, re.M)
     assert reasons and sorted(rows) == sorted(reasons)
 
 
 def test_each_alert_has_advice_and_a_test():
     names = [rule["alert"] for rule in RULES]
     tests = (ROOT / "tests/alerts/rules_test.yml").read_text()
-    assert re.findall(r"^\| `(Linkd\w+)` \| .+ \| .+ \|$", OPERATIONS_MANUAL, re.M) == names
+    assert re.findall(r"^\| `(Linkd\w+)` \| .+ \|$", OPERATIONS_MANUAL, re.M) == names
     assert re.findall(r"- alertname: (\w+)", tests) == names
 
 
@@ -120,7 +122,8 @@ def test_prometheus_scrapes_linkd_and_raises_an_alert(gw, query):
     [series] = wait_until(lambda: query('linkd_requests_total{class="2xx"}'),
                           timeout=3 * PATIENCE)
     assert (series["metric"]["route"], series["value"][1]) == (ODD_NAME, "1")
-    examples = re.findall(r"\| `(.+)` \|", METRICS_MANUAL.partition("## Queries")[2])
+    queries = METRICS_MANUAL.partition("## Queries")[2].partition("##")[0]
+    examples = re.findall(r"\| `(.+)` \|", queries)
     assert examples and all(query(example) is not None for example in examples)
 
     gw.reload("routes: nonsense")

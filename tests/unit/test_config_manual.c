@@ -1,5 +1,6 @@
 /* The reference in the manual page and in docs/configuration.md is written from the table of keys.
  * After a change to the table, run `UPDATE_DOCS=1 make run-test_config_manual`. */
+#include "generated.h"
 #include "unit.h"
 
 #include "../../src/config/values.h"
@@ -10,7 +11,6 @@ struct row {
 };
 
 struct format {
-    const char *file, *begin, *end;
     void (*open)(FILE *out, const char *title);
     void (*row)(FILE *out, const struct row *row);
     const char *close;
@@ -104,47 +104,33 @@ static void mdoc_row(FILE *out, const struct row *row)
         mdoc_text(out, arena_printf(&arena, "%s %s.", lead, row->by_default).at);
 }
 
-static void check_reference(const struct format *format)
+static void write_markdown(FILE *out)
 {
-    struct slice page;
-    struct error error;
-    ck_assert_msg(config_read(format->file, &arena, &page, &error), "%s", error.text);
-    const char *begin = strstr(page.at, format->begin), *end = strstr(page.at, format->end);
-    ck_assert_msg(begin && end > begin, "%s lacks its markers", format->file);
+    write_section(out, &(struct format){markdown_open, markdown_row, "\n"}, &config_type, "");
+    arena_free(&arena);
+}
 
-    char *wanted = NULL;
-    size_t len = 0;
-    FILE *out = open_memstream(&wanted, &len);
-    fprintf(out, "%.*s%s", (int)(begin - page.at), page.at, format->begin);
-    write_section(out, format, &config_type, "");
-    fputs(end, out);
-    fclose(out);
-
-    if (getenv("UPDATE_DOCS")) {
-        out = fopen(format->file, "w");
-        ck_assert(out && fputs(wanted, out) >= 0 && fclose(out) == 0);
-    } else {
-        ck_assert_msg(strcmp(wanted, page.at) == 0,
-                      "%s is out of date: run UPDATE_DOCS=1 make run-test_config_manual",
-                      format->file);
-    }
-    free(wanted);
+static void write_mdoc(FILE *out)
+{
+    write_section(out, &(struct format){mdoc_open, mdoc_row, ".El\n"}, &config_type, "");
     arena_free(&arena);
 }
 
 START_TEST(the_docs_match_the_table)
 {
-    check_reference(&(struct format){
-        "docs/configuration.md", "<!-- Generated from src/config/keys.c. -->\n\n",
-        "<!-- End of the generated part. -->\n", markdown_open, markdown_row, "\n"});
+    check_generated(&(struct generated_part){"docs/configuration.md",
+                                             "<!-- Generated from src/config/keys.c. -->\n\n",
+                                             "<!-- End of the generated part. -->\n"},
+                    write_markdown);
 }
 END_TEST
 
 START_TEST(the_manual_page_matches_the_table)
 {
-    check_reference(
-        &(struct format){"man/linkd.conf.5", ".\\\" Generated from src/config/keys.c.\n",
-                         ".\\\" End of the generated part.\n", mdoc_open, mdoc_row, ".El\n"});
+    check_generated(&(struct generated_part){"man/linkd.conf.5",
+                                             ".\\\" Generated from src/config/keys.c.\n",
+                                             ".\\\" End of the generated part.\n"},
+                    write_mdoc);
 }
 END_TEST
 
