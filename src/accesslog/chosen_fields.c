@@ -26,12 +26,6 @@ struct chosen_fields *chosen_fields_make(const struct strings *names, struct are
     return chosen;
 }
 
-static struct slice header_value(const struct headers *headers, struct slice name)
-{
-    const struct header *header = headers_find_named(headers, name);
-    return header ? header->value : SLICE("");
-}
-
 static struct slice parameter_value(struct slice list, const char *separator, struct slice name)
 {
     for (struct parameter parameter; parameter_next(&list, separator, &parameter);)
@@ -60,10 +54,11 @@ struct slice chosen_value(const struct chosen_field *field, const struct exchang
     case LOG_LISTENER:
         return exchange->peer.listener;
     case LOG_REQUEST_HEADER:
-        return header_value(&request->headers, field->item);
+        return headers_value_named(&request->headers, field->item);
     case LOG_RESPONSE_HEADER:
-        return exchange->response ? header_value(&exchange->response->head.headers, field->item)
-                                  : SLICE("");
+        return exchange->response
+                   ? headers_value_named(&exchange->response->head.headers, field->item)
+                   : SLICE("");
     case LOG_COOKIE:
         return cookie_value(&request->headers, field->item);
     default:

@@ -2,6 +2,7 @@
 
 #include "storage.h"
 
+#include "linkd/base/json.h"
 #include "linkd/config/config.h"
 
 #include <errno.h>
@@ -53,7 +54,7 @@ static bool store_key_if_missing(const struct account *account, const char *path
 static bool has_number(const json_t *members, const char *name)
 {
     enum { DIGITS_OF_256_BITS = 43 };
-    const struct slice text = slice_of(text_in(members, name));
+    const struct slice text = slice_of(json_text(members, name));
     return text.len == DIGITS_OF_256_BITS && is_base64url(text);
 }
 
@@ -61,8 +62,8 @@ static bool has_number(const json_t *members, const char *name)
 static bool has_public_part(const cjose_jwk_t *key, const json_t *members)
 {
     json_t *public = jwk_public(key);
-    const bool is_same = text_equal(text_in(public, "x"), text_in(members, "x")) &&
-                         text_equal(text_in(public, "y"), text_in(members, "y"));
+    const bool is_same = text_equal(json_text(public, "x"), json_text(members, "x")) &&
+                         text_equal(json_text(public, "y"), json_text(members, "y"));
     json_decref(public);
     return is_same;
 }
@@ -77,8 +78,9 @@ static bool load_key(struct account *account, struct error *error)
 
     cjose_err ignored;
     json_t *members = json_loads(text.at, 0, NULL);
-    if (text_equal(text_in(members, "kty"), "EC") && text_equal(text_in(members, "crv"), "P-256") &&
-        has_number(members, "d") && has_number(members, "x") && has_number(members, "y"))
+    if (text_equal(json_text(members, "kty"), "EC") &&
+        text_equal(json_text(members, "crv"), "P-256") && has_number(members, "d") &&
+        has_number(members, "x") && has_number(members, "y"))
         account->key = cjose_jwk_import_json(members, &ignored);
     const bool is_whole = account->key && has_public_part(account->key, members);
     json_decref(members);

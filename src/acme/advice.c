@@ -2,6 +2,8 @@
  * revocation. */
 #include "internal.h"
 
+#include "linkd/base/json.h"
+
 #include <stdlib.h>
 #include <time.h>
 
@@ -34,8 +36,8 @@ static void on_window(struct acme_client *client, const struct reply *reply)
 {
     struct host *host = CONTAINER_OF(client, struct advice, client)->host;
     const json_t *window = json_object_get(reply->json, "suggestedWindow");
-    const double start = parse_time(text_in(window, "start"));
-    const double end = parse_time(text_in(window, "end"));
+    const double start = parse_time(json_text(window, "start"));
+    const double end = parse_time(json_text(window, "end"));
     const double asked = reply->retry_after > 0 ? reply->retry_after : USUAL_INTERVAL;
     if (reply->error || start <= 0 || end < start)
         host_advised(host, 0, 0, MAX(reply->retry_after, INTERVAL_AFTER_FAILURE));
@@ -46,7 +48,7 @@ static void on_window(struct acme_client *client, const struct reply *reply)
 static void on_directory(struct acme_client *client, const struct reply *reply)
 {
     struct host *host = CONTAINER_OF(client, struct advice, client)->host;
-    const char *base = text_in(client->directory, "renewalInfo");
+    const char *base = json_text(client->directory, "renewalInfo");
     if (reply->error || !base) {
         host_advised(host, 0, 0, reply->error ? INTERVAL_AFTER_FAILURE : LONGEST_INTERVAL);
         return;

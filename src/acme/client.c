@@ -2,6 +2,7 @@
 
 #include "storage.h"
 
+#include "linkd/base/json.h"
 #include "linkd/base/utf8.h"
 #include "linkd/http/date.h"
 #include "linkd/upstream/download.h"
@@ -20,13 +21,13 @@ static void send_signed(struct acme_client *client);
 
 static const char *problem_name(const json_t *problem)
 {
-    const char *type = text_in(problem, "type"), *colon = type ? strrchr(type, ':') : NULL;
+    const char *type = json_text(problem, "type"), *colon = type ? strrchr(type, ':') : NULL;
     return colon ? colon + 1 : "";
 }
 
 static struct slice spell_problem(const json_t *problem, struct arena *arena)
 {
-    const char *name = problem_name(problem), *detail = text_in(problem, "detail");
+    const char *name = problem_name(problem), *detail = json_text(problem, "detail");
     return arena_printf(arena, "%s%s%s", name, *name ? ": " : "",
                         detail ? detail : "no reason was given");
 }
@@ -123,7 +124,7 @@ static void send_request(struct acme_client *client, const char *method, const c
 
 static bool judge_directory(struct acme_client *client, struct reply *reply)
 {
-    if (!reply->error && !text_in(reply->json, "newOrder"))
+    if (!reply->error && !json_text(reply->json, "newOrder"))
         reply->error = "acme.directory is not the URL of an ACME directory";
     client->directory = json_incref(reply->json);
     return true;
@@ -194,7 +195,7 @@ static void on_posted(const struct download_result *result, void *client)
 static void send_signed(struct acme_client *client)
 {
     if (!client->nonce) {
-        send_request(client, "HEAD", text_in(client->directory, "newNonce"), (struct slice){0},
+        send_request(client, "HEAD", json_text(client->directory, "newNonce"), (struct slice){0},
                      on_nonce);
         return;
     }

@@ -1,5 +1,7 @@
 #include "encoding.h"
 
+#include "linkd/base/json.h"
+
 #include <stdlib.h>
 
 struct slice base64url(const void *bytes, size_t len, struct arena *arena)
@@ -37,8 +39,9 @@ json_t *jwk_public(const cjose_jwk_t *key)
     cjose_err ignored;
     char *text = cjose_jwk_to_json(key, false, &ignored);
     json_t *all = json_loads(text, 0, NULL);
-    json_t *public = json_pack("{s:s, s:s, s:s, s:s}", "crv", text_in(all, "crv"), "kty",
-                               text_in(all, "kty"), "x", text_in(all, "x"), "y", text_in(all, "y"));
+    json_t *public =
+        json_pack("{s:s, s:s, s:s, s:s}", "crv", json_text(all, "crv"), "kty",
+                  json_text(all, "kty"), "x", json_text(all, "x"), "y", json_text(all, "y"));
     json_decref(all);
     cjose_get_dealloc()(text);
     return public;

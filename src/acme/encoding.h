@@ -6,12 +6,6 @@
 #include <cjose/cjose.h>
 #include <jansson.h>
 
-/* NULL if `object` is, or has no such text. */
-static inline const char *text_in(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 struct slice base64url(const void *bytes, size_t len, struct arena *arena);
 bool is_base64url(struct slice text);
 

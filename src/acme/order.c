@@ -11,6 +11,7 @@
 #include "internal.h"
 #include "x509.h"
 
+#include "linkd/base/json.h"
 #include "linkd/config/config.h"
 
 #include <stdarg.h>
@@ -183,7 +184,7 @@ static const json_t *challenge_with(const json_t *authorization, const char *key
 {
     const json_t *challenges = json_object_get(authorization, "challenges");
     for (size_t i = 0; i < json_array_size(challenges); i++)
-        if (text_equal(text_in(json_array_get(challenges, i), key), value))
+        if (text_equal(json_text(json_array_get(challenges, i), key), value))
             return json_array_get(challenges, i);
     return NULL;
 }
@@ -213,8 +214,8 @@ static const json_t *choose_challenge(struct order *order, const json_t *authori
 static void take_up_challenge(struct order *order, const json_t *authorization)
 {
     const json_t *challenge = choose_challenge(order, authorization);
-    const struct slice token = slice_of(text_in(challenge, "token"));
-    if (!is_base64url(token) || !text_in(challenge, "url")) {
+    const struct slice token = slice_of(json_text(challenge, "token"));
+    if (!is_base64url(token) || !json_text(challenge, "url")) {
         abandon(order);
         fail(order, 0, "the authority offers no challenge that linkd's listeners can answer");
         return;
@@ -226,8 +227,8 @@ static void take_up_challenge(struct order *order, const json_t *authorization)
         fail(order, 0, "%s", error.text);
         return;
     }
-    text_replace(&order->challenge, text_in(challenge, "url"));
-    const bool is_going = text_equal(text_in(challenge, "status"), "processing");
+    text_replace(&order->challenge, json_text(challenge, "url"));
+    const bool is_going = text_equal(json_text(challenge, "status"), "processing");
     after(order, CHALLENGE_SPREAD, is_going ? read_authorization : ask_for_validation);
 }
 
@@ -235,7 +236,7 @@ static void fail_challenge(struct order *order, const json_t *authorization)
 {
     enum challenge *kind = &order->host->record.challenge;
     const json_t *challenge = challenge_with(authorization, "status", "invalid");
-    const char *type = text_in(challenge, "type");
+    const char *type = json_text(challenge, "type");
     *kind = other_than(*kind);
     abandon(order);
     order->counts = true;
@@ -248,7 +249,7 @@ static void on_authorization(struct acme_client *client, const struct reply *rep
     struct order *order = order_of(client);
     if (has_failed(order, reply))
         return;
-    const char *status = text_in(reply->json, "status");
+    const char *status = json_text(reply->json, "status");
     if (text_equal(status, "valid")) {
         order->pause = MIN(order->pause, SECOND);
         poll_later(order, 0, read_order);
@@ -269,18 +270,18 @@ static void on_order(struct acme_client *client, const struct reply *reply)
     if (has_failed(order, reply))
         return;
     const json_t *json = reply->json;
-    const char *status = text_in(json, "status");
+    const char *status = json_text(json, "status");
     if (text_equal(status, "pending")) {
         text_replace(&order->authorization,
                      json_string_value(json_array_get(json_object_get(json, "authorizations"), 0)));
         read_authorization(order);
     } else if (text_equal(status, "ready") && !order->is_finalized) {
-        finalize(order, text_in(json, "finalize"));
+        finalize(order, json_text(json, "finalize"));
     } else if (text_equal(status, "ready") || text_equal(status, "processing")) {
         order->is_finalized = true;
         poll_later(order, reply->retry_after, read_order);
     } else if (text_equal(status, "valid")) {
-        client_post(client, text_in(json, "certificate"), NULL, on_certificate);
+        client_post(client, json_text(json, "certificate"), NULL, on_certificate);
     } else {
         abandon(order);
         order->counts = true;
@@ -308,9 +309,9 @@ static void place_order(struct order *order)
 {
     const struct host *host = order->host;
     const json_t *directory = order->client.directory;
-    const bool replaces = host->record.attempts == 1 && text_in(directory, "renewalInfo");
+    const bool replaces = host->record.attempts == 1 && json_text(directory, "renewalInfo");
     order->counts = true;
-    client_post(&order->client, text_in(directory, "newOrder"),
+    client_post(&order->client, json_text(directory, "newOrder"),
                 json_pack("{s:[{s:s, s:s}], s:s*}", "identifiers", "type", "dns", "value",
                           host->name, "replaces", replaces ? host->id : NULL),
                 on_placed);
@@ -318,7 +319,7 @@ static void place_order(struct order *order)
 
 static void on_resumed(struct acme_client *client, const struct reply *reply)
 {
-    if (is_refusal(reply) || text_equal(text_in(reply->json, "status"), "invalid")) {
+    if (is_refusal(reply) || text_equal(json_text(reply->json, "status"), "invalid")) {
         abandon(order_of(client));
         place_order(order_of(client));
     } else {
@@ -362,7 +363,7 @@ static void on_account(struct acme_client *client, const struct reply *reply)
 
 static void on_lookup(struct acme_client *client, const struct reply *reply)
 {
-    const char *url = text_in(client->directory, "newAccount");
+    const char *url = json_text(client->directory, "newAccount");
     const json_t *meta = json_object_get(client->directory, "meta");
     if (!text_equal(reply->problem, "accountDoesNotExist"))
         on_account(client, reply);
@@ -386,7 +387,7 @@ static void find_account(struct order *order)
     order->account_lock = storage_lock(
         arena_printf(&order->arena, "%s/lock", client->account->folder).at, false, &error);
     if (order->account_lock >= 0)
-        client_post(client, text_in(client->directory, "newAccount"),
+        client_post(client, json_text(client->directory, "newAccount"),
                     json_pack("{s:b}", "onlyReturnExisting", true), on_lookup);
     else if (order->account_lock == LOCK_BUSY && clock_now() < order->deadline)
         after(order, FIRST_PAUSE, find_account);

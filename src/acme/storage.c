@@ -4,6 +4,7 @@
 
 #include "linkd/base/clock.h"
 #include "linkd/base/draft.h"
+#include "linkd/base/json.h"
 #include "linkd/config/config.h"
 
 #include <errno.h>
@@ -121,13 +122,6 @@ bool storage_write(const char *path, struct slice text, struct error *error)
     return draft_write(path, text, 0600, error) && draft_commit(path, error);
 }
 
-void text_replace(char **text, const char *value)
-{
-    char *copy = value ? xstrdup(value) : NULL;
-    free(*text);
-    *text = copy;
-}
-
 void record_clear(struct record *record)
 {
     free(record->order);
@@ -148,14 +142,14 @@ void record_read(struct record *record, const char *path, const char *id)
     record_clear(record);
     record->challenge = CHALLENGE_UNTRIED;
     for (enum challenge each = CHALLENGE_HTTP; each <= CHALLENGE_ALPN; each++)
-        if (text_equal(text_in(root, "challenge"), challenge_names[each]))
+        if (text_equal(json_text(root, "challenge"), challenge_names[each]))
             record->challenge = each;
-    if (text_equal(text_in(root, "certificate"), id)) {
+    if (text_equal(json_text(root, "certificate"), id)) {
         record->attempts = (unsigned)json_integer_value(json_object_get(root, "attempts"));
         record->outages = (unsigned)json_integer_value(json_object_get(root, "outages"));
         record->retry_at = retry_time_in(root);
-        text_replace(&record->order, text_in(root, "order"));
-        text_replace(&record->error, text_in(root, "error"));
+        text_replace(&record->order, json_text(root, "order"));
+        text_replace(&record->error, json_text(root, "error"));
     }
     json_decref(root);
 }

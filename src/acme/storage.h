@@ -45,6 +45,3 @@ void record_read(struct record *record, const char *path, const char *id);
 bool record_write(const struct record *record, const char *path, const char *id,
                   struct error *error);
 void record_clear(struct record *record);
-
-/* Frees `*text`, and puts a copy of `value` there. Either may be NULL. */
-void text_replace(char **text, const char *value);

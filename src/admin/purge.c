@@ -44,7 +44,7 @@ static struct slice decoded(struct slice text, struct arena *arena)
 
 static bool parse(struct slice parameter, struct arena *arena, struct selector *selector)
 {
-    const struct slice name = slice_upto(parameter, slice_find(parameter, '='));
+    const struct slice name = slice_before(parameter, '=');
     const struct slice value = decoded(slice_from(parameter, name.len + 1), arena);
     const struct slice url = cache_url_of_reference(value, SLICE(""), arena);
     if (slice_equal(name, SLICE("url")))

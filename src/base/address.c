@@ -76,7 +76,7 @@ static struct ip keep_prefix(struct ip ip, unsigned bits)
 
 bool network_parse(struct slice text, struct network *network)
 {
-    const struct slice base = slice_upto(text, slice_find(text, '/'));
+    const struct slice base = slice_before(text, '/');
     if (!ip_parse(base, &network->base))
         return false;
 
@@ -133,6 +133,11 @@ struct slice host_without_brackets(struct slice host)
 {
     const bool has_brackets = host.len >= 2 && host.at[0] == '[' && host.at[host.len - 1] == ']';
     return has_brackets ? (struct slice){host.at + 1, host.len - 2} : host;
+}
+
+const char *host_with_brackets(const char *host, struct arena *arena)
+{
+    return arena_printf(arena, strchr(host, ':') ? "[%s]" : "%s", host).at;
 }
 
 static bool parse_host(struct slice host, struct ip *ip)

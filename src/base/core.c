@@ -43,6 +43,21 @@ char *xstrdup(const char *text)
     return or_abort(strdup(text));
 }
 
+void *xgrow(void *items, size_t count, size_t *capacity, size_t item_size)
+{
+    if (count < *capacity)
+        return items;
+    *capacity = MAX(2 * count, 4);
+    return xrealloc(items, *capacity * item_size);
+}
+
+void text_replace(char **text, const char *value)
+{
+    char *copy = value ? xstrdup(value) : NULL;
+    free(*text);
+    *text = copy;
+}
+
 bool error_set(struct error *error, const char *format, ...)
 {
     va_list arguments;

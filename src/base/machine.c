@@ -20,7 +20,7 @@ static uint64_t read_limit(const char *folder, const char *name, unsigned index)
     struct slice rest = slice_of(fgets(line, sizeof line, file)), word = SLICE("");
     fclose(file);
 
-    rest = slice_upto(rest, slice_find(rest, '\n'));
+    rest = slice_before(rest, '\n');
     for (unsigned i = 0; i <= index; i++)
         if (!slice_next(&rest, ' ', &word))
             return UINT64_MAX;
@@ -103,10 +103,10 @@ static void apply_hierarchy(struct slice line, const struct cgroup_mount *mount,
                             struct cgroup_limits *limits)
 {
     struct slice id, controllers;
-    line = slice_upto(line, slice_find(line, '\n'));
+    line = slice_before(line, '\n');
     if (!slice_next(&line, ':', &id) || !slice_next(&line, ':', &controllers))
         return;
-    const struct slice first = slice_upto(controllers, slice_find(controllers, ','));
+    const struct slice first = slice_before(controllers, ',');
     if (first.len ? !list_has(mount->controllers, first) : mount->controllers.len > 0)
         return;
     struct slice path = slice_from(line, mount->root.len);

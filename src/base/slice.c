@@ -63,7 +63,7 @@ bool slice_next(struct slice *rest, char separator, struct slice *piece)
 {
     if (rest->len == 0)
         return false;
-    *piece = slice_upto(*rest, slice_find(*rest, separator));
+    *piece = slice_before(*rest, separator);
     *rest = slice_from(*rest, piece->len + 1);
     return true;
 }
@@ -111,4 +111,18 @@ uint64_t slice_hash(struct slice text)
 uint64_t slice_hash_stable(struct slice text)
 {
     return hash_with(0, text);
+}
+
+struct slice slice_unquote(struct slice text)
+{
+    const bool is_quoted = text.len >= 2 && text.at[0] == '"' && text.at[text.len - 1] == '"';
+    return is_quoted ? (struct slice){text.at + 1, text.len - 2} : text;
+}
+
+struct slice slice_copy_to(char **room, struct slice text)
+{
+    const struct slice copy = {*room, text.len};
+    if (text.len > 0)
+        *room = mempcpy(*room, text.at, text.len);
+    return copy;
 }

@@ -72,7 +72,7 @@ static bool parse_range(struct slice text, uint64_t length, struct byte_range *r
     if (!slice_starts_with_nocase(text, SLICE("bytes=")) || !slice_has(text, '-'))
         return false;
     text = slice_trim(slice_from(text, strlen("bytes=")));
-    const struct slice before = slice_upto(text, slice_find(text, '-'));
+    const struct slice before = slice_before(text, '-');
     const struct slice after = slice_from(text, before.len + 1);
     uint64_t first = 0, last = UINT64_MAX;
     if ((before.len && !slice_to_u64(before, &first)) ||

@@ -69,12 +69,6 @@ bool next_member(struct slice *list, struct slice *member)
     return true;
 }
 
-static struct slice unquoted(struct slice text)
-{
-    const bool is_quoted = text.len >= 2 && text.at[0] == '"' && text.at[text.len - 1] == '"';
-    return is_quoted ? (struct slice){text.at + 1, text.len - 2} : text;
-}
-
 /* People also write `private; max-age=60` and `no-store no-cache`. */
 static struct slice name_of(struct slice member)
 {
@@ -102,7 +96,7 @@ static void apply(struct directives *all, const struct directive *directive, str
     }
     nanos *time = member, stated = 0;
     if (slice_starts_with(rest, SLICE("=")))
-        stated = MAX(parse_delta_seconds(unquoted(slice_from(rest, 1))), 0);
+        stated = MAX(parse_delta_seconds(slice_unquote(slice_from(rest, 1))), 0);
     else if (time == &all->max_stale && rest.len == 0)
         stated = NEVER;
     *time = *time == UNSTATED ? stated : MIN(*time, stated);
@@ -146,7 +140,7 @@ static bool is_key(struct slice name)
 static bool read_targeted(struct directives *all, struct slice member)
 {
     const struct slice name = name_of(member);
-    const struct slice rest = slice_from(slice_upto(member, slice_find(member, ';')), name.len);
+    const struct slice rest = slice_from(slice_before(member, ';'), name.len);
     if (!is_key(name) || (rest.len && rest.at[0] != '='))
         return false;
     const struct directive *directive = identify(name);
@@ -166,8 +160,7 @@ static struct directives with_surrogate_control(struct directives all,
         if (!slice_equal_nocase(header->name, SLICE("Surrogate-Control")))
             continue;
         for (struct slice list = header->value, member; next_member(&list, &member);) {
-            const struct slice seconds =
-                slice_from(slice_upto(member, slice_find(member, '+')), strlen("max-age="));
+            const struct slice seconds = slice_from(slice_before(member, '+'), strlen("max-age="));
             all.no_store |= slice_equal_nocase(member, SLICE("no-store"));
             if (!slice_starts_with_nocase(member, SLICE("max-age=")) || slice_has(member, ';'))
                 continue;

@@ -5,14 +5,6 @@
 
 #include <stdlib.h>
 
-static void move_text(struct slice *text, char **to)
-{
-    const char *from = text->at;
-    text->at = *to;
-    if (text->len)
-        *to = mempcpy(*to, from, text->len);
-}
-
 /* The entry, its fields and all their text are one allocation. */
 static struct cache_entry *pack(struct cache_entry *draft, const struct cache_query *query)
 {
@@ -37,11 +29,11 @@ static struct cache_entry *pack(struct cache_entry *draft, const struct cache_qu
     struct header *fields = (struct header *)(entry + 1);
     char *to = (char *)(fields + given.count);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        move_text(texts[i], &to);
+        *texts[i] = slice_copy_to(&to, *texts[i]);
     for (size_t i = 0; i < given.count; i++) {
         fields[i] = given.items[i];
-        move_text(&fields[i].name, &to);
-        move_text(&fields[i].value, &to);
+        fields[i].name = slice_copy_to(&to, fields[i].name);
+        fields[i].value = slice_copy_to(&to, fields[i].value);
     }
     draft->head.headers = (struct headers){fields, given.count, given.count};
     draft->size = footprint(size);

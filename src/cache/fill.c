@@ -206,10 +206,7 @@ static bool on_head(struct subscriber *subscriber, const struct response *respon
         return false;
     cache_entry_release(fill->entry); /* what an earlier attempt left */
     fill->entry = NULL;
-    fill->cookies = (struct headers){0};
-    HEADERS_FOR_EACH (header, &response->headers)
-        if (header->id == HEADER_SET_COOKIE)
-            headers_append(&fill->cookies, arena, *header);
+    fill->cookies = headers_select(&response->headers, HEADER_SET_COOKIE, arena);
 
     fill->params.pending->wait_list->has_taken = take(fill, response);
     const int64_t length = fill->entry ? cache_body_length(fill->entry->body) : 0;
@@ -263,17 +260,6 @@ static void on_end(struct subscriber *subscriber, enum reason failure)
     }
     resolve(fill, FILL_FAILED, NULL);
     mail_post(fill->params.owner->loop, &fill->mail, MAIL_ENDED);
-}
-
-static void on_interim(struct subscriber *subscriber, const struct response *response,
-                       struct arena *arena)
-{
-    (void)subscriber, (void)response, (void)arena;
-}
-
-static void on_deadline(struct subscriber *subscriber, nanos deadline)
-{
-    (void)subscriber, (void)deadline; /* only an upload moves it */
 }
 
 /* On its owner's loop */
@@ -343,11 +329,9 @@ static struct cache_query copy_query(const struct cache_query *query, struct are
 struct fill *fill_start(const struct fill_params *params, struct fetch *fetch)
 {
     static const struct subscriber_ops ops = {
-        .interim = on_interim,
         .head = on_head,
         .room = on_room,
         .data = on_data,
-        .deadline = on_deadline,
         .end = on_end,
     };
     struct arena arena = {.store = params->query->arena->store};

@@ -177,13 +177,13 @@ static fault normalise_web_origin(struct scalar *in)
         return NULL;
     if (slice_equal(text, SLICE("null")))
         return "is an origin that any page can take on";
-    const struct slice scheme = slice_upto(text, slice_find(text, ':'));
+    const struct slice scheme = slice_before(text, ':');
     if (!is_token(scheme) || slice_has(scheme, '*') ||
         !slice_starts_with(slice_from(text, scheme.len), SLICE("://")))
         return "has no scheme";
 
     const struct slice rest = slice_from(text, scheme.len + strlen("://"));
-    const struct slice authority = slice_upto(rest, slice_find(rest, '/'));
+    const struct slice authority = slice_before(rest, '/');
     if (rest.len > authority.len + 1)
         return "has a path";
     const size_t wildcard = slice_starts_with(authority, SLICE("*.")) ? strlen("*.") : 0;

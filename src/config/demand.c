@@ -95,23 +95,22 @@ static uint64_t filter_threads(const struct config *config)
            (spools ? SPOOL_MAX_THREADS : 0);
 }
 
-struct demand config_demand(const struct config *config, struct upstream_demand *each)
+static void add_pools(const struct config *config, struct demand *demand,
+                      struct upstream_demand *each)
 {
-    struct demand demand = {.other_threads =
-                                config->loops + BACKGROUND_THREADS + filter_threads(config)};
     struct use *uses = xcalloc(most_uses(config), sizeof *uses);
     const size_t count = list_uses(config, uses);
     for (size_t i = 0; i < count; i++) {
         if (i > 0 && compare_uses(&uses[i], &uses[i - 1]) == 0)
             continue;
         const struct upstream_demand more = demand_of_use(config, uses[i]);
-        demand.upstream_connections += more.idle;
+        demand->upstream_connections += more.idle;
         /* A pool's upstreams share its slots and streams, though any one may get them all. */
         if (i == 0 || uses[i].pool != uses[i - 1].pool) {
             const struct pool_settings *pool = &config->pools.items[uses[i].pool];
-            demand.workers += pool->threads ? pool->max_threads : 0;
-            demand.fetches += is_unbounded(pool) ? 0 : more.slots + more.streams;
-            demand.is_unbounded |= is_unbounded(pool);
+            demand->workers += pool->threads ? pool->max_threads : 0;
+            demand->fetches += is_unbounded(pool) ? 0 : more.slots + more.streams;
+            demand->is_unbounded |= is_unbounded(pool);
         }
         if (each) {
             each[uses[i].upstream].slots += more.slots;
@@ -120,8 +119,26 @@ struct demand config_demand(const struct config *config, struct upstream_demand 
         }
     }
     free(uses);
-    demand.upstream_connections += demand.fetches;
+    demand->upstream_connections += demand->fetches;
+}
 
+/* The pools that state no bound share the descriptors that are left. */
+static void add_unbounded_pools(const struct config *config, struct demand *demand)
+{
+    const uint64_t limit = machine_descriptors();
+    const uint64_t taken =
+        config->max_connections + demand->own_descriptors + demand->upstream_connections;
+    const uint64_t shared =
+        demand->is_unbounded ? MIN(config->max_connections, limit - MIN(taken, limit)) : 0;
+    demand->fetches += shared;
+    demand->upstream_connections += shared;
+}
+
+struct demand config_demand(const struct config *config, struct upstream_demand *each)
+{
+    struct demand demand = {.other_threads =
+                                config->loops + BACKGROUND_THREADS + filter_threads(config)};
+    add_pools(config, &demand, each);
     for (size_t i = 0; i < config->routes.count; i++) {
         if (config->routes.items[i].compress)
             demand.compressors = config->compression.threads;
@@ -131,15 +148,7 @@ struct demand config_demand(const struct config *config, struct upstream_demand 
     demand.own_descriptors =
         DESCRIPTORS_PER_THREAD * (demand.workers + demand.compressors + demand.other_threads) +
         config->listen.count + SPARE_DESCRIPTORS;
-
-    /* The pools that state no bound share the descriptors that are left. */
-    const uint64_t limit = machine_descriptors();
-    const uint64_t taken =
-        config->max_connections + demand.own_descriptors + demand.upstream_connections;
-    const uint64_t shared =
-        demand.is_unbounded ? MIN(config->max_connections, limit - MIN(taken, limit)) : 0;
-    demand.fetches += shared;
-    demand.upstream_connections += shared;
+    add_unbounded_pools(config, &demand);
     return demand;
 }
 

@@ -67,10 +67,7 @@ static bool extend(struct loader *loader, struct extent by)
 
 void node_draft_add(struct node_draft *draft, struct entry entry)
 {
-    if (draft->count == draft->capacity) {
-        draft->capacity = MAX(2 * draft->capacity, 8);
-        draft->entries = xrealloc(draft->entries, draft->capacity * sizeof entry);
-    }
+    draft->entries = xgrow(draft->entries, draft->count, &draft->capacity, sizeof entry);
     draft->entries[draft->count++] = entry;
     if (entry.key)
         table_put(&draft->keys, entry.key->text, (void *)entry.key);

@@ -37,7 +37,7 @@ static bool expand_into(struct chain *out, struct slice rest, struct arena *aren
             continue;
         }
 
-        const struct slice name = slice_upto(rest, slice_find(rest, '}'));
+        const struct slice name = slice_before(rest, '}');
         if (name.len == rest.len || !is_variable_name(name))
             return error_set(error, "expected ${NAME}, with only letters, digits and _ in the "
                                     "name; write $${ for a literal ${");
@@ -137,7 +137,7 @@ struct slice url_without_secrets(struct slice url, struct arena *arena)
     chain_append(&out, slice_upto(rest, query_at));
 
     for (rest = slice_from(rest, query_at); rest.len;) {
-        const struct slice parameter = slice_upto(rest, slice_find(rest, '&'));
+        const struct slice parameter = slice_before(rest, '&');
         const struct slice name = slice_upto(parameter, slice_find(parameter, '=') + 1);
         const struct slice value = slice_from(parameter, name.len);
         chain_append(&out, name);

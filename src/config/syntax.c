@@ -24,7 +24,7 @@ static struct slice line_at(struct slice text, size_t index)
     for (size_t i = 0; i <= index; i++)
         if (!slice_next(&text, '\n', &line))
             return SLICE("");
-    return slice_upto(line, slice_find(line, '\r'));
+    return slice_before(line, '\r');
 }
 
 static bool has(struct slice line, const char *part)
@@ -111,7 +111,7 @@ void mention_invisible(struct slice text, struct error *error)
     struct slice line;
     for (size_t number = 1; slice_next(&text, '\n', &line); number++) {
         for (size_t i = 0; i < COUNT_OF(invisible); i++) {
-            if (!has(slice_upto(line, slice_find(line, '#')), invisible[i][0]))
+            if (!has(slice_before(line, '#'), invisible[i][0]))
                 continue;
             const struct error first = *error;
             error_set(error, "%s\n  Line %zu has %s, which YAML takes for a letter.", first.text,

@@ -129,7 +129,7 @@ static fault normalise_header_value(struct scalar *in)
 
 static fault normalise_media_type(struct scalar *in)
 {
-    const struct slice essence = slice_trim(slice_upto(in->text, slice_find(in->text, ';')));
+    const struct slice essence = slice_trim(slice_before(in->text, ';'));
     const size_t slash = slice_find(essence, '/');
     if (!is_token(slice_upto(essence, slash)) || !is_token(slice_from(essence, slash + 1)))
         return "is not a media type";

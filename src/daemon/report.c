@@ -146,7 +146,7 @@ void report_status(const struct daemon *daemon, const char *state)
     const char *failure = upgrade ? "; the last upgrade failed: " : "; the last reload failed: ";
     service_notify("%sSTATUS=Serving generation %" PRIu64 "%s%.*s", state,
                    daemon->reloads.generation, error.len ? failure : "",
-                   SLICE_ARG(slice_upto(error, slice_find(error, '\n'))));
+                   SLICE_ARG(slice_before(error, '\n')));
 }
 
 void report_error(enum log_level level, const char *consequence, const struct error *error)

@@ -1,20 +1,12 @@
 #include "route_command.h"
 
-struct url {
-    bool is_https;
-    struct slice authority, target;
-};
+#include "linkd/http/url.h"
 
 static bool parse_url(const char *text, struct url *url, struct arena *arena, struct error *error)
 {
-    const struct slice whole = {text, strcspn(text, "#")};
-    url->is_https = slice_starts_with_nocase(whole, SLICE("https://"));
-    if (!url->is_https && !slice_starts_with_nocase(whole, SLICE("http://")))
+    if (!url_split(slice_before(slice_of(text), '#'), url))
         return error_set(error, "'%s' is not a URL; expected one such as https://example.com/path",
                          text);
-    const struct slice rest = slice_from(whole, strlen(url->is_https ? "https://" : "http://"));
-    url->authority = slice_upto(rest, MIN(slice_find(rest, '/'), slice_find(rest, '?')));
-    url->target = slice_from(rest, url->authority.len);
     if (!slice_starts_with(url->target, SLICE("/")))
         url->target = ARENA_JOIN(arena, SLICE("/"), url->target);
     return true;
@@ -22,7 +14,7 @@ static bool parse_url(const char *text, struct url *url, struct arena *arena, st
 
 static bool add_header(struct exchange *exchange, const char *text, struct error *error)
 {
-    const struct slice line = slice_of(text), name = slice_upto(line, slice_find(line, ':'));
+    const struct slice line = slice_of(text), name = slice_before(line, ':');
     const struct slice value = slice_trim(slice_from(line, name.len + 1));
     if (name.len == line.len || !is_token(name) || !is_field_value(value))
         return error_set(error, "'%s' is not a header; expected 'Name: value'", text);
@@ -49,9 +41,7 @@ static bool make_request(struct exchange *exchange, const struct options *option
 static const struct listener_settings *find_listener(const struct config *config, const char *name,
                                                      const struct url *url)
 {
-    uint64_t port;
-    if (!slice_to_u64(authority_split(url->authority).port, &port))
-        port = url->is_https ? 443 : 80;
+    const uint64_t port = authority_port(url->authority, url->is_https);
     const struct listener_settings *best = NULL;
     int best_score = -1;
     for (size_t i = 0; i < config->listen.count; i++) {

@@ -40,11 +40,8 @@ static bool gather(struct gathering *gathering, struct slice word)
         return gathering->has_unix = true;
     if (!network_parse(word, &network))
         return false;
-    if (gathering->networks.count == gathering->capacity) {
-        gathering->capacity = MAX(2 * gathering->capacity, 16);
-        gathering->networks.items =
-            xrealloc(gathering->networks.items, gathering->capacity * sizeof network);
-    }
+    gathering->networks.items = xgrow(gathering->networks.items, gathering->networks.count,
+                                      &gathering->capacity, sizeof network);
     gathering->networks.items[gathering->networks.count++] = network;
     return true;
 }
@@ -63,9 +60,9 @@ static struct slice take_word(struct slice *rest)
 static bool gather_line(void *gathering, struct slice line, unsigned number, struct error *error)
 {
     (void)number;
-    line = slice_upto(line, slice_find(line, '#'));
+    line = slice_before(line, '#');
     struct slice comment = slice_trim(slice_from(line, slice_find(line, ';') + 1));
-    line = slice_upto(line, slice_find(line, ';'));
+    line = slice_before(line, ';');
     struct network network;
     if (line.len && network_parse(take_word(&comment), &network))
         return error_set(error, "a semicolon starts a comment, which would hide the network after "

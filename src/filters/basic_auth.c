@@ -29,6 +29,7 @@ struct users {
     struct arena arena;
     struct table by_name;
     ARRAY_OF(const char *) hashes;
+    size_t capacity;
     const struct password_schemes *schemes;
     const struct live_pool *pool;
     struct credential_cache *verified;
@@ -51,7 +52,7 @@ static bool add_user(void *object, struct slice line, unsigned number, struct er
     const size_t colon = slice_find(line, ':');
     const struct slice name = slice_trim(slice_upto(line, colon));
     struct slice hash = slice_from(line, colon + 1);
-    hash = slice_trim(slice_upto(hash, slice_find(hash, ':')));
+    hash = slice_trim(slice_before(hash, ':'));
     if (name.len == 0 || hash.len == 0 || !is_field_value(name))
         return error_set(error, "expected NAME:HASH, as `htpasswd -B FILE NAME` writes it");
     if (!utf8_is_valid(name))
@@ -71,10 +72,9 @@ static bool add_user(void *object, struct slice line, unsigned number, struct er
                          why.text);
 
     table_put(&users->by_name, name, user);
-    const size_t count = users->hashes.count++;
-    if (powerof2(count))
-        users->hashes.items = xrealloc(users->hashes.items, (2 * count + 1) * sizeof user->hash);
-    users->hashes.items[count] = user->hash;
+    users->hashes.items =
+        xgrow(users->hashes.items, users->hashes.count, &users->capacity, sizeof user->hash);
+    users->hashes.items[users->hashes.count++] = user->hash;
     return true;
 }
 
@@ -178,7 +178,7 @@ static enum filter_result check_password(struct exchange *exchange, struct filte
     }
 
     /* An unknown name is held against some user's hash, so that it takes as long to refuse. */
-    const struct slice name = slice_upto(credentials, slice_find(credentials, ':'));
+    const struct slice name = slice_before(credentials, ':');
     const struct user *user = table_get(&users->by_name, name);
     const char *hash =
         user ? user->hash : users->hashes.items[slice_hash(name) % users->hashes.count];

@@ -73,7 +73,7 @@ static bool used_https(const struct exchange *exchange, bool is_trusted)
         is_trusted ? headers_find(&exchange->request.headers, HEADER_X_FORWARDED_PROTO) : NULL;
     if (!proto)
         return exchange->peer.is_tls;
-    const struct slice first = slice_trim(slice_upto(proto->value, slice_find(proto->value, ',')));
+    const struct slice first = first_list_item(proto->value);
     return slice_equal_nocase(first, SLICE("https")) || slice_equal_nocase(first, SLICE("wss"));
 }
 

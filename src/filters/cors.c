@@ -16,18 +16,14 @@ static const struct cors_settings *settings_of(const struct exchange *exchange)
     return context_of(exchange)->route->settings->cors;
 }
 
-static struct slice value_of(const struct request *request, struct slice name)
-{
-    const struct header *header = headers_find_named(&request->headers, name);
-    return header ? header->value : SLICE("");
-}
-
 /* Empty unless the request is a preflight. */
 static struct slice asked_method(const struct request *request)
 {
-    if (!slice_equal(request->method, SLICE("OPTIONS")) || !value_of(request, SLICE("Origin")).len)
+    if (!slice_equal(request->method, SLICE("OPTIONS")) ||
+        !headers_value_named(&request->headers, SLICE("Origin")).len)
         return SLICE("");
-    const struct slice method = value_of(request, SLICE("Access-Control-Request-Method"));
+    const struct slice method =
+        headers_value_named(&request->headers, SLICE("Access-Control-Request-Method"));
     return is_token(method) ? method : SLICE("");
 }
 
@@ -75,7 +71,7 @@ static struct slice allowed_origin(const struct cors_settings *cors, const struc
 {
     if (is_public(cors))
         return SLICE("*");
-    const struct slice origin = value_of(request, SLICE("Origin"));
+    const struct slice origin = headers_value_named(&request->headers, SLICE("Origin"));
     for (size_t i = 0; origin.len && i < cors->origins.count; i++)
         if (origin_matches(origin, slice_of(cors->origins.items[i])))
             return origin;
@@ -128,7 +124,8 @@ static enum filter_result answer_preflight(struct exchange *exchange, struct fil
         return FILTER_PASS;
 
     const struct cors_settings *cors = settings_of(exchange);
-    const struct slice names = value_of(request, SLICE("Access-Control-Request-Headers"));
+    const struct slice names =
+        headers_value_named(&request->headers, SLICE("Access-Control-Request-Headers"));
     struct routing routing;
     if (cors_route_preflight(exchange, &routing) && allowed_origin(cors, request).len &&
         lists(&cors->methods, method) && lists_all(&cors->headers, names))

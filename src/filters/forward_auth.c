@@ -133,15 +133,6 @@ static void take_verdict(struct exchange *exchange, const struct headers *verdic
     }
 }
 
-static struct headers cookies_of(const struct response *response, struct arena *arena)
-{
-    struct headers cookies = {0};
-    HEADERS_FOR_EACH (header, &response->headers)
-        if (header->id == HEADER_SET_COOKIE)
-            headers_append(&cookies, arena, *header);
-    return cookies;
-}
-
 /* A person is looking at the page, and can log in. A script's request is better off with a 401. */
 static bool is_from_a_browser(const struct request *request)
 {
@@ -171,8 +162,10 @@ static void send_to_login(struct exchange *exchange, const struct response *refu
 {
     struct arena *arena = &exchange->arena;
     const struct slice url = slice_of(settings_of(context_of(exchange))->login_url);
-    struct response response = {
-        .status = 302, .headers = cookies_of(refusal, arena), .body_length = BODY_ABSENT};
+    struct response response = {.status = 302,
+                                .headers =
+                                    headers_select(&refusal->headers, HEADER_SET_COOKIE, arena),
+                                .body_length = BODY_ABSENT};
     headers_add(&response.headers, arena, HEADER_LOCATION, login_location(exchange, url));
     headers_add(&response.headers, arena, HEADER_CACHE_CONTROL, SLICE("no-store"));
     pipeline_respond(exchange, FROM_FAILURE, &response, NULL);
@@ -182,7 +175,8 @@ static void on_verdict(struct exchange *exchange, void *state, struct response *
                        struct chain *body)
 {
     if (verdict->status / 100 == 2) {
-        ((struct request_state *)state)->cookies = cookies_of(verdict, &exchange->arena);
+        ((struct request_state *)state)->cookies =
+            headers_select(&verdict->headers, HEADER_SET_COOKIE, &exchange->arena);
         take_verdict(exchange, &verdict->headers);
         pipeline_resume(exchange);
     } else if (verdict->status == 401 && settings_of(context_of(exchange))->login_url &&

@@ -113,12 +113,6 @@ static struct slice forwarded_for(const struct header_scan *scan)
     return arena_join(arena, pieces, count);
 }
 
-/* A chain of proxies may have made a list, in which the first is what the client used. */
-static struct slice first_item(const struct header *header)
-{
-    return slice_trim(slice_upto(header->value, slice_find(header->value, ',')));
-}
-
 /* A proxy that names the scheme and no host may have put linkd's own port in Host. */
 static struct slice public_port(const struct header_scan *scan)
 {
@@ -217,7 +211,8 @@ void make_upstream_headers(struct exchange *exchange)
         if (passes(&scan, header))
             headers->items[headers->count++] = *header;
 
-    context->public_host = scan.host ? first_item(scan.host) : exchange->request.host;
+    /* A chain of proxies may have made a list, in which the first is what the client used. */
+    context->public_host = scan.host ? first_list_item(scan.host->value) : exchange->request.host;
     add_forwarding_fields(&scan);
     add(&scan, HEADER_X_REQUEST_ID, context->request_id);
     add_trace(&scan);

@@ -15,14 +15,14 @@ static bool may_change_the_cached(const struct generation *generation,
  * another's. */
 static struct slice resolve(struct slice reference, struct slice base, struct arena *arena)
 {
-    const struct slice host = slice_upto(base, slice_find(base, '/'));
+    const struct slice host = slice_before(base, '/');
     const struct slice url = cache_url_of_reference(reference, host, arena);
     if (url.len)
-        return slice_equal(slice_upto(url, slice_find(url, '/')), host) ? url : SLICE("");
-    struct slice folder = slice_upto(base, slice_find(base, '?'));
+        return slice_equal(slice_before(url, '/'), host) ? url : SLICE("");
+    struct slice folder = slice_before(base, '?');
     while (folder.len && folder.at[folder.len - 1] != '/')
         folder.len--;
-    return ARENA_JOIN(arena, folder, slice_upto(reference, slice_find(reference, '#')));
+    return ARENA_JOIN(arena, folder, slice_before(reference, '#'));
 }
 
 static void invalidate(const struct exchange *exchange, struct filter_state state,

@@ -2,6 +2,7 @@
 
 #include "base64.h"
 
+#include "linkd/base/json.h"
 #include "linkd/base/utf8.h"
 
 #include <jansson.h>
@@ -39,11 +40,6 @@ struct key_set {
     struct signing_key keys[];
 };
 
-static const char *text_at(const json_t *object, const char *name)
-{
-    return json_string_value(json_object_get(object, name));
-}
-
 static unsigned algorithms_of(const cjose_jwk_t *jwk, const char *only)
 {
     const size_t bits = cjose_jwk_get_keysize(jwk, NULL);
@@ -64,7 +60,7 @@ static bool is_for_signatures(const json_t *key)
     for (size_t i = 0; i < json_array_size(operations); i++)
         verifies |= slice_equal(slice_of(json_string_value(json_array_get(operations, i))),
                                 SLICE("verify"));
-    const char *use = text_at(key, "use");
+    const char *use = json_text(key, "use");
     return verifies && (!use || strcmp(use, "sig") == 0);
 }
 
@@ -72,7 +68,7 @@ static cjose_jwk_t *import_key(json_t *key)
 {
     static const char *const encoded[] = {"n", "e", "d", "p", "q", "dp", "dq", "qi", "x", "y", "k"};
     for (size_t i = 0; i < COUNT_OF(encoded); i++)
-        if (!base64_is_whole(slice_of(text_at(key, encoded[i]))))
+        if (!base64_is_whole(slice_of(json_text(key, encoded[i]))))
             return NULL;
     cjose_err ignored;
     cjose_jwk_t *jwk = cjose_jwk_import_json(key, &ignored);
@@ -85,12 +81,12 @@ static const char *add_key(struct key_set *set, json_t *key, bool is_published)
 {
     if (!is_for_signatures(key))
         return "is not for checking signatures";
-    if (is_published && slice_equal(slice_of(text_at(key, "kty")), SLICE("oct")))
+    if (is_published && slice_equal(slice_of(json_text(key, "kty")), SLICE("oct")))
         return "is a shared secret, which only a file may hold";
     cjose_jwk_t *jwk = import_key(key);
     if (!jwk)
         return "is not a valid RSA, EC or oct key";
-    const unsigned fitting = algorithms_of(jwk, text_at(key, "alg"));
+    const unsigned fitting = algorithms_of(jwk, json_text(key, "alg"));
     if (!fitting) {
         cjose_jwk_release(jwk);
         return "has an unknown alg, or the wrong size (RSA needs 2048 bits, and a secret 256)";
@@ -103,11 +99,11 @@ static struct key_set *import(json_t *document, bool is_published, struct error 
                               struct error *error)
 {
     const json_t *keys = json_object_get(document, "keys");
-    const bool is_one_key = !keys && text_at(document, "kty");
+    const bool is_one_key = !keys && json_text(document, "kty");
     const size_t count = is_one_key ? 1 : json_array_size(keys);
     if (!is_one_key && !json_is_array(keys)) {
         error_set(error, "has no list of \"keys\"%s",
-                  text_at(document, "jwks_uri") ? "; give the URL that is in its jwks_uri" : "");
+                  json_text(document, "jwks_uri") ? "; give the URL that is in its jwks_uri" : "");
         return NULL;
     }
     if (count > MAX_KEYS) {
@@ -199,8 +195,8 @@ enum signature key_set_verify(const struct key_set *set, cjose_jws_t *token, str
         slice_next(&text, '.', &part);
     const size_t size = base64_size(text);
     const json_t *header = cjose_jws_get_protected(token);
-    const unsigned algorithm = algorithm_bit(slice_of(text_at(header, "alg")));
-    const char *wanted = text_at(header, "kid");
+    const unsigned algorithm = algorithm_bit(slice_of(json_text(header, "alg")));
+    const char *wanted = json_text(header, "kid");
     if (!algorithm || json_object_get(header, "crit")) /* linkd knows no extension */
         return SIGNATURE_WRONG;
 

@@ -60,11 +60,8 @@ struct limit_store {
 static void add_item(const struct spending *spending, void *context)
 {
     struct limit_store *store = context;
-    if (store->report.count == store->capacity) {
-        store->capacity = MAX(2 * store->capacity, 16);
-        store->report.items =
-            xrealloc(store->report.items, store->capacity * sizeof *store->report.items);
-    }
+    store->report.items = xgrow(store->report.items, store->report.count, &store->capacity,
+                                sizeof *store->report.items);
     store->report.items[store->report.count++] = (struct item){store->reporting, *spending};
 }
 

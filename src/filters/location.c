@@ -1,6 +1,7 @@
 /* Maps an upstream's Location and Content-Location back to what the client sees. */
 #include "filter.h"
 
+#include "linkd/http/url.h"
 #include "linkd/router/path.h"
 #include "linkd/router/target.h"
 
@@ -15,40 +16,24 @@ struct location {
 /* False for another scheme, and for a relative path, which is right as it is. */
 static bool parse(struct slice text, bool is_https, struct location *location)
 {
-    const size_t end = slice_find(text, '#');
-    *location = (struct location){.fragment = slice_from(text, end), .is_https = is_https};
-    text = slice_upto(text, end);
-
-    size_t authority_at = 0;
-    if (slice_starts_with_nocase(text, SLICE("http://")) ||
-        slice_starts_with_nocase(text, SLICE("https://"))) {
-        location->is_https = text.at[strlen("http")] != ':';
-        authority_at = strlen(location->is_https ? "https://" : "http://");
-    } else if (slice_starts_with(text, SLICE("//"))) {
-        authority_at = strlen("//");
-    } else {
-        location->target = text;
-        return slice_starts_with(text, SLICE("/"));
-    }
-    const struct slice rest = slice_from(text, authority_at);
-    location->authority = slice_upto(rest, MIN(slice_find(rest, '/'), slice_find(rest, '?')));
-    location->origin = slice_upto(text, authority_at + location->authority.len);
-    location->target = slice_from(text, location->origin.len);
-    return true;
-}
-
-static uint64_t port_of(struct slice authority, bool is_https)
-{
-    uint64_t port;
-    if (slice_to_u64(authority_split(authority).port, &port))
-        return port;
-    return is_https ? 443 : 80;
+    const struct slice reference = slice_before(text, '#');
+    struct url url = {.is_https = is_https, .target = reference};
+    const bool has_host = url_split_reference(reference, &url);
+    *location = (struct location){
+        .origin = slice_upto(reference, reference.len - url.target.len),
+        .authority = url.authority,
+        .target = url.target,
+        .fragment = slice_from(text, reference.len),
+        .is_https = url.is_https,
+    };
+    return has_host || slice_starts_with(reference, SLICE("/"));
 }
 
 static bool names_host(const struct location *location, struct slice host)
 {
     return slice_equal_nocase(host_name(location->authority), host_name(host)) &&
-           port_of(location->authority, location->is_https) == port_of(host, location->is_https);
+           authority_port(location->authority, location->is_https) ==
+               authority_port(host, location->is_https);
 }
 
 /* A server on a Unix socket knows itself as `localhost`, if it is not given the client's host. */
@@ -56,7 +41,7 @@ static bool names_a_server(const struct location *location,
                            const struct upstream_settings *upstream)
 {
     const struct slice name = host_without_brackets(host_name(location->authority));
-    const uint64_t port = port_of(location->authority, location->is_https);
+    const uint64_t port = authority_port(location->authority, location->is_https);
     for (size_t i = 0; i < upstream->servers.count; i++) {
         const struct server_settings *server = &upstream->servers.items[i];
         if (server->host ? server->port == port && slice_equal_nocase(name, slice_of(server->host))
@@ -73,8 +58,8 @@ static bool names_the_sender(const struct location *location, struct slice serve
     struct location sender;
     return parse(server, false, &sender) &&
            slice_equal_nocase(host_name(location->authority), host_name(sender.authority)) &&
-           port_of(location->authority, location->is_https) ==
-               port_of(sender.authority, sender.is_https);
+           authority_port(location->authority, location->is_https) ==
+               authority_port(sender.authority, sender.is_https);
 }
 
 /* An application that writes the client's host, or none, may have been told of the prefix as well.

@@ -69,9 +69,7 @@ static struct slice text_to_hash(struct exchange *exchange, const struct sticky_
 {
     if (sticky->by == STICKY_BY_CLIENT)
         return client_network(exchange);
-    const struct header *header =
-        headers_find_named(&exchange->request.headers, slice_of(sticky->header));
-    return header ? header->value : SLICE("");
+    return headers_value_named(&exchange->request.headers, slice_of(sticky->header));
 }
 
 struct stickiness sticky_session(struct exchange *exchange,

@@ -14,7 +14,7 @@ bool challenge_respond(struct exchange *exchange)
     struct arena *arena = &exchange->arena;
     const struct slice response =
         managed_key_authorization(arena_copy_lower(arena, host_name(request->host)), arena);
-    const struct slice token = slice_upto(response, slice_find(response, '.'));
+    const struct slice token = slice_before(response, '.');
     if (token.len == 0 || !slice_equal(token, slice_from(request->path, folder.len)))
         return false;
 

@@ -140,6 +140,27 @@ const struct header *headers_find_named(const struct headers *headers, struct sl
     return NULL;
 }
 
+struct slice headers_value(const struct headers *headers, enum header_id id)
+{
+    const struct header *header = headers_find(headers, id);
+    return header ? header->value : SLICE("");
+}
+
+struct slice headers_value_named(const struct headers *headers, struct slice name)
+{
+    const struct header *header = headers_find_named(headers, name);
+    return header ? header->value : SLICE("");
+}
+
+struct headers headers_select(const struct headers *headers, enum header_id id, struct arena *arena)
+{
+    struct headers selected = {0};
+    HEADERS_FOR_EACH (header, headers)
+        if (header->id == id)
+            headers_append(&selected, arena, *header);
+    return selected;
+}
+
 bool headers_have_token(const struct headers *headers, enum header_id id, struct slice token)
 {
     HEADERS_FOR_EACH (header, headers) {
@@ -199,10 +220,7 @@ static void add_options(struct options *options, struct slice list)
         if (!option.len || slice_equal_nocase(option, SLICE("close")) ||
             header_is_hop_by_hop(header_identify(option)))
             continue;
-        if (options->count == options->capacity) {
-            options->capacity = MAX(FIRST_CAPACITY, 2 * options->count);
-            options->items = xrealloc(options->items, options->capacity * sizeof option);
-        }
+        options->items = xgrow(options->items, options->count, &options->capacity, sizeof option);
         options->items[options->count++] = option;
     }
 }

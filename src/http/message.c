@@ -67,7 +67,7 @@ int64_t response_content_length(const struct response *response, struct slice me
 struct slice response_media_type(const struct response *response)
 {
     const struct header *type = headers_find(&response->headers, HEADER_CONTENT_TYPE);
-    return type ? slice_trim(slice_upto(type->value, slice_find(type->value, ';'))) : SLICE("");
+    return type ? slice_trim(slice_before(type->value, ';')) : SLICE("");
 }
 
 bool response_is_endless(const struct response *response)

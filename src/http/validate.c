@@ -4,6 +4,7 @@
 #include "linkd/base/address.h"
 #include "linkd/base/chain.h"
 #include "linkd/http/grpc.h"
+#include "linkd/http/url.h"
 
 static bool is_digit(char c)
 {
@@ -89,33 +90,24 @@ static bool validate_host(struct request *request)
 /* `http://host/path` becomes `/path`, and its host overrides the Host field. */
 static bool validate_absolute_target(struct request *request, struct arena *arena)
 {
-    struct slice rest;
-    if (slice_starts_with_nocase(request->target, SLICE("http://")))
-        rest = slice_from(request->target, strlen("http://"));
-    else if (slice_starts_with_nocase(request->target, SLICE("https://")))
-        rest = slice_from(request->target, strlen("https://"));
-    else
+    struct url url;
+    if (!url_split(request->target, &url) || !is_host(url.authority))
         return false;
 
-    const struct slice host = slice_upto(rest, MIN(slice_find(rest, '/'), slice_find(rest, '?')));
-    if (!is_host(host))
-        return false;
-    rest = slice_from(rest, host.len);
-
-    request->host = host;
-    if (slice_starts_with(rest, SLICE("/")))
-        request->target = rest;
-    else if (!rest.len && slice_equal(request->method, SLICE("OPTIONS")))
+    request->host = url.authority;
+    if (slice_starts_with(url.target, SLICE("/")))
+        request->target = url.target;
+    else if (!url.target.len && slice_equal(request->method, SLICE("OPTIONS")))
         request->target = SLICE("*");
     else
-        request->target = ARENA_JOIN(arena, SLICE("/"), rest);
+        request->target = ARENA_JOIN(arena, SLICE("/"), url.target);
     return true;
 }
 
 static bool validate_target(struct request *request, struct arena *arena)
 {
     /* A fragment is the client's own affair, though some send it. */
-    request->target = slice_upto(request->target, slice_find(request->target, '#'));
+    request->target = slice_before(request->target, '#');
     if (span(request->target, is_target_char) < request->target.len)
         return false;
     if (slice_starts_with(request->target, SLICE("/")))
@@ -173,7 +165,7 @@ static bool wants_keep_alive(const struct request *request)
 /* After a switch to HTTP/2 or TLS, the tunnel would carry requests that no route had checked. */
 static bool may_switch_to(struct slice protocol)
 {
-    const struct slice name = slice_upto(protocol, slice_find(protocol, '/'));
+    const struct slice name = slice_before(protocol, '/');
     return is_token(name) &&
            (name.len == protocol.len || is_token(slice_from(protocol, name.len + 1))) &&
            !slice_starts_with_nocase(name, SLICE("h2")) &&
@@ -203,7 +195,7 @@ enum reason request_validate(struct request *request, struct arena *arena)
     const bool is_valid = is_supported_method(request->method) &&
                           fields_are_valid(&request->headers) && validate_host(request) &&
                           validate_target(request, arena) && validate_body(request);
-    request->path = slice_upto(request->target, slice_find(request->target, '?'));
+    request->path = slice_before(request->target, '?');
     request->is_grpc = is_grpc_call(request->method, &request->headers);
     if (!is_valid)
         return REASON_BAD_REQUEST;

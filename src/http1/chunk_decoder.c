@@ -45,7 +45,7 @@ static bool take_line(struct chunk_decoder *decoder, struct slice line)
 {
     if (line.len == 0)
         return execute(decoder, SLICE("\r\n"));
-    const struct slice size = slice_trim(slice_upto(line, slice_find(line, ';')));
+    const struct slice size = slice_trim(slice_before(line, ';'));
     const bool may_be_cut = size.at + size.len == decoder->line + sizeof decoder->line;
     return size.len > 0 && !may_be_cut && !slice_has(size, '\r') && execute(decoder, size) &&
            execute(decoder, SLICE("\r\n"));

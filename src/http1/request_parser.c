@@ -136,7 +136,7 @@ static enum line take_line(struct request_parser *parser, struct slice *input)
     if (allowed.len == 0)
         return LINE_OVER_BUDGET;
 
-    const struct slice text = slice_upto(allowed, slice_find(allowed, '\n'));
+    const struct slice text = slice_before(allowed, '\n');
     const bool ends = text.len < allowed.len;
     if (text.len) {
         const bool is_folded = parser->line_len == 0 && (text.at[0] == ' ' || text.at[0] == '\t');
@@ -235,7 +235,7 @@ static bool read_request_line(struct request_parser *parser)
     if (!take_word(&line, &request->method) || !take_word(&line, &request->target))
         return false;
     line = slice_trim(line);
-    request->path = slice_upto(request->target, slice_find(request->target, '?'));
+    request->path = slice_before(request->target, '?');
 
     if (slice_equal(line, SLICE("HTTP/1.0")))
         request->version = HTTP_1_0;

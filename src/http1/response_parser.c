@@ -276,7 +276,7 @@ static enum response_event feed_lines(struct response_parser *parser, struct sli
 {
     enum response_event event = RESPONSE_MORE;
     while (event == RESPONSE_MORE && bytes->len > 0) {
-        struct slice line = slice_upto(*bytes, slice_find(*bytes, '\n'));
+        struct slice line = slice_before(*bytes, '\n');
         const bool is_whole = line.len < bytes->len;
         *bytes = slice_from(*bytes, line.len + 1);
         parser->bytes_seen += line.len + is_whole;

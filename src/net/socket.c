@@ -1,9 +1,36 @@
 #include "linkd/net/socket.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum { RUNS_PER_SEND = 64, BLOCKS_PER_READ = SOCKET_RECEIVE_SIZE / BLOCK_LARGE };
+
+#define MAX_UNSENT ((int)(128 * KIB))
+
+int socket_open(const struct address *address)
+{
+    return socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+int socket_connect(const struct address *address)
+{
+    const int fd = socket_open(address);
+    if (fd < 0 || connect(fd, (const struct sockaddr *)&address->storage, address->len) == 0 ||
+        errno == EINPROGRESS)
+        return fd;
+    const int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+void socket_limit_unsent(int fd)
+{
+    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){MAX_UNSENT}, sizeof(int));
+}
 
 static ssize_t send_runs(int fd, struct iovec *runs, size_t count, int flags)
 {

@@ -47,12 +47,6 @@ static enum verdict judge_header(const struct route_lookup *lookup, struct slice
     return weigh(evidence);
 }
 
-static struct slice unquoted(struct slice value)
-{
-    const bool is_quoted = value.len >= 2 && value.at[0] == '"' && value.at[value.len - 1] == '"';
-    return is_quoted ? slice_from(slice_upto(value, value.len - 1), 1) : value;
-}
-
 static enum verdict judge_cookie(const struct route_lookup *lookup, struct slice name,
                                  struct slice wanted)
 {
@@ -61,7 +55,7 @@ static enum verdict judge_cookie(const struct route_lookup *lookup, struct slice
         struct parameter cookie;
         for (struct slice rest = header->value;
              header->id == HEADER_COOKIE && parameter_next(&rest, ";", &cookie);) {
-            const struct slice value = unquoted(cookie.value);
+            const struct slice value = slice_unquote(cookie.value);
             const bool is_plain = slice_equal(value, wanted);
             if (parameter_resembles(cookie.name, name))
                 note(&evidence, is_plain && slice_equal(cookie.name, name),

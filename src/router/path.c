@@ -126,7 +126,7 @@ bool path_next_segment(struct slice *rest, struct slice *segment)
         return false;
     while (rest->len && rest->at[0] == '/')
         *rest = slice_from(*rest, 1);
-    *segment = slice_upto(*rest, slice_find(*rest, '/'));
+    *segment = slice_before(*rest, '/');
     *rest = slice_from(*rest, segment->len);
     return true;
 }
@@ -157,14 +157,14 @@ static bool take_prefix(struct slice *rest, struct slice prefix, struct arena *s
 
 bool path_has_prefix(struct slice target, struct slice prefix, struct arena *scratch)
 {
-    struct slice path = slice_upto(target, slice_find(target, '?'));
+    struct slice path = slice_before(target, '?');
     return take_prefix(&path, prefix, scratch);
 }
 
 struct slice path_replace_prefix(struct slice target, struct slice prefix, struct slice replacement,
                                  struct arena *arena)
 {
-    struct slice rest = slice_upto(target, slice_find(target, '?'));
+    struct slice rest = slice_before(target, '?');
     const struct slice query = slice_from(target, rest.len);
     if (!take_prefix(&rest, prefix, arena))
         return target;

@@ -5,7 +5,7 @@
 
 static struct slice path_of(struct slice target)
 {
-    return slice_upto(target, slice_find(target, '?'));
+    return slice_before(target, '?');
 }
 
 /* A pattern or a rewrite's path, without any final `*` and its slash. */

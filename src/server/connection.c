@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include "linkd/net/proxy_header.h"
+#include "linkd/net/socket.h"
 #include "linkd/net/tls_session.h"
 
 #include <netinet/in.h>
@@ -11,9 +12,6 @@
 
 /* Past this much unsent, a session adds no more. */
 #define OUTPUT_BOUND (32 * KIB)
-
-/* Of what the kernel has yet to send, where it would otherwise take megabytes. */
-#define SHORT_BACKLOG ((int)(128 * KIB))
 
 /* Above all that a session can leave unsent, so only replies of TLS itself reach it. */
 #define RECORDS_BOUND (2 * MIB)
@@ -52,11 +50,10 @@ void connection_reset_on_exit(struct connection *connection)
     set_reset_on_close(connection, true);
 }
 
-void connection_keep_backlog_short(struct connection *connection)
+void connection_limit_unsent(struct connection *connection)
 {
-    const int most = SHORT_BACKLOG;
     if (!connection->peer.is_unix)
-        setsockopt(connection->watch.fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most, sizeof most);
+        socket_limit_unsent(connection->watch.fd);
 }
 
 bool connection_has_room(const struct connection *connection)
@@ -81,8 +78,7 @@ static void publish_idle(struct server *server, int change)
     const nanos since =
         first ? CONTAINER_OF(first, struct connection, in_evictable)->listed_since : NEVER;
     atomic_store_explicit(&server->idle_since, since, memory_order_relaxed);
-    atomic_store_explicit(&server->counters.idle, server->counters.idle + (uint64_t)change,
-                          memory_order_relaxed);
+    OWNER_ADD(&server->counters.idle, (uint64_t)change);
 }
 
 /* A request may come and go within one run, and its connection must still go to the back. */

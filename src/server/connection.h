@@ -96,7 +96,7 @@ void connection_end(struct connection *connection, enum ending ending, enum reas
 void connection_reset_on_exit(struct connection *connection);
 
 /* For streams that share it: whatever the kernel holds of one, the others must wait behind. */
-void connection_keep_backlog_short(struct connection *connection);
+void connection_limit_unsent(struct connection *connection);
 
 /* When to give up waiting for a request: after `timeout`, or sooner in a drain. */
 nanos connection_idle_due(const struct connection *connection, nanos since, nanos timeout);

@@ -51,7 +51,7 @@ static void take_pseudo_field(struct exchange *exchange, struct slice name, stru
         request->host = arena_copy(&exchange->arena, value);
     } else if (slice_equal(name, SLICE(":path"))) {
         request->target = arena_copy(&exchange->arena, value);
-        request->path = slice_upto(request->target, slice_find(value, '?'));
+        request->path = slice_before(request->target, '?');
     }
 }
 

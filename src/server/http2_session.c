@@ -39,7 +39,7 @@ static void *create(struct connection *connection)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_callbacks_and_options);
 
-    connection_keep_backlog_short(connection);
+    connection_limit_unsent(connection);
     connection->may_need_reset = false;
     struct h2_session *session = xcalloc(1, sizeof *session);
     session->connection = connection;

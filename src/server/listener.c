@@ -1,4 +1,5 @@
 /* Opens listening sockets. */
+#include "linkd/net/socket.h"
 #include "linkd/server/server.h"
 
 #include <errno.h>
@@ -16,18 +17,13 @@ static const char *socket_file(const struct address *address)
     return local->sun_family == AF_UNIX ? local->sun_path : NULL;
 }
 
-static int open_socket(const struct address *address)
-{
-    return socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-}
-
 /* A process that was killed leaves its socket's file behind, with nobody listening. */
 static void remove_if_stale(const struct address *address)
 {
     struct stat file;
     if (lstat(socket_file(address), &file) != 0 || !S_ISSOCK(file.st_mode))
         return;
-    const int probe = open_socket(address);
+    const int probe = socket_open(address);
     if (probe < 0)
         return;
     if (connect(probe, (const struct sockaddr *)&address->storage, address->len) != 0 &&
@@ -66,7 +62,7 @@ static bool bind_and_listen(int fd, const struct address *address, bool shares_p
 
 int listener_open(const struct address *address, bool shares_port, struct error *error)
 {
-    const int fd = open_socket(address);
+    const int fd = socket_open(address);
     if (fd >= 0 && bind_and_listen(fd, address, shares_port))
         return fd;
 

@@ -28,3 +28,12 @@ void attempt_fail_to_connect(struct attempt *attempt, int error)
     /* EAGAIN is a Unix socket's full backlog. */
     attempt->met_shortage = attempt->is_blameless || error == EAGAIN;
 }
+
+bool attempt_deliver(struct attempt *attempt, struct chain *body)
+{
+    const bool fits = body->len == 0 || attempt->ops->data(attempt, body);
+    if (!fits)
+        attempt_fail_locally(attempt, REASON_UPSTREAM_INVALID, "its response is too large to hold");
+    chain_clear(body);
+    return fits;
+}

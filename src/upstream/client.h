@@ -92,6 +92,9 @@ extern const struct client http1_client, http2_client, libcurl_client;
 /* Which is to make an attempt whose owner has set it up. */
 const struct client *client_for(const struct attempt *attempt);
 
+/* Gives `data` any bytes that `body` has, and leaves it empty. False if that fails the attempt. */
+bool attempt_deliver(struct attempt *attempt, struct chain *body);
+
 /* `error` is an errno. */
 void attempt_fail_to_connect(struct attempt *attempt, int error);
 
@@ -99,6 +102,19 @@ static inline void attempt_fail(struct attempt *attempt, enum reason failure, co
 {
     attempt->failure = failure;
     attempt->why = why;
+}
+
+/* For a failure that is not the server's. */
+static inline void attempt_fail_locally(struct attempt *attempt, enum reason failure,
+                                        const char *why)
+{
+    attempt_fail(attempt, failure, why);
+    attempt->is_blameless = true;
+}
+
+static inline void attempt_fail_late(struct attempt *attempt)
+{
+    attempt_fail_locally(attempt, REASON_DEADLINE_UPSTREAM, "the deadline passed while connecting");
 }
 
 static inline struct slice attempt_host(const struct attempt *attempt)

@@ -11,8 +11,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#define SHORT_BACKLOG ((int)(128 * KIB))
-
 /* One for each loop. The text of a read may include a record that earlier reads began. */
 struct read_buffers {
     char raw[UPSTREAM_READ_SIZE];
@@ -135,11 +133,11 @@ void upstream_shut_output(struct upstream_connection *connection)
     connection->has_shut_output = true;
 }
 
-void upstream_keep_backlog_short(struct upstream_connection *connection)
+void upstream_limit_unsent(struct upstream_connection *connection)
 {
-    if (!connection->has_short_backlog && is_tcp(connection))
-        set_option(connection, IPPROTO_TCP, TCP_NOTSENT_LOWAT, SHORT_BACKLOG);
-    connection->has_short_backlog = true;
+    if (!connection->limits_unsent && is_tcp(connection))
+        socket_limit_unsent(connection->watch.fd);
+    connection->limits_unsent = true;
 }
 
 const char *upstream_error_text(const struct upstream_connection *connection, struct arena *arena)
@@ -266,14 +264,9 @@ static void prepare_tls(struct upstream_connection *connection, const struct att
 bool upstream_open(struct upstream_connection *connection, struct attempt *attempt,
                    const struct pooled_ops *ops, enum upstream_protocol protocol)
 {
-    const struct address *address = &attempt->endpoint->address;
-    const int fd =
-        socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || (connect(fd, (const struct sockaddr *)&address->storage, address->len) != 0 &&
-                   errno != EINPROGRESS)) {
+    const int fd = socket_connect(&attempt->endpoint->address);
+    if (fd < 0) {
         attempt_fail_to_connect(attempt, errno);
-        if (fd >= 0)
-            close(fd);
         return false;
     }
     pooled_init(&connection->pooled, ops, attempt);

@@ -28,7 +28,7 @@ struct upstream_connection {
 
     struct watch watch;
     struct chain records;
-    bool is_accepted, has_short_backlog, has_shut_output;
+    bool is_accepted, limits_unsent, has_shut_output;
     bool may_have_more; /* than its last read could take */
 };
 
@@ -71,7 +71,7 @@ void upstream_await(struct upstream_connection *connection, bool reads);
 void upstream_shut_output(struct upstream_connection *connection);
 
 /* Megabytes in the kernel's send buffer would hide that a server is still reading an upload. */
-void upstream_keep_backlog_short(struct upstream_connection *connection);
+void upstream_limit_unsent(struct upstream_connection *connection);
 
 /* Why its input ended, in words. */
 const char *upstream_error_text(const struct upstream_connection *connection, struct arena *arena);

@@ -32,8 +32,7 @@ void pooled_begin_use(struct pooled_connection *connection, struct attempt *atte
     if (!attempt->local)
         return;
     if (connection->is_counted) {
-        _Atomic uint64_t *reused = &attempt->local->upstream->reused;
-        atomic_store_explicit(reused, *reused + 1, memory_order_relaxed);
+        OWNER_ADD(&attempt->local->upstream->reused, 1);
         return;
     }
     connection->is_counted = true;

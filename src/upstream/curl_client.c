@@ -132,10 +132,8 @@ static void begin_request(struct stream *stream)
     if (!attempt->is_reused)
         pooled_begin_use(&stream->connection->pooled, attempt);
     attempt->ops->sending(attempt);
-    if (!attempt->has_sent) {
-        attempt_fail(attempt, REASON_DEADLINE_UPSTREAM, "the deadline passed while connecting");
-        attempt->is_blameless = true;
-    }
+    if (!attempt->has_sent)
+        attempt_fail_late(attempt);
 }
 
 static void follow_upload(struct stream *stream)
@@ -206,11 +204,7 @@ static void receive(struct stream *stream)
     }
     attempt->has_heard = transfer->parser.response.status != 0;
 
-    if (body.len > 0 && !attempt->ops->data(attempt, &body)) {
-        attempt_fail(attempt, REASON_UPSTREAM_INVALID, "its response is too large to hold");
-        attempt->is_blameless = true;
-    }
-    chain_clear(&body);
+    attempt_deliver(attempt, &body);
 }
 
 /* libcurl cannot finish while an upload is paused, so any news of a response wakes that too. */
@@ -321,10 +315,9 @@ static void advance(struct transfer *transfer)
 static void start(struct attempt *attempt)
 {
     if (attempt->request->upgrade.len > 0 || attempt->request->is_grpc) {
-        attempt_fail(attempt,
-                     attempt->request->is_grpc ? REASON_GRPC_VIA_PROXY : REASON_UPGRADE_VIA_PROXY,
-                     "only plain HTTP/1.1 can go through a proxy");
-        attempt->is_blameless = true;
+        attempt_fail_locally(
+            attempt, attempt->request->is_grpc ? REASON_GRPC_VIA_PROXY : REASON_UPGRADE_VIA_PROXY,
+            "only plain HTTP/1.1 can go through a proxy");
         attempt->ops->ended(attempt);
         return;
     }

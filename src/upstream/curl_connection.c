@@ -10,9 +10,6 @@
 
 #define A_YEAR_IN_SECONDS (366L * 24 * 60 * 60)
 
-/* Megabytes in the kernel's send buffer would hide that a server is still reading an upload. */
-#define MAX_UNSENT ((int)(128 * KIB))
-
 static struct libcurl_connection *connection_of(struct pooled_connection *pooled)
 {
     return CONTAINER_OF(pooled, struct libcurl_connection, pooled);
@@ -30,7 +27,7 @@ static curl_socket_t on_open_socket(void *argument, curlsocktype purpose, struct
     const int fd = socket(to->family, to->socktype | SOCK_NONBLOCK | SOCK_CLOEXEC, to->protocol);
     connection->socket_error = fd < 0 ? errno : 0;
     if (fd >= 0 && to->family != AF_UNIX)
-        setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){MAX_UNSENT}, sizeof(int));
+        socket_limit_unsent(fd);
     return fd;
 }
 
@@ -69,13 +66,11 @@ static void set_tls_server(struct libcurl_connection *connection, struct slice s
                            struct arena *scratch)
 {
     const struct endpoint *endpoint = connection->pooled.endpoint;
-    const char *name = endpoint->tls_name;
+    const char *name = host_with_brackets(endpoint->tls_name, scratch);
     if (!connection->connect_to)
         transfer_add_line(&connection->connect_to, ARENA_JOIN(scratch, SLICE("::"), server).at);
     curl_easy_setopt(connection->easy, CURLOPT_CONNECT_TO, connection->connect_to);
-    curl_easy_setopt(
-        connection->easy, CURLOPT_URL,
-        arena_printf(scratch, strchr(name, ':') ? "https://[%s]" : "https://%s", name).at);
+    curl_easy_setopt(connection->easy, CURLOPT_URL, arena_printf(scratch, "https://%s", name).at);
     trust_apply(endpoint->trust, connection->easy);
 }
 

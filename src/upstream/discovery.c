@@ -15,10 +15,7 @@ bool findings_add(struct findings *findings, struct finding finding, struct erro
 {
     if (findings->count == MAX_FINDINGS)
         return error_set(error, "it has over %d servers", MAX_FINDINGS);
-    if (findings->count == findings->capacity) {
-        findings->capacity = MAX(2 * findings->capacity, 4);
-        findings->items = xrealloc(findings->items, findings->capacity * sizeof finding);
-    }
+    findings->items = xgrow(findings->items, findings->count, &findings->capacity, sizeof finding);
     finding.name = arena_strdup(&findings->names, finding.name);
     findings->items[findings->count++] = finding;
     return true;

@@ -107,8 +107,8 @@ static void give_addresses(struct download *download, const struct lookup_result
     for (size_t i = 0; i < found->findings.count; i++) {
         const struct ip *ip = &found->findings.items[i].at.ip;
         struct address_text text;
-        chain_printf(&rule, ip_is_v4(ip) ? "%c%s" : "%c[%s]", i ? ',' : ':',
-                     ip_format(ip, &text).at);
+        chain_printf(&rule, "%c%s", i ? ',' : ':',
+                     host_with_brackets(ip_format(ip, &text).at, &download->arena));
     }
     transfer_add_line(&download->addresses, chain_take_text(&rule, &download->arena).at);
     curl_easy_setopt(download->transfer.easy, CURLOPT_RESOLVE, download->addresses);

@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include "linkd/base/log.h"
+#include "linkd/http/url.h"
 
 #include <stdlib.h>
 
@@ -22,10 +23,10 @@ static struct slice authority_of(const struct server_settings *server, struct ar
 {
     if (!server->host)
         return SLICE("localhost");
-    const struct slice host = strchr(server->host, ':') ? arena_printf(arena, "[%s]", server->host)
-                                                        : arena_copy(arena, slice_of(server->host));
-    const bool is_usual_port = server->port == (server->tls ? 443 : 80);
-    return is_usual_port ? host : arena_printf(arena, "%s:%u", host.at, server->port);
+    const char *host = host_with_brackets(server->host, arena);
+    return server->port == default_port(server->tls)
+               ? slice_of(host)
+               : arena_printf(arena, "%s:%u", host, server->port);
 }
 
 static struct slice keep_text(char **room, struct slice text)

@@ -1,5 +1,7 @@
 #include "endpoint_slices.h"
 
+#include "linkd/base/json.h"
+
 #include <stdlib.h>
 
 struct endpoint_slice {
@@ -14,11 +16,6 @@ static struct endpoint_slice *slice_at(const struct link *link)
     return CONTAINER_OF(link, struct endpoint_slice, link);
 }
 
-static const char *text_in(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 /* The API writes an empty list as null, or leaves it out. */
 static bool is_list(const json_t *value)
 {
@@ -31,10 +28,10 @@ static uint16_t find_port(const json_t *ports, const char *wanted)
     for (size_t i = 0; i < json_array_size(ports); i++) {
         const json_t *port = json_array_get(ports, i);
         const json_int_t number = json_integer_value(json_object_get(port, "port"));
-        const char *protocol = text_in(port, "protocol");
+        const char *protocol = json_text(port, "protocol");
         struct digits digits;
         if (number > 0 && number <= UINT16_MAX && (!protocol || text_equal(protocol, "TCP")) &&
-            (text_equal(text_in(port, "name"), wanted) ||
+            (text_equal(json_text(port, "name"), wanted) ||
              slice_equal(slice_from_u64(&digits, (uint64_t)number, 10), slice_of(wanted))))
             return (uint16_t)number;
     }
@@ -66,7 +63,7 @@ static bool read_slice(const json_t *object, const char *wanted, struct endpoint
     const json_t *ports = json_object_get(object, "ports");
     if (!is_list(endpoints) || !is_list(ports))
         return error_set(error, "an EndpointSlice is not valid");
-    if (text_equal(text_in(object, "addressType"), "FQDN"))
+    if (text_equal(json_text(object, "addressType"), "FQDN"))
         return true;
 
     const uint16_t port = find_port(ports, wanted);
@@ -88,7 +85,7 @@ static void drop(struct endpoint_slices *slices, struct endpoint_slice *slice)
 
 static const char *name_of(const json_t *object)
 {
-    return text_in(json_object_get(object, "metadata"), "name");
+    return json_text(json_object_get(object, "metadata"), "name");
 }
 
 bool endpoint_slices_remove(struct endpoint_slices *slices, const json_t *object,

@@ -85,7 +85,8 @@ static void move_deadline(struct fetch_state *fetch)
         fetch->upload_budget = fetch_time_left(fetch);
     fetch->deadline = fetch->upload_waits ? NEVER : loop_now() + fetch->upload_budget;
     FOR_EACH_SUBSCRIBER (each, fetch)
-        each->ops->deadline(each, fetch->deadline);
+        if (each->ops->deadline)
+            each->ops->deadline(each, fetch->deadline);
 }
 
 static void stop_awaiting_upload(struct fetch_state *fetch)
@@ -187,7 +188,8 @@ static void on_sent(struct attempt *attempt)
 static void on_interim(struct attempt *attempt, const struct response *response)
 {
     FOR_EACH_SUBSCRIBER (each, fetch_of_attempt(attempt))
-        each->ops->interim(each, response, attempt->arena);
+        if (each->ops->interim)
+            each->ops->interim(each, response, attempt->arena);
 }
 
 static void note_passed_on(struct fetch_state *fetch, const struct response *response)
@@ -355,14 +357,6 @@ enum reason reason_of_job_end(enum job_end end)
 
 /* Its life */
 
-static struct slice copy_text(struct slice text, char **to)
-{
-    const struct slice copy = {*to, text.len};
-    if (text.len > 0)
-        *to = mempcpy(*to, text.at, text.len);
-    return copy;
-}
-
 /* All in one piece. */
 static void copy_texts(struct fetch_state *fetch)
 {
@@ -379,14 +373,14 @@ static void copy_texts(struct fetch_state *fetch)
 
     char *to = arena_text(&fetch->arena, len);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        *texts[i] = copy_text(*texts[i], &to);
+        *texts[i] = slice_copy_to(&to, *texts[i]);
     for (size_t i = 0; i < request->headers.count; i++) {
         struct header *header = &request->headers.items[i];
-        header->name = copy_text(header->name, &to);
-        header->value = copy_text(header->value, &to);
+        header->name = slice_copy_to(&to, header->name);
+        header->value = slice_copy_to(&to, header->value);
     }
     job->method = request->method;
-    job->path = slice_upto(request->target, slice_find(request->target, '?'));
+    job->path = slice_before(request->target, '?');
 }
 
 static void join_affinity(struct fetch_state *fetch, struct affinity **affinity)

@@ -104,8 +104,7 @@ static void begin_request(struct stream *stream)
     pooled_begin_use(&stream->connection->pooled, attempt);
     const nanos time_left = attempt->ops->sending(attempt);
     if (time_left <= 0) {
-        attempt_fail(attempt, REASON_DEADLINE_UPSTREAM, "the deadline passed while connecting");
-        attempt->is_blameless = true;
+        attempt_fail_late(attempt);
         return;
     }
     const struct request head = {
@@ -122,7 +121,7 @@ static void begin_request(struct stream *stream)
 
     /* A body in hand goes with the head. Any other is not touched until the head has gone. */
     if (attempt->body_streams)
-        upstream_keep_backlog_short(stream->connection);
+        upstream_limit_unsent(stream->connection);
     else
         take_body(stream);
     send_what_there_is(stream);
@@ -134,8 +133,7 @@ static bool was_offered(const struct upstream_request *request, const struct res
 {
     const struct header *chosen = headers_find(&response->headers, HEADER_UPGRADE);
     for (struct slice rest = request->upgrade, offer; chosen && slice_next(&rest, ',', &offer);)
-        if (slice_starts_with_nocase(chosen->value,
-                                     slice_trim(slice_upto(offer, slice_find(offer, '/')))))
+        if (slice_starts_with_nocase(chosen->value, slice_trim(slice_before(offer, '/'))))
             return true;
     return false;
 }
@@ -211,11 +209,7 @@ static void receive(struct stream *stream)
     parse(stream, bytes, &body);
     attempt->has_heard = parser->response.status != 0;
 
-    if (body.len > 0 && !attempt->ops->data(attempt, &body)) {
-        attempt_fail(attempt, REASON_UPSTREAM_INVALID, "its response is too large to hold");
-        attempt->is_blameless = true;
-    }
-    chain_clear(&body);
+    attempt_deliver(attempt, &body);
 }
 
 /* The end */

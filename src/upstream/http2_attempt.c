@@ -251,16 +251,6 @@ void stream_take_frame(struct client_session *session, const nghttp2_frame *fram
     stream_mark_changed(stream); /* even padding takes from the window */
 }
 
-static void pass_download_on(struct client_stream *stream)
-{
-    struct attempt *attempt = stream->attempt;
-    if (stream->download.len > 0 && !attempt->ops->data(attempt, &stream->download)) {
-        attempt_fail(attempt, REASON_UPSTREAM_INVALID, "its response is too large to hold");
-        attempt->is_blameless = stream->is_over = true;
-    }
-    chain_clear(&stream->download);
-}
-
 /* Most responses fit in the first window, and need no other. */
 static void open_window(struct client_stream *stream)
 {
@@ -333,7 +323,7 @@ void stream_close(struct client_stream *stream)
 
 void stream_advance(struct client_stream *stream)
 {
-    pass_download_on(stream);
+    stream->is_over |= !attempt_deliver(stream->attempt, &stream->download);
     if (stream->is_over || !stream->session->has_settings)
         return;
     if (!stream->id && !nghttp2_session_check_request_allowed(stream->session->nghttp2)) {

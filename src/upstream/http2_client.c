@@ -342,7 +342,7 @@ static struct client_session *open_session(struct attempt *attempt)
     session->turn = (struct mail){.name = "speaking HTTP/2 to an upstream", .deliver = on_turn};
     list_init(&session->streams);
     list_init(&session->changed);
-    upstream_keep_backlog_short(&session->connection);
+    upstream_limit_unsent(&session->connection);
     ASSERT(nghttp2_session_client_new2(&session->nghttp2, callbacks, session, options) == 0);
     ASSERT(nghttp2_submit_settings(session->nghttp2, 0, settings, COUNT_OF(settings)) == 0);
     return session;

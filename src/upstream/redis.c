@@ -226,8 +226,7 @@ static void create_reader(struct redis *redis)
 
 static void open_socket(struct redis *redis, const struct address *address)
 {
-    const int fd =
-        socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    const int fd = socket_connect(address);
     if (fd < 0) {
         fail(redis, strerror(errno));
         return;
@@ -235,11 +234,7 @@ static void open_socket(struct redis *redis, const struct address *address)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     watch_init(&redis->watch, redis->loop, fd, "talking to Redis", on_ready);
     create_reader(redis);
-    if (connect(fd, (const struct sockaddr *)&address->storage, address->len) != 0 &&
-        errno != EINPROGRESS) {
-        fail(redis, strerror(errno));
-        return;
-    }
+
     if (redis->trust) {
         SSL *ssl = trust_connect(redis->trust, redis->settings.host, NULL);
         redis->tls = tls_session_create(ssl, &redis->records);

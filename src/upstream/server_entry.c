@@ -17,8 +17,8 @@ static struct server_settings own_settings(const struct server_entry *entry,
     own.host =
         arena_strdup(arena, finding->name ? finding->name : ip_format(&finding->at.ip, &text).at);
     own.port = finding->at.port;
-    own.url = arena_printf(arena, strchr(own.host, ':') ? "%s://[%s]:%u" : "%s://%s:%u",
-                           own.tls ? "https" : "http", own.host, own.port)
+    own.url = arena_printf(arena, "%s://%s:%u", own.tls ? "https" : "http",
+                           host_with_brackets(own.host, arena), own.port)
                   .at;
     return own;
 }
@@ -150,8 +150,7 @@ static void on_trouble(void *owner, const char *why)
         log_info("upstream %s: %s resolves now", upstream, name);
     if (text_equal(why, entry->trouble))
         return;
-    free(entry->trouble);
-    entry->trouble = why ? xstrdup(why) : NULL;
+    text_replace(&entry->trouble, why);
     entry->has_heard = true;
     servers_publish_soon(entry->upstream);
 }
@@ -202,9 +201,8 @@ static void set_tls(struct server_entry *entry, const struct upstream_plan *plan
     if (!entry->settings.tls)
         return;
     trust_release(entry->trust);
-    free(entry->tls_name);
     entry->trust = trust_retain(plan->trust);
-    entry->tls_name = plan->settings->tls_name ? xstrdup(plan->settings->tls_name) : NULL;
+    text_replace(&entry->tls_name, plan->settings->tls_name);
 }
 
 /* What was verified in another way must not be reused or resumed, but the addresses still hold. */

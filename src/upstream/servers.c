@@ -71,8 +71,7 @@ static void publish(struct upstream *upstream)
     upstream->has_both_families = both_families;
     upstream->discovery_changes += upstream->changes_to_publish;
     upstream->changes_to_publish = 0;
-    free(upstream->trouble);
-    upstream->trouble = trouble ? xstrdup(trouble) : NULL;
+    text_replace(&upstream->trouble, trouble);
     locals_outdate(upstream);
     pthread_mutex_unlock(&upstream->lock);
     free(former.entries);

@@ -1,6 +1,7 @@
 /* Servers from Consul: blocking queries on the instances of a service that pass their checks. */
 #include "lookup.h"
 
+#include "linkd/base/json.h"
 #include "linkd/upstream/download.h"
 
 #include <inttypes.h>
@@ -28,9 +29,9 @@ static bool read_instance(const json_t *instance, struct lookup_result *result)
     const json_t *service = json_object_get(instance, "Service");
     const json_t *port = json_object_get(service, "Port");
     const json_t *weight = json_object_get(json_object_get(service, "Weights"), "Passing");
-    const char *host = json_string_value(json_object_get(service, "Address"));
+    const char *host = json_text(service, "Address");
     if (!host || !*host)
-        host = json_string_value(json_object_get(json_object_get(instance, "Node"), "Address"));
+        host = json_text(json_object_get(instance, "Node"), "Address");
     if (!host || !json_is_object(service) || (port && !json_is_integer(port)) ||
         json_integer_value(port) < 0 || json_integer_value(port) > UINT16_MAX)
         return false;

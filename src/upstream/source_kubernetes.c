@@ -5,6 +5,7 @@
 #include "endpoint_slices.h"
 
 #include "linkd/base/chain.h"
+#include "linkd/base/json.h"
 #include "linkd/base/utf8.h"
 #include "linkd/http/escapes.h"
 #include "linkd/upstream/download.h"
@@ -42,14 +43,8 @@ struct kubernetes {
 
 static const char *metadata(const json_t *object, const char *key)
 {
-    const char *text = json_string_value(json_object_get(json_object_get(object, "metadata"), key));
+    const char *text = json_text(json_object_get(object, "metadata"), key);
     return text && *text ? text : NULL;
-}
-
-static void replace(char **held, const char *text)
-{
-    free(*held);
-    *held = text ? xstrdup(text) : NULL;
 }
 
 static void stop_download(struct kubernetes *kubernetes)
@@ -66,8 +61,8 @@ static void forget_all(struct kubernetes *kubernetes)
     timer_cancel(&kubernetes->report_timer);
     kubernetes->report_is_due = false;
     endpoint_slices_clear(&kubernetes->slices);
-    replace(&kubernetes->next_page, NULL);
-    replace(&kubernetes->version, NULL);
+    text_replace(&kubernetes->next_page, NULL);
+    text_replace(&kubernetes->version, NULL);
     kubernetes->pages = 0;
 }
 
@@ -85,7 +80,7 @@ static void handle_refusal(struct kubernetes *kubernetes, json_int_t code, const
         discovery_ask_again(&kubernetes->discovery, PACE);
         return;
     }
-    const char *message = json_string_value(json_object_get(status, "message"));
+    const char *message = json_text(status, "message");
     struct error why;
     error_set(&why, "the API server answered %" JSON_INTEGER_FORMAT "%s%.500s", code,
               message ? ": " : "", message ? message : "");
@@ -134,9 +129,9 @@ static void on_page(struct kubernetes *kubernetes, const json_t *page)
         fail(kubernetes, error.text);
         return;
     }
-    replace(&kubernetes->next_page, metadata(page, "continue"));
+    text_replace(&kubernetes->next_page, metadata(page, "continue"));
     if (!kubernetes->next_page) {
-        replace(&kubernetes->version, metadata(page, "resourceVersion"));
+        text_replace(&kubernetes->version, metadata(page, "resourceVersion"));
         report(&kubernetes->report_timer);
     }
     discovery_ask_again(&kubernetes->discovery, 0);
@@ -164,7 +159,7 @@ static bool apply_event(struct kubernetes *kubernetes, const char *type, const j
     const bool is_change = is_put || text_equal(type, "DELETED");
     if (!(is_change || text_equal(type, "BOOKMARK")) || !metadata(object, "resourceVersion"))
         return error_set(error, "the watch sent something other than an event");
-    replace(&kubernetes->version, metadata(object, "resourceVersion"));
+    text_replace(&kubernetes->version, metadata(object, "resourceVersion"));
     if (!is_change)
         return true;
     kubernetes->report_is_due = true;
@@ -186,7 +181,7 @@ static void on_line(struct kubernetes *kubernetes)
     struct arena arena = {0};
     const struct slice line = chain_take_text(&kubernetes->line, &arena);
     json_t *event = json_loadb(line.at, line.len, 0, NULL);
-    const char *type = json_string_value(json_object_get(event, "type"));
+    const char *type = json_text(event, "type");
     const json_t *object = json_object_get(event, "object");
     struct error error;
     if (text_equal(type, "ERROR")) {
@@ -246,8 +241,7 @@ static const char *own_api_server(struct arena *arena)
     const char *host = getenv("KUBERNETES_SERVICE_HOST"), *port = getenv("KUBERNETES_SERVICE_PORT");
     if (!host || !port)
         return NULL;
-    return arena_printf(arena, strchr(host, ':') ? "https://[%s]:%s" : "https://%s:%s", host, port)
-        .at;
+    return arena_printf(arena, "https://%s:%s", host_with_brackets(host, arena), port).at;
 }
 
 /* The pod's own token never goes out in the clear. */

@@ -1,6 +1,7 @@
 /* Socket addresses, IP addresses and networks. Nothing here looks up a name. */
 #pragma once
 
+#include "linkd/base/arena.h"
 #include "linkd/base/slice.h"
 
 #include <sys/socket.h>
@@ -37,6 +38,9 @@ struct authority authority_split(struct slice text);
 
 /* `[::1]` gives `::1`. What is not wholly in brackets stays as it is. */
 struct slice host_without_brackets(struct slice host);
+
+/* A copy, as it stands in a URL: an IPv6 address gets brackets. */
+const char *host_with_brackets(const char *host, struct arena *arena);
 
 bool ip_parse(struct slice text, struct ip *ip);
 struct slice ip_format(const struct ip *ip, struct address_text *out);

@@ -41,6 +41,13 @@ void *xrealloc(void *memory, size_t size) __attribute__((returns_nonnull));
 void *xaligned_alloc(size_t alignment, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
 
+/* Returns `items`, moved if need be, with room for one more than `count`. */
+void *xgrow(void *items, size_t count, size_t *capacity, size_t item_size)
+    __attribute__((returns_nonnull));
+
+/* Frees `*text`, and puts a copy of `value` there. Either may be NULL. */
+void text_replace(char **text, const char *value);
+
 /* Why something failed, in words for an operator. */
 struct error {
     char text[1024];

@@ -73,7 +73,19 @@ static inline bool slice_has(struct slice text, char wanted)
     return slice_find(text, wanted) < text.len;
 }
 
+/* All before the first `mark`, which is all of it if there is none. */
+static inline struct slice slice_before(struct slice text, char mark)
+{
+    return slice_upto(text, slice_find(text, mark));
+}
+
 bool slice_contains(struct slice text, struct slice part);
+
+/* Without the double quotes around it, if it has both. */
+struct slice slice_unquote(struct slice text);
+
+/* Copies the bytes to `*room`, moves that past them, and returns the copy. */
+struct slice slice_copy_to(char **room, struct slice text);
 
 /* Without the spaces and tabs at either end. */
 struct slice slice_trim(struct slice text);

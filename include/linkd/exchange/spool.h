@@ -1,4 +1,4 @@
-/* A queue of bytes whose older part is in a file: first it is written, and then it is read_at.
+/* A queue of bytes whose older part is in a file: first it is written, and then it is read.
  *
  * It belongs to one loop, which never waits for the disk. The file has no name, so nothing is left
  * of it however linkd ends. */

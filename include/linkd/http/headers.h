@@ -110,6 +110,20 @@ struct headers headers_copy(const struct headers *headers, struct arena *arena);
 const struct header *headers_find(const struct headers *headers, enum header_id id);
 const struct header *headers_find_named(const struct headers *headers, struct slice name);
 
+/* The value of the first such field, which is empty if there is none. */
+struct slice headers_value(const struct headers *headers, enum header_id id);
+struct slice headers_value_named(const struct headers *headers, struct slice name);
+
+/* Another list, of every such field and no other. */
+struct headers headers_select(const struct headers *headers, enum header_id id,
+                              struct arena *arena);
+
+/* Of a comma-separated value. */
+static inline struct slice first_list_item(struct slice list)
+{
+    return slice_trim(slice_before(list, ','));
+}
+
 /* Whether any such field has `token` in its comma-separated list, in any letter case. */
 bool headers_have_token(const struct headers *headers, enum header_id id, struct slice token);
 

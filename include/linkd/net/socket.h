@@ -1,9 +1,20 @@
-/* Moving chains through sockets that never block. */
+/* Sockets that never block, and moving chains through them. */
 #pragma once
 
+#include "linkd/base/address.h"
 #include "linkd/base/chain.h"
 
 #include <sys/types.h>
+
+/* A stream socket of the address's family, or -1 with errno set. */
+int socket_open(const struct address *address);
+
+/* One that has begun to connect, or -1 with errno set. */
+int socket_connect(const struct address *address);
+
+/* For TCP. The kernel would otherwise take megabytes that it has yet to send, which hides a peer's
+ * progress and makes streams that share the socket wait behind each other. */
+void socket_limit_unsent(int fd);
 
 /* Sends and drops as much of `bytes` as the socket takes, and adds that to `*sent`. False, with
  * errno set, if the socket has failed. */

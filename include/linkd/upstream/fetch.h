@@ -51,7 +51,8 @@ struct fetch_params {
     bool long_poll;
 };
 
-/* All but `end` run on the fetch's loop. A response's memory lasts until fetch_release(). */
+/* All but `end` run on the fetch's loop. `interim` and `deadline` may be NULL. A response's memory
+ * lasts until fetch_release(). */
 struct subscriber_ops {
     void (*interim)(struct subscriber *subscriber, const struct response *response,
                     struct arena *arena);
