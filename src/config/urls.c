@@ -89,6 +89,8 @@ static fault normalise_host_pattern(struct scalar *in)
     struct slice host = slice_from(in->text, wildcard.len);
     if (has_any(host, "*"))
         return "has a * that is not a whole first label (leave `host` out to match any)";
+    if (slice_equal(host, SLICE("_")) || slice_equal(host, SLICE("default_server")))
+        return "is nginx's word for the default site (leave `host` out to match any)";
     if (has_any(host, "/"))
         return "is a URL";
     if (has_any(host, ":") && !ends_with(host, ']'))

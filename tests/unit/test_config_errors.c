@@ -150,6 +150,8 @@ START_TEST(routes)
         {MINIMAL "    auth:\n", 5, "has no value"},
         {MINIMAL "    host: a.test:80\n", 5, "has a port"},
         {MINIMAL "    host: a.*.test\n", 5, "first label"},
+        {MINIMAL "    host: _\n", 5, "leave `host` out"},
+        {MINIMAL "    host: [a.test, default_server]\n", 5, "leave `host` out"},
         {MINIMAL "    host: [a.test, A.test.]\n", 5, "twice"},
         {MINIMAL "    methods: GET, PUT\n", 5, "[GET, POST]"},
         {MINIMAL "    methods: GET|PUT\n", 5, "[GET, POST]"},
