@@ -89,6 +89,17 @@ static bool can_be_matched(const struct headers *headers)
     return names <= MOST_VARY_NAMES;
 }
 
+static bool varies_by_cookie(const struct headers *headers)
+{
+    HEADERS_FOR_EACH (header, headers) {
+        struct slice list = header->id == HEADER_VARY ? header->value : SLICE("");
+        for (struct slice name; slice_next(&list, ',', &name);)
+            if (slice_equal_nocase(slice_trim(name), SLICE("Cookie")))
+                return true;
+    }
+    return false;
+}
+
 static bool is_forbidden(const struct response *response, const struct directives *said)
 {
     const bool is_understood = status_phrase(response->status).len > 0;
@@ -132,8 +143,10 @@ bool response_assess(const struct response *response, const struct provenance *p
         return false;
     if (is_guessed && !said.is_public && !is_cacheable_by_default(response->status))
         return false;
-    /* A page that comes with a cookie often holds a token that belongs to it. */
-    if (headers_find(headers, HEADER_SET_COOKIE) && (is_guessed || !freshness->is_public))
+    /* A page that comes with a cookie often holds a token that belongs to it. Vary would
+     * match such a page by the cookies that came before, which all newcomers have in common. */
+    if (headers_find(headers, HEADER_SET_COOKIE) &&
+        (is_guessed || !freshness->is_public || varies_by_cookie(headers)))
         return false;
     if (freshness_allows_sharing(freshness))
         return true;

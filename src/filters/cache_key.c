@@ -138,13 +138,30 @@ static bool is_named_like_a_credential(struct slice name)
     return false;
 }
 
+static bool may_be_a_credential(const struct header *header)
+{
+    return header->id == HEADER_COOKIE || header->id == HEADER_AUTHORIZATION ||
+           (header->id == HEADER_OTHER && is_named_like_a_credential(header->name));
+}
+
 static bool may_have_a_credential(const struct headers *sent)
 {
     HEADERS_FOR_EACH (header, sent)
-        if (header->id == HEADER_COOKIE ||
-            (header->id == HEADER_OTHER && is_named_like_a_credential(header->name)))
+        if (may_be_a_credential(header))
             return true;
     return false;
+}
+
+/* A service or a token may admit a caller without naming it. Its credentials then stand for it. */
+static void put_caller(const struct request_context *context, const struct headers *sent,
+                       struct chain *audience)
+{
+    if (!is_authenticated(context))
+        return;
+    put(audience, context->identity);
+    HEADERS_FOR_EACH (header, sent)
+        if (context->identity.len == 0 && may_be_a_credential(header))
+            put_field(audience, header);
 }
 
 /* A connection that has logged in speaks for its user with no field at all. */
@@ -183,8 +200,7 @@ struct cache_query cache_query_for(struct exchange *exchange, const struct upstr
     put(&variant, request->host);
     put(&variant, sent->host);
     put(&variant, slice_equal(sent->target, request->target) ? SLICE("") : sent->target);
-    if (context->identity.len)
-        put(&audience, context->identity);
+    put_caller(context, &sent->headers, &audience);
     put_fields(exchange, &sent->headers, &variant, &audience);
     return (struct cache_query){
         .url = cache_url(request->host, request->target, arena),

@@ -150,6 +150,20 @@ def test_guards_run_first_and_an_identity_has_its_own_responses(gateway, upstrea
     assert texts("/plan") == ["v4", "v5", "v4"]
 
 
+@pytest.mark.parametrize("name", ["Cookie", "Authorization", "X-Auth-Token"])
+def test_callers_whom_auth_does_not_name_are_told_apart_by_credentials(gateway, upstream, name):
+    site = Site({"Cache-Control": "max-age=600, must-revalidate"})
+    config = one_route(upstream(site), route=CACHE | {"auth": {"forward": "sso"}})
+    config["upstreams"]["sso"] = {"servers": upstream().url}
+    gw = gateway(config=config)
+
+    def texts(path):
+        return [gw.get(path, {name: user}).text for user in ("alice", "bob", "alice")]
+    assert texts("/me") == ["v1", "v2", "v1"]
+    site.headers = {"Cache-Control": "public, max-age=600"}
+    assert texts("/logo") == ["v3"] * 3
+
+
 def test_vary_counts_a_password_that_the_upstream_never_sees(gateway, upstream, tmp_path):
     users = tmp_path / "users"
     users.write_text("alice:{PLAIN}pw\nbob:{PLAIN}pw\n")

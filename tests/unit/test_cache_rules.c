@@ -75,6 +75,8 @@ START_TEST(lifetimes_follow_sections_3_4_2_and_5)
         {CC "max-age=60\nContent-Type: text/event-stream", UNSTORED},
         {CC "max-age=60\nSet-Cookie: a=b", UNSTORED},
         {CC "max-age=60, public\nSet-Cookie: a=b", 60},
+        {CC "max-age=60, public\nVary: Cookie", 60},
+        {CC "max-age=60, public\nSet-Cookie: a=b\nVary: Accept, cookie", UNSTORED},
         {"Expires: " MINUTE_LATER, 60},
         {"Expires: " MINUTE_LATER "\nExpires: " MINUTE_LATER, UNSTORED},
         {"Expires: -1\nLast-Modified: " HOUR_EARLIER, 0},
