@@ -73,6 +73,10 @@ struct filter {
 
     size_t request_size;
     bool is_guard; /* until a request has passed it, the route's `fallback` is not for it */
+
+    /* A guard that takes a request from a route that has this filter has it too. The filter then
+     * applies the settings of both: see the context's `displaced`. */
+    bool adds_up;
 };
 
 /* A body that is known to be no longer than this comes to `on_body` whole. */
@@ -90,6 +94,9 @@ extern const struct filter cache_filter, invalidation_filter;
 
 /* The `applies` of a filter that every route with an upstream has. */
 bool route_has_upstream(const struct generation *generation, const struct route_settings *route);
+
+/* What `filter` compiled for the pipeline's route, or NULL. */
+void *pipeline_state(const struct pipeline *pipeline, const struct filter *filter);
 
 /* Goes on from the filter that paused. It may be called before that filter's hook returns. */
 void pipeline_resume(struct exchange *exchange);

@@ -64,16 +64,14 @@ bool route_has_upstream(const struct generation *generation, const struct route_
     return route->upstream != NULL;
 }
 
-static struct pipeline *assemble(struct generation *generation, struct steps all, size_t memory)
+static struct pipeline *assemble(struct steps all, size_t memory, struct arena *arena)
 {
-    struct arena *arena = &generation->arena;
     struct pipeline *pipeline = ARENA_NEW(arena, struct pipeline);
     *pipeline = (struct pipeline){
         .request.items = ARENA_ARRAY(arena, struct step, all.count),
         .head.items = ARENA_ARRAY(arena, struct step, all.count),
         .memory = memory,
         .all = {ARENA_ARRAY(arena, struct step, all.count), all.count},
-        .next = generation->pipelines,
     };
     for (size_t i = 0; i < all.count; i++) {
         const struct step down = all.items[i], up = all.items[all.count - 1 - i];
@@ -85,7 +83,6 @@ static struct pipeline *assemble(struct generation *generation, struct steps all
         if (up.filter->on_head)
             pipeline->head.items[pipeline->head.count++] = up;
     }
-    generation->pipelines = pipeline;
     return pipeline;
 }
 
@@ -108,7 +105,9 @@ const struct pipeline *pipeline_compile(struct generation *generation,
     const struct slice key = {(const char *)steps, count * sizeof *steps};
     struct pipeline *pipeline = generation_find(generation, "pipeline", key);
     if (!pipeline) {
-        pipeline = assemble(generation, (struct steps){steps, count}, memory);
+        pipeline = assemble((struct steps){steps, count}, memory, &generation->arena);
+        pipeline->next = generation->pipelines;
+        generation->pipelines = pipeline;
         generation_keep(generation, "pipeline", key, pipeline, NULL);
     }
     return pipeline;
@@ -120,6 +119,36 @@ void pipelines_start(struct generation *generation)
         for (size_t i = 0; i < each->all.count; i++)
             if (each->all.items[i].filter->start)
                 each->all.items[i].filter->start(generation, each->all.items[i].state);
+}
+
+static const struct step *find_step(const struct pipeline *pipeline, const struct filter *filter)
+{
+    for (size_t i = 0; i < pipeline->all.count; i++)
+        if (pipeline->all.items[i].filter == filter)
+            return &pipeline->all.items[i];
+    return NULL;
+}
+
+void *pipeline_state(const struct pipeline *pipeline, const struct filter *filter)
+{
+    const struct step *step = find_step(pipeline, filter);
+    return step ? step->state : NULL;
+}
+
+/* For each request, since the pairs are as many as the guards times the hosts. */
+static const struct pipeline *add_up(const struct pipeline *guard, const struct pipeline *displaced,
+                                     struct arena *arena)
+{
+    struct step steps[COUNT_OF(filters)];
+    size_t count = 0, memory = 0;
+    for (size_t i = 0; i < COUNT_OF(filters); i++) {
+        const struct filter *filter = filters[i];
+        if (!find_step(guard, filter) && !(filter->adds_up && find_step(displaced, filter)))
+            continue;
+        steps[count++] = (struct step){filter, pipeline_state(guard, filter), memory};
+        memory += roundup(filter->request_size, alignof(max_align_t));
+    }
+    return assemble((struct steps){steps, count}, memory, arena);
 }
 
 static struct filter_state state_of(const struct request_context *context, const struct step *step)
@@ -145,6 +174,9 @@ void pipeline_run(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
     context->pipeline = context->route->pipeline;
+    if (context->displaced)
+        context->pipeline =
+            add_up(context->pipeline, context->displaced->pipeline, &exchange->arena);
     if (context->pipeline->memory)
         context->filter_memory = arena_alloc(&exchange->arena, context->pipeline->memory);
     filter_request(exchange);

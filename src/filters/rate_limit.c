@@ -5,16 +5,18 @@
 
 #include "linkd/filters/client.h"
 
+enum turn { BEFORE_AUTH, AFTER_AUTH };
+
 struct limit {
     const struct rate_limit_settings *settings;
     const char *name;
+    enum turn turn;
     struct limiter *limiter;
 };
 
-/* One filter charges the limits from `first` on. A request has already paid those before it. */
 struct limits {
     struct limit *items;
-    size_t first, count;
+    size_t count;
 };
 
 struct request_state {
@@ -31,35 +33,38 @@ static const char *name_limit(const char *owner, const struct rate_limit_setting
     return arena_printf(arena, "%s:%s:%s", owner, settings->rate, by).at;
 }
 
-/* Counts the limits of one turn, and adds them to `limits` unless that is NULL. */
-static size_t list_limits(const struct route_settings *route, bool after_auth,
-                          struct limits *limits, struct arena *arena)
+static enum turn turn_of(const struct route_settings *route,
+                         const struct rate_limit_settings *limit)
+{
+    return route->auth && limit->by.kind == LIMIT_BY_TENANT ? AFTER_AUTH : BEFORE_AUTH;
+}
+
+static size_t count_limits(const struct route_settings *route, enum turn turn)
 {
     size_t count = 0;
-    for (const struct access_rules *rules = &route->access; rules; rules = rules->outer) {
-        const struct rate_limit_settings *settings = rules->rate_limit;
-        if (!settings || (route->auth && settings->by.kind == LIMIT_BY_TENANT) != after_auth)
-            continue;
-        count++;
-        if (limits)
-            limits->items[limits->count++] =
-                (struct limit){settings, .name = name_limit(rules->name ? rules->name : route->name,
-                                                            settings, arena)};
-    }
+    for (const struct access_rules *rules = &route->access; rules; rules = rules->outer)
+        count += rules->rate_limit && turn_of(route, rules->rate_limit) == turn;
     return count;
 }
 
-static struct limits *compile(const struct route_settings *route, bool after_auth,
-                              struct arena *arena)
+/* Each filter has the limits of both turns, since the later refunds the earlier. */
+static void *compile(struct generation *generation, const struct route_settings *route,
+                     struct error *error)
 {
+    if (!limiters_prepare(generation, error))
+        return NULL;
+    struct arena *arena = &generation->arena;
     struct limits *limits = ARENA_NEW(arena, struct limits);
-    const size_t most =
-        list_limits(route, false, NULL, NULL) + list_limits(route, true, NULL, NULL);
-    limits->items = ARENA_ARRAY(arena, struct limit, most);
-    list_limits(route, false, limits, arena);
-    if (after_auth) {
-        limits->first = limits->count;
-        list_limits(route, true, limits, arena);
+    const size_t count = count_limits(route, BEFORE_AUTH) + count_limits(route, AFTER_AUTH);
+    limits->items = ARENA_ARRAY(arena, struct limit, count);
+    for (const struct access_rules *rules = &route->access; rules; rules = rules->outer) {
+        const struct rate_limit_settings *settings = rules->rate_limit;
+        if (settings)
+            limits->items[limits->count++] = (struct limit){
+                .settings = settings,
+                .name = name_limit(rules->name ? rules->name : route->name, settings, arena),
+                .turn = turn_of(route, settings),
+            };
     }
     return limits;
 }
@@ -99,30 +104,68 @@ static struct charge charge_for(struct exchange *exchange, const struct limit *l
     };
 }
 
-static void refund(struct exchange *exchange, const struct limit *limits, size_t count)
+static struct limits limits_of(const struct route *route)
 {
-    for (size_t i = 0; i < count; i++) {
-        const struct charge charge = charge_for(exchange, &limits[i]);
-        buckets_refund(limits[i].limiter->buckets, &charge, loop_now());
-        if (charge.is_shared)
-            limiter_announce(limits[i].limiter);
+    const struct limits *limits = pipeline_state(route->pipeline, &rate_limit_filter);
+    limits = limits ? limits : pipeline_state(route->pipeline, &tenant_rate_limit_filter);
+    return limits ? *limits : (struct limits){0};
+}
+
+static void add_limits(struct limits *all, struct limits more)
+{
+    for (size_t i = 0; i < more.count; i++) {
+        bool is_new = true;
+        for (size_t j = 0; j < all->count; j++)
+            is_new &= all->items[j].limiter != more.items[i].limiter;
+        if (is_new)
+            all->items[all->count++] = more.items[i];
     }
 }
 
-static enum filter_result charge_limits(struct exchange *exchange, struct filter_state state)
+/* A guard's own, and those of the route that gave way to it. A group around both counts once. */
+static struct limits limits_of_both(struct exchange *exchange)
 {
-    const struct limits *limits = state.route;
-    for (size_t i = limits->first; i < limits->count; i++) {
-        const struct charge charge = charge_for(exchange, &limits->items[i]);
-        const nanos wait = buckets_charge(limits->items[i].limiter->buckets, &charge, loop_now());
+    const struct request_context *context = context_of(exchange);
+    const struct limits own = limits_of(context->route), other = limits_of(context->displaced);
+    struct limits all = {.items =
+                             ARENA_ARRAY(&exchange->arena, struct limit, own.count + other.count)};
+    add_limits(&all, own);
+    add_limits(&all, other);
+    return all;
+}
+
+/* Gives back what the request paid before `refuser` had its turn. */
+static void refund(struct exchange *exchange, struct limits limits, const struct limit *refuser)
+{
+    for (const struct limit *limit = limits.items; limit < limits.items + limits.count; limit++) {
+        if (limit->turn > refuser->turn || (limit->turn == refuser->turn && limit >= refuser))
+            continue;
+        const struct charge charge = charge_for(exchange, limit);
+        buckets_refund(limit->limiter->buckets, &charge, loop_now());
+        if (charge.is_shared)
+            limiter_announce(limit->limiter);
+    }
+}
+
+static enum filter_result charge_limits(struct exchange *exchange, struct filter_state state,
+                                        enum turn turn)
+{
+    const struct limits limits = context_of(exchange)->displaced
+                                     ? limits_of_both(exchange)
+                                     : *(const struct limits *)state.route;
+    for (const struct limit *limit = limits.items; limit < limits.items + limits.count; limit++) {
+        if (limit->turn != turn)
+            continue;
+        const struct charge charge = charge_for(exchange, limit);
+        const nanos wait = buckets_charge(limit->limiter->buckets, &charge, loop_now());
         if (wait) {
-            refund(exchange, limits->items, i);
+            refund(exchange, limits, limit);
             ((struct request_state *)state.request)->wait = wait;
             exchange_fail(exchange, REASON_RATE_LIMITED);
             return FILTER_STOP;
         }
         if (charge.is_shared)
-            limiter_announce(limits->items[i].limiter);
+            limiter_announce(limit->limiter);
     }
     return FILTER_PASS;
 }
@@ -143,43 +186,43 @@ static void add_retry_after(const struct exchange *exchange, struct filter_state
 static bool limits_early(const struct generation *generation, const struct route_settings *route)
 {
     (void)generation;
-    return list_limits(route, false, NULL, NULL) > 0;
+    return count_limits(route, BEFORE_AUTH) > 0;
 }
 
-static void *compile_early(struct generation *generation, const struct route_settings *route,
-                           struct error *error)
+static enum filter_result charge_early(struct exchange *exchange, struct filter_state state)
 {
-    return limiters_prepare(generation, error) ? compile(route, false, &generation->arena) : NULL;
+    return charge_limits(exchange, state, BEFORE_AUTH);
 }
 
 const struct filter rate_limit_filter = {
     .applies = limits_early,
-    .compile = compile_early,
+    .compile = compile,
     .start = hold_limiters,
-    .on_request = charge_limits,
+    .on_request = charge_early,
     .on_head = add_retry_after,
     .request_size = sizeof(struct request_state),
     .is_guard = true,
+    .adds_up = true,
 };
 
 static bool limits_late(const struct generation *generation, const struct route_settings *route)
 {
     (void)generation;
-    return list_limits(route, true, NULL, NULL) > 0;
+    return count_limits(route, AFTER_AUTH) > 0;
 }
 
-static void *compile_late(struct generation *generation, const struct route_settings *route,
-                          struct error *error)
+static enum filter_result charge_late(struct exchange *exchange, struct filter_state state)
 {
-    return limiters_prepare(generation, error) ? compile(route, true, &generation->arena) : NULL;
+    return charge_limits(exchange, state, AFTER_AUTH);
 }
 
 const struct filter tenant_rate_limit_filter = {
     .applies = limits_late,
-    .compile = compile_late,
+    .compile = compile,
     .start = hold_limiters,
-    .on_request = charge_limits,
+    .on_request = charge_late,
     .on_head = add_retry_after,
     .request_size = sizeof(struct request_state),
     .is_guard = true,
+    .adds_up = true,
 };

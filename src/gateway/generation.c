@@ -102,8 +102,8 @@ static void report_displaced(const struct generation *generation, FILE *out)
         if (site)
             fprintf(out,
                     "%s:%u: warning: the guard %s comes before the route %s but lacks its checks, "
-                    "so requests there get 403 or escape its rate limit; give that host or "
-                    "listener a route with the guard's path and both sets of rules\n",
+                    "so requests there get 403; give that host or listener a route with the "
+                    "guard's path and both sets of rules\n",
                     POSITION_ARG(routes[i].settings->position), routes[i].settings->name,
                     site->settings->name);
     }

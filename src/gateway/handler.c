@@ -21,10 +21,12 @@ static bool is_about_linkd(const struct request *request, const struct routing *
     return !routing->route && slice_equal(request->target, SLICE("*"));
 }
 
-static void enter_route(struct exchange *exchange, const struct route *route)
+static void enter_route(struct exchange *exchange, const struct routing *routing)
 {
     struct request_context *context = context_of(exchange);
+    const struct route *route = routing->route;
     context->route = route;
+    context->displaced = routing->displaced;
     context->has_route = true;
     context->route_counters = route->counters;
     context_choose(context, route->destination);
@@ -56,7 +58,7 @@ static void start(struct exchange *exchange)
     else if (routing.refusal)
         exchange_fail(exchange, routing.refusal);
     else
-        enter_route(exchange, routing.route);
+        enter_route(exchange, &routing);
 }
 
 static void respond_with_error(struct exchange *exchange, enum reason reason)

@@ -47,6 +47,7 @@ static void detach(struct member *member)
     context->generation = NULL;
     context->pattern = NULL;
     context->route = NULL;
+    context->displaced = NULL;
     context->pipeline = NULL;
     context->destination = (struct destination){0};
     member->lease = NULL;

@@ -61,10 +61,18 @@ static void print_others(const struct preview *preview, const struct route *chos
     }
 }
 
-static void print_access(const struct preview *preview, const struct route_settings *route)
+static bool is_within(const struct route_settings *route, const struct route_settings *group)
 {
-    if (route->group)
-        print_access(preview, route->group);
+    return route && (route == group || is_within(route->group, group));
+}
+
+/* Leaves out the groups of `shown`, which may be NULL. */
+static void print_access(const struct preview *preview, const struct route_settings *route,
+                         const struct route_settings *shown)
+{
+    if (!route || is_within(shown, route))
+        return;
+    print_access(preview, route->group, shown);
     const struct access_rules *rules = &route->access;
     if (!rules->allow.count && !rules->deny.count && !rules->rate_limit)
         return;
@@ -75,9 +83,12 @@ static void print_access(const struct preview *preview, const struct route_setti
     print_key(preview, route, "rate_limit");
 }
 
-static void print_guards(const struct preview *preview, const struct route *route)
+static void print_guards(const struct preview *preview, const struct routing *routing)
 {
-    print_access(preview, route->settings);
+    const struct route *route = routing->route;
+    print_access(preview, route->settings, NULL);
+    if (routing->displaced)
+        print_access(preview, routing->displaced->settings, route->settings);
     if (route->settings->auth) {
         fputs("guarded by authentication:\n", preview->out);
         print_key(preview, route->settings, "auth");
@@ -103,13 +114,23 @@ static bool gives_secret(const struct config *config, const struct name_values *
     return false;
 }
 
+static bool route_gives_secret(const struct config *config, const struct route *route,
+                               struct slice name)
+{
+    const struct header_edits *edits = route ? &route->settings->request_headers : NULL;
+    for (; edits; edits = edits->outer)
+        if (gives_secret(config, &edits->set, name) || gives_secret(config, &edits->add, name))
+            return true;
+    return false;
+}
+
 static void print_header(const struct preview *preview, struct slice name, struct slice value)
 {
     const struct config *config = preview->generation->config;
-    const struct route_settings *route = context_of(preview->exchange)->route->settings;
-    for (const struct header_edits *edits = &route->request_headers; edits; edits = edits->outer)
-        if (gives_secret(config, &edits->set, name) || gives_secret(config, &edits->add, name))
-            value = SLICE("(a secret is hidden here)");
+    const struct request_context *context = context_of(preview->exchange);
+    if (route_gives_secret(config, context->route, name) ||
+        route_gives_secret(config, context->displaced, name))
+        value = SLICE("(a secret is hidden here)");
     fprintf(preview->out, "  %.*s: %.*s\n", SLICE_ARG(name), SLICE_ARG(value));
 }
 
@@ -171,8 +192,9 @@ static bool print_outcome(const struct preview *preview, const struct routing *r
     if (!route)
         return refuse(preview, routing->refusal);
 
-    print_guards(preview, route);
+    print_guards(preview, routing);
     context_of(preview->exchange)->route = route;
+    context_of(preview->exchange)->displaced = routing->displaced;
     if (!is_preflight)
         return route->settings->upstream ? print_upstream_request(preview, route)
                                          : print_own_response(preview, route->settings);

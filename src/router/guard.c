@@ -165,6 +165,8 @@ static bool stands_in_the_way(const struct route *other, const struct guard_cont
     if (other == own || (strictness == AS_WRITTEN && !held_as_written(other)) ||
         !guard_is_in_force(other, context))
         return false;
+    if (context->lookup->needs_method)
+        return route_bypasses(own, other) && (route_refuses(other) || route_lets_past(own, other));
     if (other->settings->when)
         return route_bypasses(own, other);
     if (strictness == OTHERWISE_GUARDED)

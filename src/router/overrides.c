@@ -34,6 +34,17 @@ static struct slice method_in(struct slice value, struct arena *scratch)
     return (struct slice){upper, value.len};
 }
 
+/* A route that opens a path to some methods leaves the others to the guard around it. Sent plainly
+ * they get 405, but in a header they would pass. */
+static enum reason check_override(const struct guard *guard, struct guard_query query)
+{
+    const enum reason reason = guard_check(guard, &query);
+    if (reason || route_rank(query.lookup.own, query.lookup.method))
+        return reason;
+    query.lookup.needs_method = true;
+    return guard_check(guard, &query);
+}
+
 enum reason overrides_check(const struct guard *guard, const struct guard_query *query)
 {
     const struct route_lookup *sent = &query->lookup;
@@ -57,7 +68,7 @@ enum reason overrides_check(const struct guard *guard, const struct guard_query 
         overridden.lookup.path = paths.items[i / methods.count];
         overridden.is_path_from_header = i >= methods.count;
         overridden.rivals = methods.count * paths.count - 2;
-        reason = guard_check(guard, &overridden);
+        reason = check_override(guard, overridden);
     }
     return reason;
 }

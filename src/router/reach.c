@@ -142,12 +142,6 @@ bool route_refuses_the_unmet(const struct router *router, const struct config *c
     return route->settings->when && route_is_guard(route) && try_pattern(&probe);
 }
 
-static bool lacks_a_check_of(const struct route *guard, const struct route *site)
-{
-    return route_lets_past(guard, site) || (access_has_rate_limit(&site->settings->access) &&
-                                            !access_has_rate_limit(&guard->settings->access));
-}
-
 static bool is_for_every_site(const struct route *route)
 {
     return !route->settings->host.count && !route->settings->listener;
@@ -166,7 +160,7 @@ const struct route *route_find_displaced(const struct router *router, const stru
             return NULL;
         --*budget;
         struct probe probe = {router, config, guard, site, SEEK_TAKEOVER, .query = SLICE("")};
-        if (lacks_a_check_of(guard, site) && try_pattern(&probe))
+        if (route_lets_past(guard, site) && try_pattern(&probe))
             return site;
     }
     return NULL;

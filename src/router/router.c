@@ -110,7 +110,8 @@ static struct routing find_route(const struct router *router, const struct route
     const enum reason refusal = check_route(router, *lookup, route, &barred_by);
     if (refusal)
         return (struct routing){.refusal = refusal, .barred_by = barred_by};
-    return (struct routing){route ? REASON_NONE : REASON_NO_ROUTE, pattern, route, NULL};
+    return (struct routing){route ? REASON_NONE : REASON_NO_ROUTE, pattern, route,
+                            .displaced = match.displaced};
 }
 
 struct routing route_request(const struct router *router, const struct request *request,

@@ -214,8 +214,9 @@ const struct route *trie_find_excess(const struct trie *trie)
 static const struct pattern *if_it_applies(const struct pattern *pattern,
                                            const struct route_lookup *lookup)
 {
-    return pattern && (!pattern->has_conditions || pattern_applies(pattern, lookup)) ? pattern
-                                                                                     : NULL;
+    if (!pattern || (lookup->needs_method && !pattern_choose(pattern, lookup)))
+        return NULL;
+    return !pattern->has_conditions || pattern_applies(pattern, lookup) ? pattern : NULL;
 }
 
 /* It recurses no deeper than the longest pattern. */
@@ -239,10 +240,9 @@ static const struct pattern *match_path(const struct node *node, struct slice re
 struct search {
     const struct trie *trie;
     const struct route_lookup *lookup;
-    const struct pattern *winner;
+    struct match match;
     const struct route *route; /* the first match's choice */
     const char *to_beat;       /* the specificity that a guard must exceed */
-    bool has_conflict;
 };
 
 /* On the same path, only a condition that the first match lacks makes a guard the more specific.
@@ -272,10 +272,11 @@ static bool would_be_hidden(const struct search *search, const struct pattern *p
 static void take_over(struct search *search, const struct pattern *pattern,
                       const struct route *route)
 {
-    const struct route *previous = pattern_choose(search->winner, search->lookup);
-    search->has_conflict = route && (route_lets_past(route, search->route) ||
-                                     (previous && route_lets_past(route, previous)));
-    search->winner = pattern;
+    const struct route *previous = pattern_choose(search->match.pattern, search->lookup);
+    search->match.has_conflict = route && (route_lets_past(route, search->route) ||
+                                           (previous && route_lets_past(route, previous)));
+    search->match.pattern = pattern;
+    search->match.displaced = search->route;
 }
 
 /* An open route that leads to the same service exempts its path from the guards that come later. */
@@ -302,11 +303,11 @@ static bool search_paths(struct search *search, const struct node *paths)
                                         : match_path(paths, lookup->path, lookup);
     if (!pattern)
         return false;
-    if (search->winner) {
+    if (search->match.pattern) {
         consider_later(search, pattern);
         return false;
     }
-    search->winner = pattern;
+    search->match.pattern = pattern;
     search->to_beat = pattern->specificity;
     search->route = search->trie->has_guard ? pattern_choose(pattern, lookup) : NULL;
     return search->route == NULL;
@@ -342,5 +343,5 @@ struct match trie_match(const struct trie *trie, const struct route_lookup *look
     if (!search_hosts(&search, table_get(&trie->root->exact, lookup->arrival->listener),
                       lookup->host))
         search_hosts(&search, trie->root->any, lookup->host);
-    return (struct match){search.winner, search.has_conflict};
+    return search.match;
 }

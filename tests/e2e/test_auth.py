@@ -284,6 +284,22 @@ def test_no_header_overrides_its_way_past_a_guard(gateway, upstream):
                                            "X-Original-URL": "/shop/books/1"}).text == "ok"
 
 
+@pytest.mark.parametrize("own", [{}, {"rate_limit": "100/s"}], ids=["open", "limited"])
+def test_an_override_opens_no_method_that_an_exemption_left_out(gateway, upstream, keys, own):
+    config = one_route(upstream())
+    config["upstreams"]["other"] = {"servers": upstream().url}
+    config["routes"] = [{"upstream": "app", "auth": {"api_keys": keys}, "routes": [
+        {"path": "/*"},
+        {"path": "/hooks/*", "methods": ["POST", "PUT"], "auth": "off", **own},
+        {"path": "/open/*", "auth": "off", **own},
+        {"path": "/other/*", "methods": "POST", "auth": "off", "upstream": "other", **own}]}]
+    gw = gateway(config=config)
+    expected = {("/hooks/1", "DELETE"): 400, ("/hooks/1", "GET"): 400, ("/hooks/1", "PUT"): 200,
+                ("/open/1", "DELETE"): 200, ("/other/1", "DELETE"): 200}
+    assert {(path, method): gw.request("POST", path, {"X-HTTP-Method-Override": method}).status
+            for path, method in expected} == expected
+
+
 def test_the_service_hears_only_what_linkd_believes(gateway, upstream):
     app, service = upstream(), upstream()
     gw = gateway(config=asking(app, service, trusted_proxies=["127.0.0.1"]))

@@ -250,10 +250,66 @@ def test_a_check_warns_of_a_guard_whose_conditions_cannot_be_failed(linkd):
     assert linkd("-t", config=config).stderr == ""
 
 
-@pytest.mark.parametrize("check", [{"allow": "10.0.0.0/8"}, {"rate_limit": "5/s"}])
-def test_a_check_warns_of_a_guard_that_lacks_the_checks_of_a_host(linkd, check):
+SHOP = {"Host": "shop.test"}
+
+
+def taken_over(app, site, guard, **group):
+    """The guard of every host takes `/admin/*` from the route of shop.test."""
+    return one_route(app) | {"routes": [{"upstream": "app", **group, "routes": [
+        {"path": "/{first}/*", "host": "shop.test", **site},
+        {"path": "/admin/*", "allow": "127.0.0.1", **guard}]}]}
+
+
+def test_a_route_that_gives_way_to_a_guard_still_edits_headers(gateway, upstream):
+    def edits(**changes):
+        return {"request_headers": changes, "response_headers": changes}
+    app = upstream(lambda request: request.respond(200, "", {"X-Internal": "1"}))
+    gw = gateway(config=taken_over(
+        app, edits(set={"X-Site": "shop {first}", "X-Role": "guest"}, remove="X-Internal"),
+        edits(set={"X-Role": "staff"}), **edits(add={"X-Group": "1"}, set={"X-Site": "none"})))
+    response = gw.get("/admin/x", SHOP | {"X-Internal": "1"})
+    for headers in (app.next_request().headers, response.headers):
+        assert "X-Internal" not in headers
+        assert sorted(field for field in headers if field[0] in ("X-Site", "X-Role", "X-Group")) \
+            == [("X-Group", "1"), ("X-Role", "staff"), ("X-Site", "shop admin")]
+    assert gw.get("/admin/x").headers["X-Site"] == "none"
+
+
+@pytest.mark.parametrize("guard", [{}, {"rate_limit": "9/h"}, {"respond": {"status": 403}}],
+                         ids=["allow", "limit", "refusal"])
+def test_a_route_that_gives_way_to_a_guard_still_limits_the_rate(gateway, upstream, guard):
+    gw = gateway(config=taken_over(upstream(), {"rate_limit": "2/h"}, guard))
+    served = 403 if "respond" in guard else 200
+    assert [gw.get(path, SHOP).status for path in ("/a/x", "/admin/x")] == [200, served]
+    refusal = gw.get("/admin/x", SHOP)
+    assert refusal.status == 429 and "Retry-After" in refusal.headers
+    assert gw.get("/admin/x").status == served
+
+
+def test_a_limit_that_both_routes_have_is_charged_once(gateway, upstream):
+    gw = gateway(config=taken_over(upstream(), {}, {}, rate_limit="2/h"))
+    assert [gw.get("/admin/x", SHOP).status for _ in range(3)] == [200, 200, 429]
+
+
+def test_a_guards_refusal_refunds_the_route_that_gave_way(gateway, upstream):
+    app = upstream()
+    guard = {"auth": {"forward": "app"}, "rate_limit": {"rate": "1/h", "by": "tenant"}}
+    gw = gateway(config=taken_over(app, {"rate_limit": "2/h"}, guard))
+    paths = ("/admin/x", "/admin/x", "/a/x", "/a/x")
+    assert [gw.get(path, SHOP).status for path in paths] == [200, 429, 200, 429]
+
+
+def test_route_shows_what_holds_of_a_route_that_gave_way(linkd):
+    site = {"rate_limit": "2/h", "request_headers": {"set": {"X-Site": "a", "X-Token": "hunter2"}}}
+    config = taken_over("127.0.0.1:1", site, {})
+    shown = linkd("route", "GET", "http://shop.test/admin/x", config=config).stdout
+    assert "2/h" in shown and "X-Site: a" in shown and "hunter2" not in shown
+    assert linkd("-t", config=config).stderr == ""
+
+
+def test_a_check_warns_of_a_guard_that_lacks_the_checks_of_a_host(linkd):
     config = one_route("127.0.0.1:1")
-    site = {"host": "shop.test", "upstream": "app", **check}
+    site = {"host": "shop.test", "upstream": "app", "allow": "10.0.0.0/8"}
     config["routes"] += [{"path": "/a/*", "upstream": "app", "deny": "192.0.2.0/24"},
                          {"path": "/b/*", **site}]
     assert linkd("-t", config=config).stderr == ""

@@ -15,6 +15,7 @@ struct request_context {
     const struct generation *generation;
     const struct pattern *pattern;  /* NULL if none matched */
     const struct route *route;      /* NULL if none matched */
+    const struct route *displaced;  /* one that gave way to `route`, a guard; or NULL */
     struct destination destination; /* the route's, unless a filter chooses another */
     const struct pipeline *pipeline;
 

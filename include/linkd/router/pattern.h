@@ -40,6 +40,7 @@ struct route_lookup {
     const struct route *own;        /* the one that linkd's own reading found; may be NULL */
     bool is_lax;                    /* a guard's conditions hold if an upstream might think so */
     bool is_behind;                 /* `path` is the upstream's, after any rewriting */
+    bool needs_method;              /* it backs out of a pattern that does not take `method` */
     const struct route **barred_by; /* is given the guard that a reading leads to */
 };
 

@@ -11,8 +11,8 @@ bool route_is_reachable(const struct router *router, const struct config *config
 bool route_refuses_the_unmet(const struct router *router, const struct config *config,
                              const struct route *route);
 
-/* A route among `routes`, with a host or a listener, that gives way to `guard` although it has a
- * check that `guard` lacks, or NULL. Each route that is tried takes one from `budget`. */
+/* A route among `routes`, with a host or a listener, that gives way to `guard` although it keeps
+ * more clients out, or NULL. Each route that is tried takes one from `budget`. */
 const struct route *route_find_displaced(const struct router *router, const struct config *config,
                                          const struct route *routes, const struct route *guard,
                                          size_t *budget);
