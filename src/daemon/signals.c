@@ -80,6 +80,11 @@ unsigned signals_take_commands(void)
     return atomic_exchange(&commands, 0);
 }
 
+bool signals_say_stop(void)
+{
+    return was_told_to_stop;
+}
+
 void signals_set_kill_timer(nanos delay)
 {
     alarm(delay >= NEVER ? 0 : (unsigned)howmany(delay, SECOND));

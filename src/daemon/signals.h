@@ -3,6 +3,8 @@
 
 #include "linkd/base/clock.h"
 
+#include <stdbool.h>
+
 enum command {
     COMMAND_STOP = 1 << 0,
     COMMAND_RELOAD = 1 << 1,
@@ -17,6 +19,9 @@ void signals_catch(void);
 /* Readable while there are commands to take. */
 int signals_descriptor(void);
 unsigned signals_take_commands(void);
+
+/* Whether TERM or INT has come, even if its command has not been taken yet. */
+bool signals_say_stop(void);
 
 /* Ends the process with 1 if it is still there after `delay`, whatever its threads are stuck in.
  * Each call replaces the last, and NEVER calls it off. */

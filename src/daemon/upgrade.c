@@ -117,7 +117,8 @@ static void carry_on(struct daemon *daemon)
 }
 
 /* systemd must hear of the new main process before that one speaks, which it does once the channel
- * has closed. It may have read its file, or opened its log, before the signals that came since. */
+ * has closed. It may have read its file, or opened its log, before the signals that came since.
+ * Until the channel closes this process stands for the service, so a stop is for both. */
 static void step_down(struct daemon *daemon)
 {
     const pid_t successor = daemon->upgrade.successor;
@@ -129,6 +130,8 @@ static void step_down(struct daemon *daemon)
         kill(successor, SIGUSR1);
     pid_file_remove(daemon->setup.config->pid_file);
     drain_for_successor(daemon, successor);
+    if (signals_say_stop())
+        kill(successor, SIGTERM);
     stop_waiting(&daemon->upgrade);
 }
 
@@ -213,6 +216,8 @@ bool upgrade_defers(struct daemon *daemon, unsigned command)
 
 void upgrade_cancel(struct daemon *daemon)
 {
+    if (daemon->upgrade.successor) /* one that is ready has clients, and must drain */
+        on_message(&daemon->upgrade.channel, EV_READ);
     if (!daemon->upgrade.successor)
         return;
     kill(daemon->upgrade.successor, SIGKILL);

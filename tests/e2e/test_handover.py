@@ -1,9 +1,11 @@
 """USR2: a new process takes over the sockets, and the old one finishes its work."""
 
+import ctypes
 import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -188,6 +190,24 @@ def test_a_stop_meanwhile_leaves_no_process(gateway, upstream, upgrade, binary):
     successor = Orphan(int(gw.wait_for_stderr(r"as process (\d+)")[1]))
     gw.stop()
     assert exit_code(successor) == -signal.SIGKILL
+
+
+def test_a_stop_as_the_new_one_is_ready_is_passed_on(gateway, upstream, upgrade, binary):
+    gw = gateway(upstream(), program=binary.path)
+    os.mkfifo(binary.gate)
+    binary.replace(f"read < {binary.gate}; printf ready >&${{LINKD_UPGRADE%%,*}}; touch ready\n"
+                   f"exec {sys.executable} -c 'import signal as s; exit(s.sigwait([s.SIGTERM]))'")
+    gw.signal(signal.SIGUSR2)
+    successor = Orphan(int(gw.wait_for_stderr(r"as process (\d+)")[1]))
+    gw.signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, gw.pid, os.WSTOPPED)
+    binary.release()
+    wait_until((gw.folder / "ready").exists)
+    # To the control thread, which then wakes to both the message and the signal.
+    ctypes.CDLL(None).tgkill(gw.pid, gw.pid, signal.SIGTERM)
+    gw.signal(signal.SIGCONT)
+    gw.wait_exit()
+    assert exit_code(successor) == signal.SIGTERM
 
 
 def test_as_pid_1_it_says_so_and_carries_on(gateway, upstream):
