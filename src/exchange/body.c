@@ -44,20 +44,17 @@ void exchange_read_body(struct exchange *exchange, struct body_rules rules,
     const int64_t length = exchange->request.body_length;
     exchange->body_rules = rules;
     exchange->on_body = then;
-    if (length == BODY_ABSENT || length == 0) {
-        finish_buffering(exchange);
-        return;
-    }
     const uint64_t least = length > 0 ? (uint64_t)length : exchange->bytes_in;
     if (least > rules.max) {
         exchange_fail(exchange, REASON_BODY_TOO_LARGE);
         return;
     }
-    if (exchange->body_has_ended) {
+    /* Even for an empty body: without it, botocore misreads the connection's next response. */
+    exchange->owes_continue = exchange->request.expects_continue;
+    if (length == BODY_ABSENT || length == 0 || exchange->body_has_ended) {
         finish_buffering(exchange);
         return;
     }
-    exchange->owes_continue = exchange->request.expects_continue;
     exchange->body_state = BODY_BUFFERING;
     if (least > rules.buffer || exchange->request.is_grpc) /* whose server may speak first */
         start_streaming(exchange);
@@ -207,7 +204,6 @@ void exchange_push_body(struct exchange *exchange, struct slice bytes)
 
 void exchange_end_body(struct exchange *exchange)
 {
-    exchange->owes_continue = false;
     exchange->body_has_ended = true;
     if (exchange->request.trailers && exchange->on_trailers)
         exchange->on_trailers(exchange);

@@ -165,12 +165,13 @@ def test_expect_is_answered_here_and_the_upstream_sees_it_too(gateway, upstream,
 
 
 @pytest.mark.http1_upstream
-def test_an_empty_upload_keeps_its_expect(gateway, upstream, protocol):
+def test_an_empty_upload_keeps_its_expect_and_is_told_to_continue(gateway, upstream, protocol):
     app = upstream()
     client = gateway(app).connect()
     for method in ("PUT", "POST"):
         headers = {"Expect": "100-continue", "Content-Length": 0}
-        assert client.request(method, "/", headers).status == 200
+        response = client.request(method, "/", headers)
+        assert [each.status for each in (*response.interim, response)] == [100, 200]
         assert app.requests[-1].headers["Expect"] == "100-continue"
 
 
