@@ -10,6 +10,7 @@
 #include "proxy.h"
 
 #include "linkd/cache/fill.h"
+#include "linkd/http/signature.h"
 
 #include <stdlib.h>
 
@@ -30,6 +31,7 @@ struct cache_context {
     struct fill_waiter waiter;
     struct timer patience;
     unsigned waits;
+    bool is_signed;   /* so it goes upstream as it came, or not at all */
     bool is_answered; /* though the body filters may still have it */
 
     /* These are fixed once it has a fetch, whose thread reads them. */
@@ -113,6 +115,8 @@ static struct fill *start_fill(struct cache_context *caching, struct fetch *fetc
 static void refresh(struct cache_context *caching, struct cache_entry *stale)
 {
     struct exchange *exchange = caching->exchange;
+    if (caching->is_signed)
+        return;
     bool is_new;
     struct cache_entry *pending = fill_claim(cache_of(caching), &caching->query, stale, &is_new);
     if (is_new) {
@@ -202,12 +206,12 @@ static void go_alone(struct cache_context *caching)
 {
     struct exchange *exchange = caching->exchange;
     const bool is_head = !slice_equal(exchange->request.method, SLICE("GET"));
-    struct fill_params params = {.stale = caching->stale, .is_alone = true, .is_head = is_head};
-    if (!caching->asked.no_store && (caching->stale || !is_head))
+    struct cache_entry *stale = caching->is_signed ? NULL : caching->stale;
+    struct fill_params params = {.stale = stale, .is_alone = true, .is_head = is_head};
+    if (!caching->asked.no_store && (stale || !is_head))
         params.pending = fill_claim_alone(cache_of(caching), &caching->query);
-    if (params.pending && caching->stale && !is_head)
-        request_revalidate(&caching->params.request.headers, &caching->stale->head,
-                           &exchange->arena);
+    if (params.pending && stale && !is_head)
+        request_revalidate(&caching->params.request.headers, &stale->head, &exchange->arena);
     ask_upstream(caching, params);
 }
 
@@ -236,7 +240,7 @@ static bool may_join_wait_list(const struct cache_context *caching,
                                const struct cache_lookup_result *found)
 {
     return caching->waits < MOST_WAITS && !found->is_pass && !caching->asked.no_store &&
-           !caching->asked.no_cache && !route_of(caching)->long_poll &&
+           !caching->asked.no_cache && !caching->is_signed && !route_of(caching)->long_poll &&
            slice_equal(caching->exchange->request.method, SLICE("GET")) &&
            !headers_find(&caching->query.headers, HEADER_RANGE) &&
            (!found->response || freshness_allows_sharing(&found->response->freshness));
@@ -249,7 +253,8 @@ static bool serve_without_asking(struct cache_context *caching,
 {
     const struct pool *pool = context_of(caching->exchange)->destination.pool->pool;
     if (usability > USABLE_UNDER_LOAD ||
-        (usability == USABLE_UNDER_LOAD && !pool_is_limiting(pool)))
+        (usability == USABLE_UNDER_LOAD && !pool_is_limiting(pool)) ||
+        (usability == USABLE_WHILE_REFRESHING && caching->is_signed))
         return false;
     const struct freshness *freshness = &found->response->freshness;
     if (usability != USABLE_NOW && !found->is_pending && !caching->asked.no_store &&
@@ -413,6 +418,7 @@ static enum filter_result on_request(struct exchange *exchange, struct filter_st
     }
     caching->query = cache_query_for(exchange, &caching->params.request);
     caching->asked = request_directives(&caching->query.headers);
+    caching->is_signed = request_is_signed(&caching->params.request.headers);
     caching->waiter.loop = exchange->loop_context->loop;
     caching->waiter.mail = (struct mail){.name = "answering from a fill", .deliver = on_outcome};
     timer_init(&caching->patience, exchange->loop_context->loop, "leaving a wait list",

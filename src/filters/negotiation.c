@@ -1,5 +1,7 @@
 #include "negotiation.h"
 
+#include "linkd/http/signature.h"
+
 enum { FULL_QUALITY = 1000, UNLISTED = -1 };
 
 /* In thousandths. One that cannot be read is 0, since uncompressed is always safe. */
@@ -116,6 +118,13 @@ static bool must_stay_as_it_is(const struct headers *headers)
     return headers_find(headers, HEADER_CONTENT_ENCODING) || forbids_transform(headers);
 }
 
+/* An object store's clients take a coding for part of the object, and save it undecoded. Nor could
+ * the mark be taken off an ETag that comes back under a signature. */
+static bool wants_original(const struct headers *request)
+{
+    return forbids_transform(request) || request_is_signed(request);
+}
+
 bool negotiate_coding(const struct request *request, struct response *response, struct arena *arena)
 {
     struct headers *headers = &response->headers;
@@ -136,6 +145,5 @@ bool negotiate_coding(const struct request *request, struct response *response, 
         return false;
     headers_vary_by(headers, arena, SLICE("Accept-Encoding"));
     return response_has_body(response, request->method) &&
-           coding_preferred(&request->headers) != CODING_NONE &&
-           !forbids_transform(&request->headers);
+           coding_preferred(&request->headers) != CODING_NONE && !wants_original(&request->headers);
 }

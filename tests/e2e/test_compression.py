@@ -92,6 +92,10 @@ def test_what_must_not_change_is_left_alone(exchange):
         response = exchange(status=status, headers=TEXT | headers | {"ETag": '"v1"'})
         assert (response.body, response.headers["ETag"]) == (PAGE, '"v1"')
     assert exchange(GZIP | {"Cache-Control": "no-transform"}).body == PAGE
+    for login, is_signed in {"AWS4-HMAC-SHA256 SignedHeaders=host": True, "AWS id:AA==": True,
+                             "SharedKey me:AA==": True, 'Signature keyId="a"': True,
+                             "Bearer a": False, "Token a": False}.items():
+        assert (exchange(GZIP | {"Authorization": login}).body == PAGE) == is_signed, login
 
     noise = random.Random(1).randbytes(4000)
     assert exchange(body=noise).body == noise
