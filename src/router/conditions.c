@@ -133,6 +133,19 @@ static struct slice with_single_slashes(struct slice path, struct arena *scratch
     return (struct slice){start, (size_t)(end - start)};
 }
 
+/* Only the reading of an upstream that takes `.` for a name still has such a segment. It is no name
+ * in particular, or a pattern for dotfiles would find one in `/a/./b`. */
+static struct slice with_dots_as_names(struct slice path, struct arena *scratch)
+{
+    if (!slice_contains(path, SLICE("/.")))
+        return path;
+    char *const named = memcpy(arena_text(scratch, path.len), path.at, path.len);
+    for (size_t i = 1; i < path.len; i++)
+        if (named[i - 1] == '/' && named[i] == '.' && (i + 1 == path.len || named[i + 1] == '/'))
+            named[i] = 'x';
+    return (struct slice){named, path.len};
+}
+
 static bool is_doubted(const struct route *route, const struct route_lookup *lookup)
 {
     return lookup->is_lax && route != lookup->own && route_is_guard(route);
@@ -164,7 +177,8 @@ static bool takes_path(const struct route *route, const struct route_lookup *loo
     if (lookup->is_behind && settings->strip_prefix)
         path = path_replace_prefix(path, slice_of(settings->replace_prefix),
                                    slice_of(settings->strip_prefix), scratch);
-    return regex_matches(settings->when->regex, with_single_slashes(path, scratch),
+    path = with_dots_as_names(with_single_slashes(path, scratch), scratch);
+    return regex_matches(settings->when->regex, path,
                          route == lookup->own || is_doubted(route, lookup), lookup->matcher);
 }
 

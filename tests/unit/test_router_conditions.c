@@ -114,6 +114,16 @@ START_TEST(a_blocked_ending_is_blocked_in_every_spelling)
 }
 END_TEST
 
+/* apt asks a flat repository for `/repo/./Packages`. */
+START_TEST(a_dot_segment_may_be_a_name_but_is_no_dotfile)
+{
+    ROUTES(OPEN "- {name: dot, path: /*, when: {path: '/\\.'}, respond: {status: 403}}\n"
+                "- {name: key, path: /*, when: {path: '^/u/[^/]+/key$'}, " STAFF "}\n",
+           {"/repo/./Packages", "open"}, {"/a/%2e/./b/.", "open"}, {"/a/./.git", "dot"},
+           {"/a/./%252egit", "bad_request"}, {"/a/.%2F.git", "dot"}, {"/u/./key", "bad_request"});
+}
+END_TEST
+
 START_TEST(a_doubtful_condition_does_not_pass_a_guard)
 {
     ROUTES(OPEN "- {name: q, path: /*, when: {query: {is_debug: '1'}}, " STAFF "}\n"
@@ -301,9 +311,9 @@ END_TEST
 
 UNIT_MAIN(a_path_has_only_so_many_conditional_routes, the_most_conditions_win_and_none_backs_out,
           the_order_of_the_file_breaks_no_tie, a_blocked_ending_is_blocked_in_every_spelling,
-          a_doubtful_condition_does_not_pass_a_guard, failing_a_condition_does_not_pass_a_guard,
-          an_exception_opens_a_guard_to_no_other_route, many_readings_leave_no_pile_of_memory,
-          overrides_share_one_budget_of_readings,
+          a_dot_segment_may_be_a_name_but_is_no_dotfile, a_doubtful_condition_does_not_pass_a_guard,
+          failing_a_condition_does_not_pass_a_guard, an_exception_opens_a_guard_to_no_other_route,
+          many_readings_leave_no_pile_of_memory, overrides_share_one_budget_of_readings,
           a_guard_for_every_host_lets_nobody_past_a_hosts_own,
           a_groups_checks_bar_no_spelling_among_its_own_routes,
           a_pattern_that_takes_too_long_fails_closed,
