@@ -1,4 +1,4 @@
-/* Maps an upstream's Location and Content-Location back to what the client sees. */
+/* Maps an upstream's Location, Content-Location and Refresh back to what the client sees. */
 #include "filter.h"
 
 #include "linkd/http/url.h"
@@ -108,6 +108,24 @@ static struct slice map(const struct exchange *exchange, struct slice text,
                       location.fragment);
 }
 
+/* As in `5; url=/next`, where the URL may be in quotes. */
+static struct slice map_refresh(const struct exchange *exchange, struct slice text,
+                                const struct outgoing *head)
+{
+    struct slice url = text, delay, name;
+    if (!slice_next(&url, ';', &delay) || !slice_next(&url, '=', &name) ||
+        !slice_equal_nocase(slice_trim(name), SLICE("url")))
+        return text;
+    url = slice_trim(url);
+    if (url.len && (url.at[0] == '"' || url.at[0] == '\''))
+        url = slice_before(slice_from(url, 1), url.at[0]);
+    if (url.len == 0)
+        return text;
+    const size_t start = (size_t)(url.at - text.at);
+    return ARENA_JOIN(head->arena, slice_upto(text, start), map(exchange, url, head),
+                      slice_from(text, start + url.len));
+}
+
 static bool rewrites(const struct generation *generation, const struct route_settings *route)
 {
     (void)generation;
@@ -123,6 +141,8 @@ static void rewrite(const struct exchange *exchange, struct filter_state state,
         struct header *header = &headers->items[i];
         if (header->id == HEADER_LOCATION || header->id == HEADER_CONTENT_LOCATION)
             header->value = map(exchange, header->value, head);
+        else if (header->id == HEADER_OTHER && slice_equal_nocase(header->name, SLICE("Refresh")))
+            header->value = map_refresh(exchange, header->value, head);
     }
 }
 

@@ -220,3 +220,15 @@ def test_a_location_is_mapped_back_to_what_the_client_sees(gateway, upstream, ro
         app.next_request().respond(302, "", {"Location": given, "Content-Location": given})
         headers = call.response().headers
         assert headers["Location"] == headers["Content-Location"] == (expected or given)
+
+
+def test_the_url_of_a_refresh_is_mapped_like_a_location(gateway, upstream):
+    app = upstream(hold)
+    gw = gateway(app, route={"path": "/app/*", "strip_prefix": "/app"})
+    cases = {f"0;url={app.url}/a?b=c;d": "0;url=http://shop.example/app/a?b=c;d",
+             "5; URL = '/next'": "5; URL = '/app/next'", '1; url="/a': '1; url="/app/a',
+             "30": None, "1; url=": None, "1; url='": None, "1; url=https://other.example/": None}
+    for given, expected in cases.items():
+        call = gw.start("GET", "/app/x", {"Host": "shop.example"})
+        app.next_request().respond(200, "", {"Refresh": given})
+        assert call.response().headers["Refresh"] == (expected or given)
