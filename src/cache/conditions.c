@@ -32,7 +32,7 @@ bool request_is_unmodified(const struct headers *request, const struct response 
     if (stored->status < 200 || stored->status >= 300)
         return false;
     if (headers_find(request, HEADER_IF_NONE_MATCH))
-        return lists_tag(request, field_value(&stored->headers, HEADER_ETAG));
+        return lists_tag(request, headers_value(&stored->headers, HEADER_ETAG));
     time_t since, modified;
     return field_date(request, HEADER_IF_MODIFIED_SINCE, &since) &&
            (field_date(&stored->headers, HEADER_LAST_MODIFIED, &modified) ||
@@ -61,7 +61,7 @@ static bool meets_if_range(const struct headers *request, const struct headers *
         return true;
     if (!http_date_parse(condition->value, &held))
         return condition->value.len && !is_weak(condition->value) &&
-               slice_equal(condition->value, field_value(stored, HEADER_ETAG));
+               slice_equal(condition->value, headers_value(stored, HEADER_ETAG));
     return field_date(stored, HEADER_LAST_MODIFIED, &modified) && modified == held &&
            field_date(stored, HEADER_DATE, &date) && date > modified;
 }
@@ -89,7 +89,7 @@ struct byte_range head_apply_range(struct response *head, const struct headers *
     const uint64_t length = head->body_length >= 0 ? (uint64_t)head->body_length : UINT64_MAX;
     struct byte_range range;
     if (head->status != 200 || head->body_length <= 0 ||
-        !parse_range(field_value(request, HEADER_RANGE), length, &range) ||
+        !parse_range(headers_value(request, HEADER_RANGE), length, &range) ||
         !meets_if_range(request, &head->headers))
         return (struct byte_range){0, length};
 

@@ -42,8 +42,7 @@ static nanos seconds_between(time_t from, time_t to)
 static nanos initial_age(const struct headers *headers, time_t date,
                          const struct provenance *provenance)
 {
-    const struct slice ages = field_value(headers, HEADER_AGE);
-    const nanos stated = parse_delta_seconds(slice_trim(slice_upto(ages, slice_find(ages, ','))));
+    const nanos stated = parse_delta_seconds(first_list_item(headers_value(headers, HEADER_AGE)));
     const nanos corrected = MAX(stated, 0) + provenance->received_at - provenance->sent_at;
     return MAX(seconds_between(date, provenance->date), corrected);
 }

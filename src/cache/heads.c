@@ -2,10 +2,9 @@
  * select. */
 #include "linkd/cache/rules.h"
 
-#include "fields.h"
-
 #include "linkd/base/chain.h"
 #include "linkd/base/table.h"
+#include "linkd/http/date.h"
 
 static bool is_for_one_client(const struct header *header)
 {
@@ -57,7 +56,7 @@ struct response head_updated(const struct response *stored, const struct respons
 static bool agrees(const struct response *head, const struct response *stored, enum header_id id)
 {
     const struct header *header = headers_find(&head->headers, id);
-    return !header || slice_equal(header->value, field_value(&stored->headers, id));
+    return !header || slice_equal(header->value, headers_value(&stored->headers, id));
 }
 
 /* Without a validator, nothing shows that the content is the same. */

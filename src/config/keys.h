@@ -106,7 +106,7 @@ struct key {
 
 extern const struct type config_type;
 
-/* texts.c and urls.c */
+/* texts.c, urls.c and server_urls.c */
 extern const struct type name_type, label_type, file_type, log_target_type, body_type;
 extern const struct type include_type, folder_type, pid_file_type;
 extern const struct type custom_header_type, own_header_type, removable_header_type,

@@ -1,33 +1,14 @@
-/* The types of text that are a URL or a part of one: hosts, paths and patterns. */
-#include "values.h"
+/* The types of text that are a part of a URL, or a URL for clients to follow. */
+#include "urls.h"
 
 #include "linkd/http/escapes.h"
+#include "linkd/http/url.h"
 
 #include <ctype.h>
 
 enum { HOST_MAX_BYTES = 253, URL_MAX_BYTES = 4096, PATH_MAX_SEGMENTS = 256 };
 
-static bool has_any(struct slice text, const char *characters)
-{
-    for (; *characters; characters++)
-        if (slice_has(text, *characters))
-            return true;
-    return false;
-}
-
-static bool ends_with(struct slice text, char c)
-{
-    return text.len > 0 && text.at[text.len - 1] == c;
-}
-
-static struct slice without_final_slashes(struct slice text)
-{
-    while (text.len > 1 && ends_with(text, '/'))
-        text.len--;
-    return text;
-}
-
-static fault check_visible(struct slice text)
+fault check_visible(struct slice text)
 {
     for (size_t i = 0; i < text.len; i++)
         if (!isgraph((unsigned char)text.at[i]))
@@ -35,19 +16,19 @@ static fault check_visible(struct slice text)
     return text.len > URL_MAX_BYTES ? "is too long" : NULL;
 }
 
-/* Takes `http://` or `https://` off the front. */
-static bool take_scheme(struct slice *url, bool *tls)
+bool take_scheme(struct slice *text, bool *is_https)
 {
-    *tls = slice_starts_with_nocase(*url, SLICE("https://"));
-    if (!*tls && !slice_starts_with_nocase(*url, SLICE("http://")))
-        return false;
-    *url = slice_from(*url, strlen(*tls ? "https://" : "http://"));
-    return true;
+    struct url url = {0};
+    const bool has_scheme = url_split(*text, &url);
+    *is_https = url.is_https;
+    if (has_scheme)
+        *text = (struct slice){url.authority.at, url.authority.len + url.target.len};
+    return has_scheme;
 }
 
 /* Hosts */
 
-static fault normalise_host_name(struct slice *host, struct arena *scratch)
+fault normalise_host_name(struct slice *host, struct arena *scratch)
 {
     if (host->len == 0 || host->len > HOST_MAX_BYTES + 1)
         return host->len ? "has too long a host" : "has no host";
@@ -101,9 +82,7 @@ static fault normalise_host_pattern(struct scalar *in)
     return found;
 }
 
-/* `port` is left alone if there is none. */
-static fault parse_authority(struct slice text, struct slice *host, uint16_t *port,
-                             struct arena *scratch)
+fault parse_authority(struct slice text, struct slice *host, uint16_t *port, struct arena *scratch)
 {
     const struct authority parts = authority_split(text);
     *host = parts.host;
@@ -194,7 +173,7 @@ static fault normalise_path(struct scalar *in, bool is_pattern)
         if (segments > PATH_MAX_SEGMENTS)
             return "has over 256 segments";
         rest = slice_from(rest, 1);
-        const struct slice segment = slice_upto(rest, slice_find(rest, '/'));
+        const struct slice segment = slice_before(rest, '/');
         rest = slice_from(rest, segment.len);
         if (segment.len == 0 && rest.len > 0)
             continue;
@@ -231,8 +210,7 @@ static fault normalise_target(struct scalar *in)
 /* Takes any scheme off `rest`. False unless it is a URL with a host, or a path from the root. */
 static bool take_url_start(struct slice *rest)
 {
-    bool tls;
-    const bool is_absolute = take_scheme(rest, &tls);
+    const bool is_absolute = take_scheme(rest, &(bool){0});
     return is_absolute != slice_starts_with(*rest, SLICE("/")) && rest->len > 0 &&
            !slice_starts_with(*rest, SLICE("//"));
 }
@@ -264,7 +242,7 @@ static fault normalise_redirect_target(struct scalar *in)
 static fault normalise_rewrite(struct scalar *in)
 {
     const fault found = normalise_target(in);
-    struct slice rest = slice_upto(in->text, slice_find(in->text, '?')), segment;
+    struct slice rest = slice_before(in->text, '?'), segment;
     while (!found && slice_next(&rest, '/', &segment)) {
         char *room = arena_text(in->scratch, strlen("%00") * segment.len);
         if (has_any(segment, "*") && (segment.len > 1 || rest.len || segment.at[1] == '/'))
@@ -293,205 +271,6 @@ static fault normalise_login_url(struct scalar *in)
     return check_visible(in->text);
 }
 
-static fault parse_socket_url(const struct scalar *in, struct slice path,
-                              struct server_settings *server)
-{
-    path = without_final_slashes(path);
-    while (slice_starts_with(path, SLICE("//")))
-        path = slice_from(path, 1);
-    if (path.len == 0)
-        return "has no path";
-    if (has_control(path))
-        return "has a control character";
-
-    struct address address;
-    const struct slice url = ARENA_JOIN(in->scratch, SLICE("unix:"), path_resolve(in, path));
-    server->url = url.at;
-    server->socket_path = url.at + strlen("unix:");
-    return address_parse(url, &address) ? NULL : "is too long a path for a socket";
-}
-
-/* Sources of servers */
-
-static fault parse_srv(struct slice rest, struct server_settings *server, struct arena *arena)
-{
-    if (has_any(rest, ":"))
-        return "has a port, but its SRV records give the ports";
-    const fault found = normalise_host_name(&rest, arena);
-    server->service = server->host = rest.at;
-    while (!found && server->host[0] == '_' && strchr(server->host, '.') &&
-           strchr(server->host, '.')[1])
-        server->host = strchr(server->host, '.') + 1;
-    server->tls |= slice_starts_with(rest, SLICE("_https."));
-    server->url = rest.at;
-    return found;
-}
-
-static fault parse_consul(struct slice rest, struct server_settings *server, struct arena *arena)
-{
-    if (has_any(rest, ":"))
-        return "has a port, but Consul gives the ports";
-    struct slice lower = rest;
-    if (normalise_host_name(&lower, arena))
-        return "is not consul://SERVICE";
-    server->url = server->service = arena_copy(arena, rest).at;
-    server->host = arena_printf(arena, "%s.service.consul", lower.at).at;
-    return NULL;
-}
-
-static fault parse_kubernetes(struct slice rest, struct server_settings *server,
-                              struct arena *arena)
-{
-    struct authority parts = authority_split(rest);
-    const size_t dot = slice_find(parts.host, '.');
-    const struct slice namespace_name = slice_from(parts.host, dot + 1);
-    if (namespace_name.len == 0 || slice_has(namespace_name, '.') || parts.port.len == 0 ||
-        normalise_host_name(&parts.host, arena))
-        return "is not kubernetes://SERVICE.NAMESPACE:PORT";
-
-    uint64_t number;
-    if (slice_to_u64(parts.port, &number)) {
-        if (number == 0 || number > UINT16_MAX)
-            return "has a port that is not from 1 to 65535";
-        parts.port = arena_printf(arena, "%u", (unsigned)number);
-    } else if (has_any(parts.port, "._") || normalise_host_name(&parts.port, arena)) {
-        return "has a port that is neither a number nor a name";
-    }
-    server->service = arena_copy(arena, slice_upto(parts.host, dot)).at;
-    server->namespace_name = parts.host.at + dot + 1;
-    server->port_name = parts.port.at;
-    server->host = arena_printf(arena, "%s.svc", parts.host.at).at;
-    server->url = arena_printf(arena, "%s:%s", parts.host.at, parts.port.at).at;
-    return NULL;
-}
-
-/* Each `parse` leaves in `url` what follows the scheme, in its one spelling. */
-static const struct {
-    const char *scheme;
-    fault (*parse)(struct slice rest, struct server_settings *server, struct arena *arena);
-} sources[] = {
-    [SOURCE_SRV] = {"srv", parse_srv},
-    [SOURCE_KUBERNETES] = {"kubernetes", parse_kubernetes},
-    [SOURCE_CONSUL] = {"consul", parse_consul},
-};
-
-static fault parse_source_url(struct slice url, struct server_settings *server, struct arena *arena)
-{
-    const struct slice scheme = slice_upto(url, slice_find(url, ':'));
-    const struct slice name = slice_upto(scheme, slice_find(scheme, '+'));
-    const struct slice rest = without_final_slashes(slice_from(url, scheme.len + strlen("://")));
-    server->tls = slice_equal_nocase(slice_from(scheme, name.len), SLICE("+https"));
-    for (size_t i = SOURCE_HOST + 1; i < COUNT_OF(sources); i++) {
-        if (!slice_equal_nocase(name, slice_of(sources[i].scheme)) ||
-            (name.len < scheme.len && !server->tls) ||
-            !slice_starts_with(slice_from(url, scheme.len), SLICE("://")))
-            continue;
-        server->source = (enum server_source)i;
-        const fault found =
-            has_any(rest, "/?#") ? "has a path or a query" : sources[i].parse(rest, server, arena);
-        if (!found)
-            server->url = arena_printf(arena, "%s%s://%s", sources[i].scheme,
-                                       server->tls ? "+https" : "", server->url)
-                              .at;
-        return found;
-    }
-    return "has an unsupported scheme";
-}
-
-fault server_url_parse(const struct scalar *in, struct server_settings *server)
-{
-    struct slice rest = slice_trim(in->text), host;
-    if (slice_starts_with_nocase(rest, SLICE("unix:")))
-        return parse_socket_url(in, slice_from(rest, strlen("unix:")), server);
-    if (!take_scheme(&rest, &server->tls) && slice_contains(rest, SLICE("://")))
-        return parse_source_url(rest, server, in->scratch);
-    rest = without_final_slashes(rest);
-    if (has_any(rest, "@"))
-        return "has a user or a password (set Authorization in a route's request_headers)";
-    if (has_any(rest, "/?#"))
-        return "has a path or a query (a route's replace_prefix can add a path)";
-
-    server->port = server->tls ? 443 : 80;
-    const fault found = parse_authority(rest, &host, &server->port, in->scratch);
-    if (found)
-        return found;
-    const char *scheme = server->tls ? "https" : "http";
-    server->url =
-        arena_printf(in->scratch, "%s://%.*s:%u", scheme, SLICE_ARG(host), server->port).at;
-    server->host = arena_copy(in->scratch, host_without_brackets(host)).at;
-    return NULL;
-}
-
-static fault normalise_server_url(struct scalar *in)
-{
-    struct server_settings server = {0};
-    const fault found = server_url_parse(in, &server);
-    in->text = slice_of(server.url);
-    return found;
-}
-
-static fault normalise_source_url(struct scalar *in)
-{
-    struct slice rest = in->text, host;
-    bool tls;
-    if (!take_scheme(&rest, &tls))
-        return "does not start with http:// or https://";
-    if (has_any(rest, "#"))
-        return "has a fragment";
-
-    struct slice authority = slice_upto(rest, MIN(slice_find(rest, '/'), slice_find(rest, '?')));
-    if (has_any(authority, "@"))
-        authority = slice_from(authority, slice_find(authority, '@') + 1);
-    uint16_t port;
-    const fault found = parse_authority(authority, &host, &port, in->scratch);
-    return found ? found : check_visible(in->text);
-}
-
-/* The proxy always looks up the server's name, which is what libcurl's `socks5h` means. */
-static fault normalise_proxy_url(struct scalar *in)
-{
-    static const struct {
-        const char *written, *scheme;
-        uint16_t port;
-    } kinds[] = {
-        {"http://", "http", 80},
-        {"socks5://", "socks5h", 1080},
-        {"socks5h://", "socks5h", 1080},
-        {"socks4a://", "socks4a", 1080},
-    };
-    size_t kind = 0;
-    while (kind < COUNT_OF(kinds) &&
-           !slice_starts_with_nocase(in->text, slice_of(kinds[kind].written)))
-        kind++;
-    if (kind == COUNT_OF(kinds))
-        return "does not start with http://, socks5:// or socks4a://";
-
-    const struct slice rest =
-        without_final_slashes(slice_from(in->text, strlen(kinds[kind].written)));
-    const struct slice user =
-        slice_upto(rest, slice_has(rest, '@') ? slice_find(rest, '@') + 1 : 0);
-    struct slice host = slice_from(rest, user.len);
-    if (has_any(rest, "/?#") || has_any(host, "@"))
-        return "has a path, or a password whose /, ?, # or @ is not %-encoded";
-    uint16_t port = kinds[kind].port;
-    const fault found = parse_authority(host, &host, &port, in->scratch);
-    in->text = arena_printf(in->scratch, "%s://%.*s%.*s:%u", kinds[kind].scheme, SLICE_ARG(user),
-                            SLICE_ARG(host), port);
-    return found ? found : check_visible(in->text);
-}
-
-static fault normalise_api_url(struct scalar *in)
-{
-    const fault found = has_any(in->text, "?") ? "has a query" : normalise_source_url(in);
-    struct slice rest = without_final_slashes(in->text);
-    bool tls;
-    if (take_scheme(&rest, &tls))
-        in->text = ARENA_JOIN(in->scratch, slice_of(tls ? "https://" : "http://"), rest);
-    return found;
-}
-
-const struct type api_url_type = {TEXT_TYPE(normalise_api_url, "an http or https URL"),
-                                  .is_url = true};
 const struct type authority_type = {TEXT_TYPE(normalise_authority, "a host, perhaps with a port")};
 const struct type tls_name_type = {
     TEXT_TYPE(normalise_tls_name, "a host's name, such as app.internal")};
@@ -509,12 +288,3 @@ const struct type redirect_target_type = {
 const struct type login_url_type = {
     TEXT_TYPE(normalise_login_url, "a URL or a path, such as /oauth2/start?rd={path}"),
     .is_url = true};
-const struct type server_url_type = {TEXT_TYPE(
-    normalise_server_url,
-    "http://HOST:PORT, https://HOST:PORT, unix:PATH, or a kubernetes://, consul:// or srv:// URL")};
-const struct type proxy_url_type = {
-    TEXT_TYPE(normalise_proxy_url,
-              "a URL such as http://HOST:PORT or socks5://USER:PASSWORD@HOST:PORT"),
-    .is_url = true};
-const struct type source_url_type = {TEXT_TYPE(normalise_source_url, "an http or https URL"),
-                                     .is_url = true};

@@ -5,6 +5,7 @@
 
 #include "linkd/filters/cache.h"
 #include "linkd/http/field_names.h"
+#include "linkd/http/url.h"
 #include "linkd/router/path.h"
 
 struct slice cache_url(struct slice host, struct slice target, struct arena *arena)
@@ -20,18 +21,13 @@ struct slice cache_url(struct slice host, struct slice target, struct arena *are
 
 struct slice cache_url_of_reference(struct slice text, struct slice host, struct arena *arena)
 {
-    text = slice_upto(text, slice_find(text, '#'));
-    if (slice_starts_with_nocase(text, SLICE("http://")) ||
-        slice_starts_with_nocase(text, SLICE("https://")))
-        text = slice_from(text, slice_find(text, '/'));
-    if (!slice_starts_with(text, SLICE("//")))
+    text = slice_before(text, '#');
+    struct url url;
+    if (!url_split_reference(text, &url))
         return slice_starts_with(text, SLICE("/")) ? cache_url(host, text, arena) : SLICE("");
-    text = slice_from(text, strlen("//"));
-    host = slice_upto(text, MIN(slice_find(text, '/'), slice_find(text, '?')));
-    text = slice_from(text, host.len);
-    if (!slice_starts_with(text, SLICE("/")))
-        text = ARENA_JOIN(arena, SLICE("/"), text);
-    return cache_url(host, text, arena);
+    if (!slice_starts_with(url.target, SLICE("/")))
+        url.target = ARENA_JOIN(arena, SLICE("/"), url.target);
+    return cache_url(url.authority, url.target, arena);
 }
 
 /* No part has a line feed in it, so different parts never make the same key. */

@@ -302,8 +302,7 @@ static struct request request_behind(const struct guard_query *query)
     const struct route_lookup *sent = &query->lookup;
     struct request seen = *sent->request;
     seen.target = route_target(sent->own->settings, sent->request, sent->arrival, sent->scratch);
-    seen.path = query->is_path_from_header ? sent->path
-                                           : slice_upto(seen.target, slice_find(seen.target, '?'));
+    seen.path = query->is_path_from_header ? sent->path : slice_before(seen.target, '?');
     return seen;
 }
 

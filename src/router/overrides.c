@@ -27,7 +27,7 @@ static bool offer(struct choices *choices, struct slice added)
 
 static struct slice method_in(struct slice value, struct arena *scratch)
 {
-    value = slice_trim(slice_upto(value, slice_find(value, ',')));
+    value = first_list_item(value);
     char *upper = arena_text(scratch, value.len);
     for (size_t i = 0; i < value.len; i++)
         upper[i] = (char)toupper((unsigned char)value.at[i]);
@@ -56,7 +56,7 @@ enum reason overrides_check(const struct guard *guard, const struct guard_query 
             return REASON_BAD_REQUEST;
         if (!name_overrides_path(header->name) || !slice_starts_with(value, SLICE("/")))
             continue;
-        const struct slice path = slice_upto(value, slice_find(value, '?'));
+        const struct slice path = slice_before(value, '?');
         if (path_climbs(path) || !offer(&paths, path))
             return REASON_BAD_REQUEST;
     }
