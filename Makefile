@@ -205,7 +205,7 @@ bench: all
 
 soak: all
 	LINKD=$(BUILD)/linkd SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) \
-	    $(PYTHON) -m pytest -q -s tests/e2e/test_soak.py
+	    $(PYTHON) -m pytest -q -s -m extended tests/e2e/test_soak.py
 
 # Installing
 

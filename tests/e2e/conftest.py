@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "soak")
 
 from harness import Authority, Gateway, Upstream, one_route, run_linkd  # noqa: E402
 from harness.backends import BACKENDS, PAIRS  # noqa: E402

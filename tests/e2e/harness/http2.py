@@ -41,8 +41,13 @@ class Http2Call(Call):
         self.reset_code = None
 
     @property
+    def turned_away(self):
+        """By a GOAWAY, after which nothing more need be said of it."""
+        return bool(self.client.goaway) and self.stream_id > self.client.goaway.last_stream_id
+
+    @property
     def gone(self):
-        return self.reset_code is not None or self.client.closed
+        return self.reset_code is not None or self.client.closed or self.turned_away
 
     def send(self, data):
         h2_state, rest = self.client.h2, memoryview(to_bytes(data))
