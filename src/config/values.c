@@ -244,6 +244,9 @@ const char *value_format(const struct key *key, const void *value, struct arena 
         return format_number(KIND_COUNT, *(const unsigned *)value, arena);
     case KIND_DURATION:
     case KIND_SIZE:
+        /* An `auto` that comes to no one number is left at zero. */
+        if (key->flags & AUTO && *(const uint64_t *)value < key->least)
+            return "auto";
         return format_number(key->type->kind, *(const uint64_t *)value, arena);
     case KIND_WORD:
         return key->type->words[*(const unsigned *)value];

@@ -62,6 +62,7 @@ START_TEST(each_value_has_one_spelling)
         {"x-any: [&a 7s, '${UNSET}']\nshutdown_delay: *a\n", "shutdown_delay: 7s\n"},
         {"trusted_proxies: 10.1.2.3/16\n", "trusted_proxies: [10.1.0.0/16]\n"},
         {"access_log: false\n", "access_log: off\n"},
+        {"", "connect_timeout: auto\n"},
         {"listen: 81\n", "- address: 127.0.0.1:81\n"},
         {"pools: {app: {threads: 2, max_in_flight: 256}}\n", "requests_per_thread: auto  # 128\n"},
     };
