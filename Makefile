@@ -1,7 +1,7 @@
 # linkd's build. docs/install.md and docs/development.md describe the targets and variables.
 # ./configure is optional: it writes config.mk, which overrides the defaults below.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 
 -include config.mk
 

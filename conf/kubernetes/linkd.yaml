@@ -41,7 +41,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: linkd
-          image: linkd:0.1.0
+          image: linkd:0.2.0
           ports:
             - {name: http, containerPort: 8000}
             - {name: admin, containerPort: 9000}

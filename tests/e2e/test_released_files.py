@@ -1,4 +1,4 @@
-"""Files of the last release load, and keep every value that they state.
+"""Files of release 0.1.0 load, and keep every value that they state.
 
 released/sample.conf is that release's conf/linkd.conf, and released/printed.conf is what its -T
 made of a file that uses every key. Never edit them to make a test pass.
@@ -9,7 +9,10 @@ from pathlib import Path
 
 import yaml
 
+from harness import ROOT
+
 RELEASED = Path(__file__).with_name("released")
+SMALLEST = "{upstreams: {app: 127.0.0.1:8080}, routes: [{path: /*, upstream: app, compress: true}]}"
 
 
 def values(node, path=""):
@@ -37,6 +40,16 @@ def test_the_released_sample(linkd):
     for short, full in {"/listen": "/0/address", "/upstreams/libraryd/servers/0": "/url"}.items():
         stated[short + full] = stated.pop(short)
     assert_kept(stated, linkd("-c", sample, "-T"))
+
+
+def test_every_changed_default_has_its_upgrade_step(linkd):
+    """released/defaults.conf is what that release's -T made of SMALLEST."""
+    released = values_in((RELEASED / "defaults.conf").read_text())
+    current = values_in(linkd("-T", config=SMALLEST).stdout)
+    changed = {f"`{path.rpartition('/')[2]}: {value}`" for path, value in released.items()
+               if current[path] != value}
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    assert changed and {step for step in changed if step not in changelog} == set()
 
 
 def test_a_file_that_the_release_printed(linkd, certificates, tmp_path):
