@@ -1,4 +1,4 @@
-"""The cache under load: crowds, slow readers, a limiting pool, and an upstream that dies."""
+"""The cache under load: collapsing, slow readers, a limiting pool, and an upstream that dies."""
 
 import random
 import threading
@@ -14,7 +14,7 @@ CACHE = {"cache": True}
 MIB = 1 << 20
 
 
-def crowd(gw, app, size=6, headers=lambda _: {}):
+def collapse(gw, app, size=6, headers=lambda _: {}):
     """The calls, of which the first made the one request that the upstream has."""
     calls, request = [gw.start("GET", "/", headers(0))], app.next_request()
     clients = [gw.connect() for _ in range(1, size)]
@@ -24,11 +24,11 @@ def crowd(gw, app, size=6, headers=lambda _: {}):
 
 
 @pytest.mark.parametrize("length", [{}, {"Content-Length": 200_005}], ids=["chunked", "sized"])
-def test_a_crowd_makes_one_fetch_that_outlives_its_client(gateway, upstream, protocol, backend,
+def test_waiters_share_one_fetch_that_outlives_its_client(gateway, upstream, protocol, backend,
                                                           length):
     app = upstream(hold)
     gw = gateway(app, route=CACHE, loops=3)
-    (first, *others), request = crowd(gw, app)
+    (first, *others), request = collapse(gw, app)
     first.abort()
     request.start(200, FRESH | length)
     request.write(b"early")
@@ -43,7 +43,7 @@ def test_a_crowd_makes_one_fetch_that_outlives_its_client(gateway, upstream, pro
 def test_a_reader_that_has_stopped_holds_up_nobody(gateway, upstream):
     app = upstream(hold)
     gw = gateway(app, route=CACHE, loops=2)
-    (stopped, quick), request = crowd(gw, app, 2)
+    (stopped, quick), request = collapse(gw, app, 2)
     body = random.Random(1).randbytes(15 * MIB)
     request.respond(200, body, FRESH)
     assert quick.response().body == body and stopped.response().body == body
@@ -53,7 +53,7 @@ def test_a_reader_that_has_stopped_holds_up_nobody(gateway, upstream):
 def test_a_body_that_outgrows_the_cache_reaches_all_who_began_it(gateway, upstream, backend, disk):
     app = upstream(hold)
     gw = gateway(app, route=CACHE, loops=2, cache={"memory": "1MiB"}, spool={"max_size": disk})
-    calls, request = crowd(gw, app, 3)
+    calls, request = collapse(gw, app, 3)
     body = random.Random(1).randbytes(12 * MIB)
     with ThreadPoolExecutor(len(calls)) as readers:
         bodies = readers.map(lambda call: call.response().body, calls)
@@ -69,7 +69,7 @@ def test_a_stopped_reader_of_a_body_that_outgrows_the_cache_holds_up_nobody(gate
                                                                             protocol, leaves):
     app = upstream(hold)
     gw = gateway(app, route=CACHE, loops=2, cache={"memory": "1MiB"})
-    (stopped, quick), request = crowd(gw, app, 2)
+    (stopped, quick), request = collapse(gw, app, 2)
     body = random.Random(1).randbytes(24 * MIB)
     with ThreadPoolExecutor(1) as reader:
         response = reader.submit(quick.response)
@@ -87,7 +87,7 @@ def test_a_stopped_reader_of_a_body_that_outgrows_the_cache_holds_up_nobody(gate
 def test_a_cut_body_is_cut_for_all_and_not_stored(gateway, upstream):
     app = upstream(hold)
     gw = gateway(app, route=CACHE)
-    calls, request = crowd(gw, app, 2)
+    calls, request = collapse(gw, app, 2)
     request.start(200, FRESH)
     request.write(b"half")
     assert all(call.read_until(b"half") for call in calls)
@@ -100,7 +100,7 @@ def test_a_cut_body_is_cut_for_all_and_not_stored(gateway, upstream):
 def test_requests_for_what_is_private_never_wait_in_line(gateway, upstream):
     app = upstream(hold)
     gw = gateway(app, route=CACHE, loops=2)
-    calls, request = crowd(gw, app, headers=lambda n: {"X-Who": str(n)})
+    calls, request = collapse(gw, app, headers=lambda n: {"X-Who": str(n)})
     request.start(200, {"Cache-Control": "private, max-age=600"})
     app.wait_for(6)
     calls += [gw.start("GET", "/", {"X-Who": str(n)}) for n in (6, 7)]
@@ -122,12 +122,12 @@ def test_one_users_long_poll_does_not_keep_another_waiting(gateway, upstream):
     assert alice.response().text == "for alice"
 
 
-def test_a_crowd_makes_one_fetch_for_each_variant(gateway, upstream):
+def test_waiters_share_one_fetch_for_each_variant(gateway, upstream):
     def answer(request):
         request.respond(200, request.headers["X-Size"], FRESH | {"Vary": "X-Size"})
     app = upstream(hold)
     gw = gateway(app, route=CACHE, loops=2)
-    calls, request = crowd(gw, app, 9, lambda n: {"X-Size": "sml"[n % 3]})
+    calls, request = collapse(gw, app, 9, lambda n: {"X-Size": "sml"[n % 3]})
     answer(request)
     for each in app.wait_for(3)[1:]:
         answer(each)

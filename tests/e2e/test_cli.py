@@ -130,7 +130,7 @@ def test_a_log_that_cannot_be_opened_exits_1(linkd, free_port):
     assert result.returncode == 1 and "no/log" in result.stderr
 
 
-def test_loops_have_names_and_share_the_clients(gateway, upstream):
+def test_several_loops_serve_and_have_names(gateway, upstream):
     gw = gateway(upstream(), loops=3)
     clients = [gw.connect() for _ in range(12)]
     assert {client.get().status for client in clients} == {200}

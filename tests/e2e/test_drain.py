@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 
@@ -67,6 +68,12 @@ def test_a_download_and_an_upload_run_to_their_ends(gateway, upstream, protocol)
 
 
 def test_the_timeout_answers_what_is_left(gateway, upstream, protocol):
+    slow = upstream(hold)
+    patient = gateway(slow, **LONG)
+    kept = patient.start("GET", "/")
+    patient.wait_for_stats(active=1)
+    begin_drain(patient)
+
     app = upstream(hold)
     gw = gateway(app, pool={"max_in_flight": 2, "max_streams": 0}, shutdown_timeout="100ms")
     begun = gw.start("GET", "/begun")
@@ -84,6 +91,10 @@ def test_the_timeout_answers_what_is_left(gateway, upstream, protocol):
         assert "Retry-After" in response.headers
     assert not begun.response().whole
     gw.wait_exit(0)
+
+    slow.next_request().respond(200)
+    assert kept.response().status == 200
+    patient.wait_exit(0)
 
 
 def test_a_request_that_is_on_its_way_is_served(gateway, upstream):
@@ -138,7 +149,11 @@ def test_the_delay_serves_on_while_readiness_fails(gateway, upstream, protocol):
 
 
 def test_the_drain_follows_the_delay(gateway, upstream):
-    gateway(upstream(), shutdown_delay="100ms", **LONG).stop()
+    gw = gateway(upstream(), shutdown_delay="500ms", **LONG)
+    began = time.monotonic()
+    begin_drain(gw)
+    assert time.monotonic() - began >= 0.5
+    gw.wait_exit(0)
 
 
 def test_the_admin_listener_answers_throughout(gateway, upstream, free_port):

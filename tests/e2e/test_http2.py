@@ -297,6 +297,8 @@ def test_a_half_closed_client_is_answered(gateway, upstream):
 
 
 def test_a_slow_head_or_body_is_a_408(gateway, upstream):
+    patient = Frames(gateway(upstream(), limits={"head_timeout": "10m"}))
+    patient.send(patient.head(1, flags=["END_STREAM"]))
     gw = gateway(upstream(), limits={"head_timeout": "300ms", "body_timeout": "300ms"})
     slow_head, slow_body = Frames(gw), Frames(gw)
     slow_head.send(slow_head.head(1, flags=[]))
@@ -306,6 +308,8 @@ def test_a_slow_head_or_body_is_a_408(gateway, upstream):
     assert [slow_body.outcome(), slow_body.outcome()] == [408, ErrorCodes.NO_ERROR]
     slow_body.send(slow_body.head(3))
     assert slow_body.outcome() == 200
+    patient.send(frames.ContinuationFrame(1, flags=["END_HEADERS"]))
+    assert patient.outcome() == 200
 
 
 def test_a_connection_with_only_half_a_head_makes_way_for_another(gateway, upstream):

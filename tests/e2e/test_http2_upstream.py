@@ -199,10 +199,12 @@ def test_an_early_answer_reaches_a_client_that_is_still_uploading(http2_gateway,
 
 
 def test_an_idle_connection_is_closed_in_time(http2_gateway, upstream):
-    app = upstream()
+    app, kept = upstream(), upstream()
+    assert http2_gateway(kept, {"max_idle_time": "10m"}).get().status == 200
     gw = http2_gateway(app, {"max_idle_time": "50ms"})
     assert gw.get().status == 200
     wait_until(lambda: app.open_connections == 0, "the connection to be closed")
+    assert kept.open_connections == 1
     assert gw.get().status == 200
 
 

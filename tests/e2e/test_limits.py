@@ -45,6 +45,7 @@ def download(size):
 @pytest.mark.parametrize("start", [b"GET / HTTP/1.1\r\nX: ", post(5000), post(MIB)],
                          ids=["head", "buffered body", "streamed body"])
 def test_a_trickle_gets_408(gateway, upstream, start):
+    kept = gateway(upstream(), limits={"head_timeout": "10m", "body_timeout": "10m"}).raw(start)
     app = upstream()
     gw = gateway(app, limits={"head_timeout": "200ms", "body_timeout": "200ms"})
 
@@ -53,6 +54,8 @@ def test_a_trickle_gets_408(gateway, upstream, start):
     assert trickle_until_answered(wire).reason == "client_timeout"
     wire.wait_closed()
     assert not any(request.whole for request in app.requests)
+    assert kept.is_quiet()
+    kept.close()
 
 
 def test_time_that_linkd_keeps_a_client_waiting_is_not_held_against_it(gateway, upstream):
@@ -70,6 +73,7 @@ def test_time_that_linkd_keeps_a_client_waiting_is_not_held_against_it(gateway, 
 
 
 def test_silent_and_idle_connections_are_closed_without_a_word(gateway, upstream):
+    kept = gateway(upstream(), limits={"head_timeout": "10m"}).raw()
     gw = gateway(upstream(), limits={"head_timeout": "500ms", "keepalive_timeout": "100ms"})
     silent, idle = gw.raw(), gw.raw(GET)
     assert idle.response().status == 200
@@ -78,6 +82,7 @@ def test_silent_and_idle_connections_are_closed_without_a_word(gateway, upstream
     silent.wait_closed()
 
     assert len(gw.access_log(1)) == 1
+    assert kept.is_quiet()
 
 
 def test_a_client_that_never_reads_is_cut_off(gateway, upstream, protocol):

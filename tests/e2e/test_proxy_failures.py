@@ -189,7 +189,7 @@ def drip(beginning, piece):
 
 
 @pytest.mark.http1_upstream
-def test_a_late_answer_is_504_and_its_transfer_is_ended(gateway, upstream, protocol):
+def test_a_late_response_is_504_and_its_fetch_is_cancelled(gateway, upstream, protocol):
     app = upstream()
     gw = gateway(app, route={"deadline": "100ms"})
     for app.handler in (lambda request: request.wait_closed(), drip(HEAD + b"X: ", b"y"),
@@ -222,7 +222,7 @@ def test_an_upstream_that_stops_reading_an_upload_is_504(gateway, upstream):
     sender.join()
 
 
-def test_a_client_that_walks_away_ends_the_transfer(gateway, upstream, protocol):
+def test_a_client_that_walks_away_cancels_the_fetch(gateway, upstream, protocol):
     app = upstream(hold)
     gw = gateway(app)
     call = gw.start("GET", "/")

@@ -1,4 +1,4 @@
-"""A request body of unknown length is gathered, on disk if it is large, and sent with a length."""
+"""A request body of unknown length is spooled, on disk if it is large, and sent with a length."""
 
 import hashlib
 import os
@@ -87,7 +87,7 @@ def test_django_gets_the_whole_body(gateway, django, protocol):
     assert upload(gateway(django), DATA).text == hashlib.sha256(DATA).hexdigest()
 
 
-def test_gathering_takes_no_slot_and_no_deadline(gateway, upstream, protocol):
+def test_spooling_takes_no_slot_and_no_deadline(gateway, upstream, protocol):
     app = upstream(hold)
     gw = gateway(app, pool={"max_in_flight": 1, "queue": 0}, route={"deadline": "1s"})
     call = gw.start("POST", "/upload", body=DATA[:MIB], stream=True)

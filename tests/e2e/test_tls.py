@@ -236,10 +236,13 @@ def test_plain_http_gets_a_clear_400(gateway, upstream):
 
 
 def test_a_handshake_has_a_timeout(gateway, upstream):
+    patient = gateway(upstream(), protocol="tls", limits={"handshake_timeout": "10m"})
+    kept = patient.raw(address=patient.tls_address)
     gw = gateway(upstream(), protocol="tls", limits={"handshake_timeout": "100ms"})
     silent, halfway = gw.raw(address=gw.tls_address), gw.raw(client_hello()[:50], gw.tls_address)
     silent.wait_closed()
     halfway.wait_closed()
+    assert kept.is_quiet()
 
 
 def test_records_may_arrive_a_byte_at_a_time(gateway, upstream):

@@ -148,9 +148,12 @@ def test_only_so_many_stay_idle(gateway, upstream, most):
 
 
 def test_an_idle_connection_is_closed_in_time(gateway, app):
+    patient = gateway(app, upstream=app.trust | {"max_idle_time": "10m"})
+    assert patient.get().status == 200
     gw = gateway(app, upstream=app.trust | {"max_idle_time": "20ms"})
     assert gw.get().status == 200
-    wait_until(lambda: app.open_connections == connections(gw)["open"] == 0)
+    wait_until(lambda: connections(gw)["open"] == 0)
+    wait_until(lambda: app.open_connections == connections(patient)["open"] == 1)
 
 
 def test_a_busy_connection_is_replaced_at_its_lifetime(gateway, upstream):

@@ -2,12 +2,12 @@
 
 import socket
 import subprocess
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from harness import LIBRARYD, echo, hold, ok, one_route, raw, wait_until
+from harness.load import load
 
 
 def figures(gw):
@@ -92,9 +92,13 @@ def test_when_all_are_ejected_they_are_tried_anyway(gateway, upstream, free_port
 
 def test_a_connect_timeout_is_retried_even_for_a_post(gateway, upstream, unanswering):
     app = upstream()
+    patient = gateway(unanswering, upstream={"connect_timeout": "10m"})
+    kept = patient.start("GET", "/")
     gw = gateway(unanswering, upstream={"connect_timeout": "30ms"})
     response = gw.get()
     assert (response.status, response.reason) == (504, "connect_timeout")
+    patient.wait_for_stats(active=1)
+    kept.abort()
     assert "[warn]" not in gw.stderr()  # libevent's, of a descriptor that is no longer ours
     gw = gateway([unanswering, app], upstream={"connect_timeout": "300ms"})
     assert gw.request("POST", "/", body="pay").status == 200
@@ -185,29 +189,16 @@ def test_killing_one_of_three_servers_under_load_fails_no_get(gateway, free_port
     addresses = [f"127.0.0.1:{free_port()}" for _ in range(3)]
     servers = [subprocess.Popen([LIBRARYD, "--listen", address, "--delay", "5ms"],
                                 stderr=subprocess.PIPE) for address in addresses]
-    stop = threading.Event()
-
-    def load(client):
-        statuses = set()
-        while not stop.is_set():
-            statuses.add(client.get("/books/1").status)
-        return statuses
-
     try:
         for server in servers:
             assert b"listening" in server.stderr.readline()
         gw = gateway([f"http://{address}" for address in addresses], access_log="off")
-        with ThreadPoolExecutor(24) as threads:
-            try:
-                results = [threads.submit(load, gw.connect()) for _ in range(24)]
-                wait_until(lambda: figures(gw)["servers"][0]["requests"] > 50)
-                servers[0].kill()
-                wait_until(lambda: states(gw)[0] == "ejected")
-                before = gw.stats()["completed"]
-                wait_until(lambda: gw.stats()["completed"] > before + 200)
-            finally:
-                stop.set()
-        assert [result.result() for result in results] == [{200}] * 24
+        with load(*[partial(gw.connect().get, "/books/1") for _ in range(24)]):
+            wait_until(lambda: figures(gw)["servers"][0]["requests"] > 50)
+            servers[0].kill()
+            wait_until(lambda: states(gw)[0] == "ejected")
+            before = gw.stats()["completed"]
+            wait_until(lambda: gw.stats()["completed"] > before + 200)
     finally:
         for server in servers:
             server.kill()

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 
 @contextlib.contextmanager
-def load(*askers, pause=0):
-    """Calls each function over and over on a thread of its own. Every status must be 200."""
+def load(*askers, pause=0, expected=(200,)):
+    """Calls each function over and over on a thread of its own, and yields the list of statuses.
+    In the end they must be exactly those that are `expected`."""
     stop, statuses = threading.Event(), []
 
     def keep_asking(ask):
@@ -22,4 +23,4 @@ def load(*askers, pause=0):
             stop.set()
         for run in runs:
             run.result()
-    assert set(statuses) == {200}
+    assert set(statuses) == set(expected)

@@ -43,9 +43,6 @@ class Gate:
     def open(self):
         self.opened.set()
 
-    def shut(self):
-        self.opened.clear()
-
     def __call__(self, request):
         if self.opened.wait(3 * PATIENCE):
             self.handler(request)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import socket
 import ssl
 import struct
@@ -153,6 +154,10 @@ class Wire:
         """Waits for the peer to close, having sent nothing more."""
         data = self.read()
         assert not data, f"expected a close, and got {data[:200]}"
+
+    def is_quiet(self):
+        """Whether the peer has neither sent anything that is still unread nor closed."""
+        return not self.buffer and not select.select([self.sock], [], [], 0)[0]
 
     def read_head(self):
         """Returns the start line, the Headers and the head's bytes."""
