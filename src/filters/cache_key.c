@@ -5,6 +5,7 @@
 
 #include "linkd/filters/cache.h"
 #include "linkd/http/field_names.h"
+#include "linkd/http/parameters.h"
 #include "linkd/http/url.h"
 #include "linkd/router/path.h"
 
@@ -124,7 +125,8 @@ static bool is_named_like_a_credential(struct slice name)
     static const struct slice words[] = {
         SLICE_INIT("auth"),    SLICE_INIT("jwt"),           SLICE_INIT("key"),
         SLICE_INIT("apikey"),  SLICE_INIT("token"),         SLICE_INIT("secret"),
-        SLICE_INIT("session"), SLICE_INIT("authorization"),
+        SLICE_INIT("session"), SLICE_INIT("authorization"), SLICE_INIT("signature"),
+        SLICE_INIT("sig"),
     };
     for (struct slice part, word; slice_next(&name, '-', &part);)
         while (slice_next(&part, '_', &word))
@@ -140,10 +142,16 @@ static bool may_be_a_credential(const struct header *header)
            (header->id == HEADER_OTHER && is_named_like_a_credential(header->name));
 }
 
-static bool may_have_a_credential(const struct headers *sent)
+/* One in the query is part of the key, but a guessed lifetime would let a link outlive its expiry.
+ */
+static bool may_have_a_credential(const struct upstream_request *sent)
 {
-    HEADERS_FOR_EACH (header, sent)
+    HEADERS_FOR_EACH (header, &sent->headers)
         if (may_be_a_credential(header))
+            return true;
+    struct slice query = slice_from(sent->target, slice_find(sent->target, '?') + 1);
+    for (struct parameter each; parameter_next(&query, "&", &each);)
+        if (is_named_like_a_credential(each.name))
             return true;
     return false;
 }
@@ -161,10 +169,10 @@ static void put_caller(const struct request_context *context, const struct heade
 }
 
 /* A connection that has logged in speaks for its user with no field at all. */
-static enum privacy privacy_of(const struct exchange *exchange, const struct headers *sent)
+static enum privacy privacy_of(const struct exchange *exchange, const struct upstream_request *sent)
 {
     const struct request_context *context = context_of(exchange);
-    if (headers_find(sent, HEADER_AUTHORIZATION) || *exchange->peer.affinity)
+    if (headers_find(&sent->headers, HEADER_AUTHORIZATION) || *exchange->peer.affinity)
         return PRIVACY_AUTHORIZED;
     return is_authenticated(context) || may_have_a_credential(sent) ? PRIVACY_PERSONAL
                                                                     : PRIVACY_ANONYMOUS;
@@ -203,7 +211,7 @@ struct cache_query cache_query_for(struct exchange *exchange, const struct upstr
         .variant = chain_take_text(&variant, arena),
         .audience = chain_take_text(&audience, arena),
         .headers = fields_to_match(exchange, &sent->headers),
-        .privacy = privacy_of(exchange, &sent->headers),
+        .privacy = privacy_of(exchange, sent),
         .arena = arena,
     };
 }

@@ -38,3 +38,14 @@ def test_what_a_signed_request_fetched_is_stored_if_it_is_public(gateway, upstre
     for _ in range(2):
         assert gw.get("/", S3).text == "a"
     assert len(app.requests) == 1
+
+
+@pytest.mark.parametrize("query, fetches", [("X-Amz-Expires=60&X-Amz-Signature=00", 2),
+                                            ("sig=00", 2), ("access_token=00", 2),
+                                            ("design=token", 1)])
+def test_no_guessed_lifetime_outlasts_a_signed_link(gateway, upstream, query, fetches):
+    old = {"Last-Modified": "Mon, 01 Jan 2001 00:00:00 GMT"}
+    app = upstream(lambda request: request.respond(200, "a", old))
+    gw = gateway(app, route=CACHE)
+    assert [gw.get(f"/?{query}").text for _ in range(2)] == ["a", "a"]
+    assert len(app.requests) == fetches
