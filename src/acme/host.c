@@ -24,7 +24,7 @@
 #define LIFE_LEFT (1.0 / 3)
 #define LIFE_JITTER 0.03
 
-enum { MOST_BUSY_HOSTS = 16 };
+enum { MOST_BUSY_HOSTS = 16, MOST_INTERRUPTIONS = 3 };
 
 /* Let's Encrypt allows a host five failed validations an hour. The second attempt comes quickly, as
  * it is with the other challenge. */
@@ -223,9 +223,22 @@ static void on_wake(struct timer *timer)
     }
 }
 
+static void hang_up(struct host *host)
+{
+    host->acme->busy_hosts -= host->order || host->advice;
+    if (host->order)
+        order_free(host->order);
+    if (host->advice)
+        advice_free(host->advice);
+    host->order = NULL;
+    host->advice = NULL;
+    storage_unlock(&host->lock);
+    timer_cancel(&host->timer);
+}
+
 void host_advised(struct host *host, double start, double end, double valid_for)
 {
-    host_stop(host);
+    hang_up(host);
     if (start > 0)
         host->advised_at = start + (end - start) * jitter_of(host);
     host->advice_expires = wall_seconds() + valid_for;
@@ -265,6 +278,13 @@ static void note_failure(struct host *host, const struct order_failure *failure)
               host->name, record->error, spell_time(record->retry_at).text);
 }
 
+static void save_outcome(struct host *host)
+{
+    struct error error;
+    if (!host_save_record(host, &error))
+        log_error("acme: %s", error.text);
+}
+
 void host_order_ended(struct host *host, const struct order_failure *failure)
 {
     if (failure) {
@@ -274,11 +294,9 @@ void host_order_ended(struct host *host, const struct order_failure *failure)
         note_success(host);
         host->record.challenge = worked;
     }
-    struct error error;
-    if (!host_save_record(host, &error))
-        log_error("acme: %s", error.text);
+    save_outcome(host);
     challenge_withdraw(host);
-    host_stop(host);
+    hang_up(host);
     sleep_for(host, 0);
 }
 
@@ -301,18 +319,24 @@ void host_start(struct host *host)
     sleep_for(host, 0);
 }
 
+/* A stop, an upgrade or a reload is no failure, so whoever comes next may go on at once. Only if it
+ * keeps happening do the waits apply, as each attempt may have failed unseen. */
+static void suspend_order(struct host *host)
+{
+    struct record *record = &host->record;
+    const bool counts = order_counts(host->order);
+    record->attempts -= !counts;
+    if (!counts || record->attempts <= MOST_INTERRUPTIONS)
+        record->retry_at = 0;
+    save_outcome(host);
+}
+
 /* The file of a challenge stays, so that a successor or a replica can still answer it. */
 void host_stop(struct host *host)
 {
-    host->acme->busy_hosts -= host->order || host->advice;
     if (host->order)
-        order_free(host->order);
-    if (host->advice)
-        advice_free(host->advice);
-    host->order = NULL;
-    host->advice = NULL;
-    storage_unlock(&host->lock);
-    timer_cancel(&host->timer);
+        suspend_order(host);
+    hang_up(host);
 }
 
 void host_destroy(struct host *host)

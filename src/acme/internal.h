@@ -72,6 +72,7 @@ void host_advised(struct host *host, double start, double end, double valid_for)
 
 /* order.c and advice.c: the two conversations. Neither ends within the call that starts it. */
 struct order *order_start(struct host *host);
+bool order_counts(const struct order *order); /* against the authority's limits, so far */
 void order_free(struct order *order);
 struct advice *advice_start(struct host *host);
 void advice_free(struct advice *advice);

@@ -417,6 +417,11 @@ struct order *order_start(struct host *host)
     return order;
 }
 
+bool order_counts(const struct order *order)
+{
+    return order->counts;
+}
+
 void order_free(struct order *order)
 {
     client_close(&order->client);

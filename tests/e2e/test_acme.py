@@ -24,7 +24,7 @@ def base64url(data):
 
 
 class Authority:
-    """It knows every account, and answers each order with `refusal`."""
+    """It knows every account, and answers each order with `refusal`, or never if that is None."""
 
     def __init__(self, upstream, certificates, storage):
         self.orders, self.advice = [], {}
@@ -46,6 +46,9 @@ class Authority:
         elif request.path == "/newOrder":
             payload = json.loads(request.body)["payload"]
             self.orders.append(json.loads(base64.urlsafe_b64decode(payload + "==")))
+            if not self.refusal:
+                request.wait_closed()
+                return
             status, body, headers = self.refusal
         request.respond(status, json.dumps(body), {"Replay-Nonce": "nonce", **headers})
 
@@ -155,6 +158,22 @@ def test_a_crash_backs_off_as_a_failure_does(gateway, config, authority, upstrea
         waits.append(record["retry_at"] - path.stat().st_mtime)
         path.write_text(json.dumps(record | {"retry_at": 0}))
     assert waits == sorted(waits) and sum(waits) > 3600  # so at most five in an hour
+
+
+def test_an_interrupted_order_goes_on_at_once_but_not_for_ever(gateway, config, authority, upgrade):
+    authority.refusal = None
+    gw = gateway(config=config)
+    wait_until(lambda: len(authority.orders) == 1)
+    upgrade(gw)
+    wait_until(lambda: len(authority.orders) == 2)
+    config["acme"]["email"] = "a@" + HOST
+    gw.reload(config)
+    wait_until(lambda: len(authority.orders) == 3)
+    gw.stop()
+    gw = gateway(config=config)
+    wait_until(lambda: len(authority.orders) == 4)
+    gw.stop()
+    assert figures(gateway(config=config))["next_order_at"] > time.time() + 600
 
 
 def test_the_authority_can_ask_for_an_early_renewal(gateway, config, authority, certificates):
