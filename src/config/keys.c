@@ -598,7 +598,8 @@ static const struct key route_keys[] = {
         "A new path, with placeholders. A final `/*` is what the route's own matched.",
         .flags = NEW_PATH, .only = &passing_path),
     KEY(rewrite_location, boolean, "true",
-        "Map `Location` and `Content-Location` back to the host and path that the client sees.",
+        "Map `Location`, `Content-Location` and `Refresh` back to the host and path that the client "
+        "sees.",
         .only = &proxying),
     KEY(request_headers, header_edits, NULL, "Changes to the request.",
         .flags = ADDS_UP, .only = &proxying),
