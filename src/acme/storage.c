@@ -1,7 +1,5 @@
 #include "storage.h"
 
-#include "encoding.h"
-
 #include "linkd/base/clock.h"
 #include "linkd/base/draft.h"
 #include "linkd/base/json.h"

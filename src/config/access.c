@@ -1,7 +1,6 @@
 #include "access.h"
 
 #include "reader.h"
-#include "values.h"
 
 #include "linkd/http/escapes.h"
 #include "linkd/http/headers.h"

@@ -1,6 +1,5 @@
 /* The values of `tls: auto` and `acme`. */
 #include "reader.h"
-#include "values.h"
 
 #include <ctype.h>
 

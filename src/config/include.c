@@ -7,7 +7,6 @@
 #include "wording.h"
 
 #include "linkd/base/chain.h"
-#include "linkd/config/config.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -1,8 +1,6 @@
 /* A route's `respond` and `fallback`. */
 #include "reader.h"
 
-#include "linkd/config/config.h"
-
 bool response_has_content(const void *section)
 {
     const unsigned status = ((const struct fixed_response *)section)->status;

@@ -3,7 +3,6 @@
 #include "linkd/exchange/spool.h"
 
 #include "disk.h"
-#include "internal.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,9 @@
  *
  * A request passes its route's filters in the order of the table in pipeline.c, until one answers.
  * The response, whoever made it, passes them in the opposite order: first its head, and then its
- * body, through those that asked for it. A response from the cache does so anew each time. */
+ * body, through those that asked for it. A response from the cache does so anew each time.
+ *
+ * `applies`, `compile` and `start` run on the control thread. The other hooks name theirs. */
 #pragma once
 
 #include "linkd/filters/context.h"

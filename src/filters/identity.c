@@ -3,8 +3,6 @@
 
 #include "filter.h"
 
-#include "linkd/http/field_names.h"
-
 bool name_is_credential(struct slice name)
 {
     return slice_equal_nocase(name, SLICE("Cookie")) ||

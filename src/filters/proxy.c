@@ -5,7 +5,6 @@
 #include "request_body.h"
 #include "sticky.h"
 
-#include "linkd/base/random.h"
 #include "linkd/filters/client.h"
 #include "linkd/router/target.h"
 

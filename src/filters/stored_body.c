@@ -2,8 +2,6 @@
 
 #include "backlog.h"
 
-#include "linkd/config/config.h"
-
 /* The most that a client holds at a time. It keeps those bytes alive, even past their eviction. */
 #define LARGEST_PIECE (4 * BLOCK_LARGE)
 

@@ -1,16 +1,15 @@
 """Replicas that share their rate limits through the real Redis."""
 
-import contextlib
+import functools
 import itertools
 import signal
 import socket
 import subprocess
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import PATIENCE, wait_until
+from harness.load import load
 from harness.redis import Redis
 
 SHARED, ALONE = "limits are shared", "limits by itself"
@@ -52,23 +51,8 @@ def assert_shared(first, second):
     wait_until(counts_both, "the second replica to refuse what the first has used up")
 
 
-@contextlib.contextmanager
-def load(replicas, key):
-    """Asks each replica without pause, and gathers the statuses."""
-    statuses, stop = [], threading.Event()
-
-    def ask(replica):
-        with replica.connect() as client:
-            while not stop.is_set():
-                statuses.append(client.get("/", {"Key": key}).status)
-    with ThreadPoolExecutor(len(replicas)) as threads:
-        runs = [threads.submit(ask, replica) for replica in replicas]
-        try:
-            yield statuses
-        finally:
-            stop.set()
-        for run in runs:
-            run.result()
+def askers(replicas, key):
+    return [functools.partial(replica.connect().get, "/", {"Key": key}) for replica in replicas]
 
 
 @pytest.mark.extended
@@ -120,7 +104,7 @@ def test_a_store_that_stalls_or_dies_fails_no_request(gateway, redis):
                 "dependencies"]["rate_limit_store"]["failing"] == failing)
         wait_until(lambda: len(statuses) > served + 100)
 
-    with load(replicas, "steady") as statuses:
+    with load(*askers(replicas, "steady")) as statuses:
         for harm, mend in [(lambda: redis.process.send_signal(signal.SIGSTOP),
                             lambda: redis.process.send_signal(signal.SIGCONT)),
                            (redis.stop, redis.start)]:
@@ -139,7 +123,7 @@ def test_four_replicas_keep_to_the_stated_bound(gateway, redis):
     redis.start()
     replicas = fleet(gateway, count, site(redis.url, rate=f"{rate}/s", burst=burst))
     began = time.monotonic()
-    with load(replicas, "greedy") as statuses:
+    with load(*askers(replicas, "greedy"), expected=(200, 429)) as statuses:
         wait_until(lambda: time.monotonic() > began + 5)
     earned = rate * (time.monotonic() - began)
     print(f"admitted {statuses.count(200)} of {len(statuses)}; one admits {earned + burst:.0f}")

@@ -4,7 +4,6 @@
 #include "unit.h"
 
 #include "../../src/config/values.h"
-#include "linkd/config/config.h"
 
 struct row {
     const char *name, *value, *by_default, *description;

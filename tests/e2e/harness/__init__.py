@@ -47,7 +47,7 @@ Clients (client.py, http2.py):
     gw.connect()        one connection, with the same get, request and start; "h2c" is a
                         protocol too
     gw.raw(bytes)       a Wire (wire.py): .send(bytes) .response() .read_to_end() .half_close()
-                        .reset() .wait_closed()
+                        .reset() .wait_closed() .is_quiet()
 
 Nothing sleeps: use wait_until(condition), gw.wait_for_stats, gw.wait_for_stderr, gw.access_log(n),
 app.next_request() and app.wait_for(n). Every wait fails after PATIENCE seconds.
