@@ -80,7 +80,7 @@ static void choose_hosts(struct acme *acme, struct strings names)
     LIST_FOR_EACH (link, &acme->hosts) {
         struct host *host = CONTAINER_OF(link, struct host, link);
         if (host->is_wanted) {
-            table_put(&by_name, slice_of(host->name), &host->shown);
+            table_put(&by_name, slice_of(host->name), &host->served);
         } else {
             link_remove(link);
             list_append(&gone, link);
@@ -90,8 +90,8 @@ static void choose_hosts(struct acme *acme, struct strings names)
     for (size_t i = 0; i < names.count; i++) {
         struct managed_host *known = table_get(&by_name, slice_of(names.items[i]));
         struct host *host =
-            known ? CONTAINER_OF(known, struct host, shown) : host_create(acme, names.items[i]);
-        table_put(&by_name, slice_of(host->name), &host->shown);
+            known ? CONTAINER_OF(known, struct host, served) : host_create(acme, names.items[i]);
+        table_put(&by_name, slice_of(host->name), &host->served);
         host->is_wanted = true;
     }
     managed_choose(by_name);

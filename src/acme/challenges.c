@@ -21,17 +21,17 @@ static const char *path_of(const struct acme *acme, const char *name, struct are
 /* Empty for none. */
 static void answer_with(struct host *host, struct slice key_authorization)
 {
-    const struct managed_host before = host->shown;
+    const struct managed_host before = host->served;
     if (slice_equal(key_authorization, slice_of(before.key_authorization)))
         return;
     struct managed_host next = {.certificate = before.certificate};
     if (key_authorization.len > 0) {
         next.key_authorization = xstrdup(key_authorization.at);
-        next.proof = x509_make_proof(host->name, key_authorization);
+        next.alpn_certificate = x509_make_alpn_certificate(host->name, key_authorization);
     }
-    managed_update(&host->shown, next);
+    managed_update(&host->served, next);
     free((void *)before.key_authorization);
-    x509_destroy(before.proof);
+    x509_destroy(before.alpn_certificate);
 }
 
 static struct table list_folder(const char *path, struct arena *arena)

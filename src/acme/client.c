@@ -89,13 +89,13 @@ static struct reply read_reply(struct acme_client *client, const struct download
     return reply;
 }
 
-/* Has `judge` look at the reply. Unless that sends another request, the caller hears. */
+/* Passes the reply to `check`, and then to the caller, unless `check` has sent another request. */
 static void take_reply(struct acme_client *client, const struct download_result *result,
-                       bool (*judge)(struct acme_client *client, struct reply *reply))
+                       bool (*check)(struct acme_client *client, struct reply *reply))
 {
     struct arena arena = {0};
     struct reply reply = read_reply(client, result, &arena);
-    if (!judge || judge(client, &reply))
+    if (!check || check(client, &reply))
         client->handle(client, &reply);
     json_decref(reply.json);
     arena_free(&arena);
@@ -122,7 +122,7 @@ static void send_request(struct acme_client *client, const char *method, const c
     client->download = download_start(client->loop, &request);
 }
 
-static bool judge_directory(struct acme_client *client, struct reply *reply)
+static bool check_directory(struct acme_client *client, struct reply *reply)
 {
     if (!reply->error && !json_text(reply->json, "newOrder"))
         reply->error = "acme.directory is not the URL of an ACME directory";
@@ -132,7 +132,7 @@ static bool judge_directory(struct acme_client *client, struct reply *reply)
 
 static void on_directory(const struct download_result *result, void *client)
 {
-    take_reply(client, result, judge_directory);
+    take_reply(client, result, check_directory);
 }
 
 void client_open(struct acme_client *client, struct loop *loop, const struct account *account,
@@ -164,7 +164,7 @@ void client_get(struct acme_client *client, const char *url, reply_handler *hand
     send_request(client, "GET", url, (struct slice){0}, on_got);
 }
 
-static bool judge_nonce(struct acme_client *client, struct reply *reply)
+static bool check_nonce(struct acme_client *client, struct reply *reply)
 {
     if (!reply->error && !client->nonce)
         reply->error = "the authority gave no nonce";
@@ -176,10 +176,10 @@ static bool judge_nonce(struct acme_client *client, struct reply *reply)
 
 static void on_nonce(const struct download_result *result, void *client)
 {
-    take_reply(client, result, judge_nonce);
+    take_reply(client, result, check_nonce);
 }
 
-static bool judge_post(struct acme_client *client, struct reply *reply)
+static bool check_post(struct acme_client *client, struct reply *reply)
 {
     if (!text_equal(reply->problem, "badNonce") || ++client->tries == MOST_NONCE_TRIES)
         return true;
@@ -189,7 +189,7 @@ static bool judge_post(struct acme_client *client, struct reply *reply)
 
 static void on_posted(const struct download_result *result, void *client)
 {
-    take_reply(client, result, judge_post);
+    take_reply(client, result, check_post);
 }
 
 static void send_signed(struct acme_client *client)

@@ -70,12 +70,12 @@ const char *host_path(const struct host *host, const char *file, struct arena *a
     return arena_printf(arena, "%s/hosts/%s/%s", host->acme->account->folder, host->name, file).at;
 }
 
-static void show(struct host *host, const struct certificate *certificate)
+static void serve(struct host *host, const struct certificate *certificate)
 {
-    struct managed_host next = host->shown;
+    struct managed_host next = host->served;
     const struct certificate *old = next.certificate;
     next.certificate = certificate;
-    managed_update(&host->shown, next);
+    managed_update(&host->served, next);
     x509_destroy(old);
 }
 
@@ -89,7 +89,7 @@ static void load_certificate(struct host *host, const char *path, struct arena *
             (struct file_stamp){0}; /* the cause may pass, as a lack of descriptors does */
         return;
     }
-    show(host, certificate);
+    serve(host, certificate);
     text_replace(&host->id, x509_id(certificate, arena).at);
     host->renews_at = (double)certificate->expiry -
                       lifetime_of(certificate) * (LIFE_LEFT + LIFE_JITTER * jitter_of(host));
@@ -102,7 +102,7 @@ static void read_folder(struct host *host)
     const struct file_stamp stamp = file_stamp_of(path);
     if (!file_stamp_equal(stamp, host->stamp)) {
         host->stamp = stamp;
-        host->renews_at = host->advised_at = host->advice_expires = 0;
+        host->renews_at = host->suggested_at = host->renewal_info_expires = 0;
         text_replace(&host->id, NULL);
         if (stamp.inode)
             load_certificate(host, path, &arena);
@@ -147,7 +147,7 @@ bool host_store(struct host *host, struct slice pem, struct error *error)
 
 static double renewal_time(const struct host *host)
 {
-    return host->advised_at > 0 ? MIN(host->advised_at, host->renews_at) : host->renews_at;
+    return host->suggested_at > 0 ? MIN(host->suggested_at, host->renews_at) : host->renews_at;
 }
 
 static double next_attempt(const struct host *host)
@@ -160,7 +160,7 @@ static void sleep_for(struct host *host, double seconds)
     timer_set(&host->timer, clock_now() + (nanos)(MIN(seconds, LONGEST_SLEEP) * SECOND));
 }
 
-static void suffer_storage(struct host *host, const struct error *error)
+static void note_storage_failure(struct host *host, const struct error *error)
 {
     log_limited(LEVEL_ERROR, "acme: no certificate can be ordered for %s: %s", host->name,
                 error->text);
@@ -195,7 +195,7 @@ static void try_to_order(struct host *host)
     arena_free(&arena);
 
     if (host->lock == LOCK_FAILED || (host->lock >= 0 && !begin_attempt(host, &error)))
-        suffer_storage(host, &error);
+        note_storage_failure(host, &error);
     else if (!host->order)
         sleep_for(host, WATCH_INTERVAL);
     if (!host->order)
@@ -209,49 +209,50 @@ static void on_wake(struct timer *timer)
     text_replace(&host->storage_error, NULL);
     const double now = wall_seconds();
     const bool has_room = host->acme->busy_hosts < MOST_BUSY_HOSTS;
-    const double next_event = MIN(renewal_time(host), host->advice_expires);
+    const double next_event = MIN(renewal_time(host), host->renewal_info_expires);
 
     if (next_event > now) {
         sleep_for(host, next_event - now);
     } else if (has_room && next_attempt(host) <= now) {
         try_to_order(host);
     } else if (has_room && renewal_time(host) > now) {
-        host->advice = advice_start(host);
+        host->renewal_info = renewal_info_start(host);
         host->acme->busy_hosts++;
     } else {
         sleep_for(host, WATCH_INTERVAL);
     }
 }
 
-static void hang_up(struct host *host)
+static void stop_work(struct host *host)
 {
-    host->acme->busy_hosts -= host->order || host->advice;
+    host->acme->busy_hosts -= host->order || host->renewal_info;
     if (host->order)
         order_free(host->order);
-    if (host->advice)
-        advice_free(host->advice);
+    if (host->renewal_info)
+        renewal_info_free(host->renewal_info);
     host->order = NULL;
-    host->advice = NULL;
+    host->renewal_info = NULL;
     storage_unlock(&host->lock);
     timer_cancel(&host->timer);
 }
 
-void host_advised(struct host *host, double start, double end, double valid_for)
+void host_set_renewal_window(struct host *host, double start, double end, double valid_for)
 {
-    hang_up(host);
+    stop_work(host);
     if (start > 0)
-        host->advised_at = start + (end - start) * jitter_of(host);
-    host->advice_expires = wall_seconds() + valid_for;
+        host->suggested_at = start + (end - start) * jitter_of(host);
+    host->renewal_info_expires = wall_seconds() + valid_for;
     sleep_for(host, 0);
 }
 
-/* It rests even if the new one is due at once, as it is when a clock or the advice is wrong. */
+/* It rests even if the new one is due at once, as it is when a clock or the renewal info is wrong.
+ */
 static void note_success(struct host *host)
 {
     read_folder(host);
     if (!host->id) /* it was fine a moment ago, so the backoff stands */
         return;
-    const struct certificate *certificate = host->shown.certificate;
+    const struct certificate *certificate = host->served.certificate;
     record_clear(&host->record);
     host->record.retry_at = wall_seconds() + MIN(lifetime_of(certificate) / 10, LONGEST_REST);
     host->issued++;
@@ -274,7 +275,7 @@ static void note_failure(struct host *host, const struct order_failure *failure)
         *at = (char)(*at & 0x80 ? '?' : *at);
     host->failures++;
     log_error("acme: %s for %s: %s; the next try is at %s",
-              host->shown.certificate ? "keeping the old certificate" : "no certificate",
+              host->served.certificate ? "keeping the old certificate" : "no certificate",
               host->name, record->error, spell_time(record->retry_at).text);
 }
 
@@ -296,7 +297,7 @@ void host_order_ended(struct host *host, const struct order_failure *failure)
     }
     save_outcome(host);
     challenge_withdraw(host);
-    hang_up(host);
+    stop_work(host);
     sleep_for(host, 0);
 }
 
@@ -313,7 +314,7 @@ struct host *host_create(struct acme *acme, const char *name)
 
 void host_start(struct host *host)
 {
-    if (host->order || host->advice)
+    if (host->order || host->renewal_info)
         return;
     read_folder(host);
     sleep_for(host, 0);
@@ -336,14 +337,14 @@ void host_stop(struct host *host)
 {
     if (host->order)
         suspend_order(host);
-    hang_up(host);
+    stop_work(host);
 }
 
 void host_destroy(struct host *host)
 {
     host_stop(host);
     challenge_forget(host);
-    show(host, NULL);
+    serve(host, NULL);
     link_remove(&host->link);
     record_clear(&host->record);
     free(host->storage_error);
@@ -355,7 +356,7 @@ void host_destroy(struct host *host)
 struct acme_figures host_describe(const struct host *host, struct arena *arena)
 {
     const char *error = host->storage_error ? host->storage_error : host->record.error;
-    const struct certificate *certificate = host->shown.certificate;
+    const struct certificate *certificate = host->served.certificate;
     return (struct acme_figures){
         .host = arena_strdup(arena, host->name),
         .expires_at = certificate ? (uint64_t)MAX(certificate->expiry, 0) : 0,

@@ -28,7 +28,7 @@ struct host {
     char *name;
     bool is_wanted;
     struct timer timer;
-    struct managed_host shown;
+    struct managed_host served;
 
     /* A copy of its folder. A certificate stays in use when its file goes, but is no longer `id`.
      */
@@ -36,12 +36,13 @@ struct host {
     char *id; /* as RFC 9773 names a certificate; NULL if none is stored */
     struct record record;
 
-    double renews_at;                  /* by its lifetime */
-    double advised_at, advice_expires; /* by the authority; the first is 0 if it has not said */
+    double renews_at;    /* by its lifetime */
+    double suggested_at; /* by the authority, or 0 if it has not said */
+    double renewal_info_expires;
 
     /* At most one of these is under way. */
     struct order *order;
-    struct advice *advice;
+    struct renewal_info *renewal_info;
     int lock; /* held throughout an order */
 
     uint64_t issued, failures;
@@ -66,16 +67,16 @@ struct order_failure {
     double retry_after; /* the seconds that the authority asked for, or 0 */
 };
 
-/* These two end the order or the advice. `failure` is NULL once a certificate is stored. */
+/* These end an order and a request for renewal info. `failure` is NULL on success. */
 void host_order_ended(struct host *host, const struct order_failure *failure);
-void host_advised(struct host *host, double start, double end, double valid_for);
+void host_set_renewal_window(struct host *host, double start, double end, double valid_for);
 
-/* order.c and advice.c: the two conversations. Neither ends within the call that starts it. */
+/* order.c and renewal_info.c. Neither ends within the call that starts it. */
 struct order *order_start(struct host *host);
 bool order_counts(const struct order *order); /* against the authority's limits, so far */
 void order_free(struct order *order);
-struct advice *advice_start(struct host *host);
-void advice_free(struct advice *advice);
+struct renewal_info *renewal_info_start(struct host *host);
+void renewal_info_free(struct renewal_info *renewal_info);
 
 /* challenges.c. Every replica answers those that are in the folder, within this time. */
 #define CHALLENGE_SPREAD (1250 * MILLISECOND)

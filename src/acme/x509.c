@@ -80,11 +80,11 @@ static void add_extension(X509 *leaf, X509_EXTENSION *extension)
     X509_EXTENSION_free(extension);
 }
 
-struct certificate *x509_make_proof(const char *host, struct slice key_authorization)
+struct certificate *x509_make_alpn_certificate(const char *host, struct slice key_authorization)
 {
-    struct certificate *proof = xmalloc(sizeof *proof);
-    *proof = (struct certificate){.leaf = X509_new(), .key = make_key()};
-    X509 *leaf = proof->leaf;
+    struct certificate *certificate = xmalloc(sizeof *certificate);
+    *certificate = (struct certificate){.leaf = X509_new(), .key = make_key()};
+    X509 *leaf = certificate->leaf;
     ASSERT(leaf && X509_set_version(leaf, X509_VERSION_3) &&
            ASN1_INTEGER_set(X509_get_serialNumber(leaf), 1) &&
            X509_gmtime_adj(X509_getm_notBefore(leaf), -DAY_SECONDS) &&
@@ -92,11 +92,11 @@ struct certificate *x509_make_proof(const char *host, struct slice key_authoriza
            X509_NAME_add_entry_by_NID(X509_get_subject_name(leaf), NID_commonName, MBSTRING_ASC,
                                       (const unsigned char *)"ACME challenge", -1, -1, 0) &&
            X509_set_issuer_name(leaf, X509_get_subject_name(leaf)) &&
-           X509_set_pubkey(leaf, proof->key));
+           X509_set_pubkey(leaf, certificate->key));
     add_extension(leaf, alternative_name(host, ""));
     add_extension(leaf, acme_identifier(key_authorization));
-    ASSERT(X509_sign(leaf, proof->key, EVP_sha256()) > 0);
-    return proof;
+    ASSERT(X509_sign(leaf, certificate->key, EVP_sha256()) > 0);
+    return certificate;
 }
 
 struct certificate *x509_load(const char *path, const char *host, struct error *error)

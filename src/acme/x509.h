@@ -8,7 +8,7 @@ void x509_make_request(const char *host, struct arena *arena, struct slice *key,
                        struct slice *request);
 
 /* What answers TLS-ALPN-01 (RFC 8737). */
-struct certificate *x509_make_proof(const char *host, struct slice key_authorization);
+struct certificate *x509_make_alpn_certificate(const char *host, struct slice key_authorization);
 
 /* From one file with a key and a chain, which must be for `host`. NULL if it is not. */
 struct certificate *x509_load(const char *path, const char *host, struct error *error);

@@ -10,7 +10,7 @@
 
 /* allow and deny */
 
-/* So that a slip in an address is named as one, and not as a file that is missing. */
+/* So that a typo in an address is named as one, and not as a file that is missing. */
 static bool is_meant_as_network(struct slice text)
 {
     const struct slice first = slice_upto(text, strcspn(text.at, "/ ,-"));

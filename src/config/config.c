@@ -62,7 +62,7 @@ static bool is_about(const struct error *error, const char *name)
 
 struct config *config_load(struct config_files *files, struct slice pools, struct error *error)
 {
-    /* Whoever writes the remote document has no business with this process's environment. */
+    /* The remote document may not read this process's environment. */
     static const struct document_source remote = {"pools_from", .uses_environment = false};
 
     struct reader reader;

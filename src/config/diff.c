@@ -193,7 +193,7 @@ static void diff_section(struct differ *differ, const struct type *type,
         struct pair members = {.parent = sections, .label = key->name};
         for (int side = 0; side < SIDES; side++) {
             const char *section = sections->at[side];
-            /* Of a section that comes or goes, its defaults are no news. */
+            /* When a section is added or removed, its defaults are not reported. */
             if (section && key_applies(key, section) &&
                 (on_both_sides ||
                  origin_find(differ->configs[side], section + key->offset, key->size)))
@@ -217,7 +217,7 @@ static void diff_value(struct differ *differ, const struct key *key, const struc
             continue;
         if (key->type->kind != KIND_SECTION)
             sides[side] = spell(differ->configs[side], key, values->at[side], &differ->arena);
-        else if (differ->count == reported) /* so that one with only defaults is seen to come */
+        else if (differ->count == reported) /* so that adding one with only defaults is reported */
             sides[side] = (struct spelling){.actual = "{}", .shown = SLICE("{}")};
     }
     compare(differ, values, sides);

@@ -136,8 +136,8 @@ static fault normalise_media_type(struct scalar *in)
     return normalise_header_value(in);
 }
 
-/* Any method may be routed, so a slip would go unseen, and leave the one that was meant to another
- * route, perhaps an open one. NULL if `method` looks like no slip. */
+/* Any method may be routed, so a typo would go unseen, and leave the one that was meant to another
+ * route, perhaps an open one. NULL if `method` looks like no typo. */
 static const char *method_meant_by(struct slice method)
 {
     static const char *const common[] = {"GET",   "HEAD",   "POST",   "PUT",

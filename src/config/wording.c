@@ -110,7 +110,7 @@ static bool is_part_of(struct slice word, struct slice choice)
 
 void choices_offer(struct choices *choices, const char *choice)
 {
-    /* A near miss has one slip for every three letters at most, or leaves out whole words. */
+    /* A near miss has one typo for every three letters at most, or leaves out whole words. */
     const struct slice word = choices->word;
     const size_t most = MIN(MAX(word.len / 3, 1), SLIPS_MAX);
     const size_t distance = edit_distance(word, slice_of(choice));

@@ -261,7 +261,7 @@ static bool begin_body(struct request_parser *parser)
     return length > 0 && parser->data_left == (uint64_t)length;
 }
 
-/* Such as `Id[0]`, which no server need accept. A name with a space or a control byte in it might
+/* A name such as `Id[0]`, which is dropped. A name with a space or a control byte in it might
  * be read as another, so that one is left for llhttp to refuse. */
 static bool is_odd_name(struct slice name)
 {

@@ -126,7 +126,7 @@ static enum response_event read_field(struct response_parser *parser, struct sli
     if (name.at != line.at || (!is_valid && colon > 0 && (!name.len || has_space(name))))
         return refuse(parser, "its response has a line that is no field", line);
 
-    /* A name such as `X-Id[0]`, one alone or none is plain enough, but no client need take it. */
+    /* A field with an odd name such as `X-Id[0]`, with no colon or with no name is dropped. */
     parser->has_doubtful_framing |= colon == line.len;
     parser->dropped_last_field = !is_valid;
     parser->folded_value = (struct growing_text){0};
@@ -183,8 +183,8 @@ static struct framing_fields find_framing(const struct headers *headers)
     return found;
 }
 
-/* Chunks win over a length (RFC 9112, 6.3). A server that frames in two minds may not agree with
- * linkd on where its response ends, so its connection carries no other. */
+/* Chunks win over a length (RFC 9112, 6.3). A server that sends both may not agree with linkd on
+ * where its response ends, so its connection is not reused. */
 static enum response_event read_framing(struct response_parser *parser)
 {
     struct response *response = &parser->response;

@@ -1,7 +1,8 @@
 /* Watches: libevent's events, with the calls that would change nothing left out. */
 #include "internal.h"
 
-/* About what a peer's bytes take to arrive, and no look can see those either. */
+/* How long a poll's result counts as current. A peer's bytes take about this long to arrive, so a
+ * fresh system call would miss as much. */
 #define MOMENT (500 * MICROSECOND)
 
 /* A long turn does what its callbacks have asked for as it goes, so that the memory of one batch of

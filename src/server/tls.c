@@ -81,7 +81,7 @@ static int choose_certificates(SSL *ssl, void *untyped)
     return 1;
 }
 
-static int choose_proof(SSL *ssl, void *unused)
+static int choose_alpn_certificate(SSL *ssl, void *unused)
 {
     (void)unused;
     struct server_name lower;
@@ -100,7 +100,7 @@ static int notice_challenge(SSL *ssl, int *alert, void *context)
                                   &len) &&
         len > LENGTH_BYTES && offers_challenge(context, list + LENGTH_BYTES, len - LENGTH_BYTES)) {
         ASSERT(SSL_set_app_data(ssl, context));
-        SSL_set_cert_cb(ssl, choose_proof, NULL);
+        SSL_set_cert_cb(ssl, choose_alpn_certificate, NULL);
         SSL_set_verify(ssl, SSL_VERIFY_NONE, NULL);
         SSL_set_options(ssl, SSL_OP_NO_TICKET);
         SSL_set_num_tickets(ssl, 0);

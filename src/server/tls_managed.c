@@ -39,7 +39,7 @@ bool managed_show(struct slice host, bool is_challenge, SSL *ssl)
     pthread_mutex_lock(&lock);
     const struct managed_host *found = table_get(&hosts, host);
     const struct certificate *shown = !found         ? NULL
-                                      : is_challenge ? found->proof
+                                      : is_challenge ? found->alpn_certificate
                                                      : found->certificate;
     const bool is_shown = shown && certificate_use(shown, ssl);
     pthread_mutex_unlock(&lock);

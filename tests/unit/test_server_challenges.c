@@ -43,7 +43,8 @@ START_TEST(a_second_hello_cannot_turn_a_challenge_into_a_session)
                      SLICE(""), &error);
     ck_assert_msg(config, "%s", error.text);
     struct tls_context *context = tls_context_create(config, &config->listen.items[0], &error);
-    struct managed_host host = {.proof = x509_make_proof(HOST, SLICE("token.print"))};
+    struct managed_host host = {.alpn_certificate =
+                                    x509_make_alpn_certificate(HOST, SLICE("token.print"))};
     struct table hosts = {0};
     table_put(&hosts, SLICE(HOST), &host);
     managed_choose(hosts);
@@ -60,7 +61,7 @@ START_TEST(a_second_hello_cannot_turn_a_challenge_into_a_session)
     SSL_free(client);
     SSL_free(server);
     managed_choose((struct table){0});
-    x509_destroy(host.proof);
+    x509_destroy(host.alpn_certificate);
     tls_context_release(context);
     config_free(config);
 }

@@ -1,6 +1,6 @@
 /* Blocks: the memory behind arenas and chains.
  *
- * Each client loop has a store, a bounded free list of blocks in three sizes. Any thread may take
+ * Each client loop has a store, a bounded free list of blocks in four sizes. Any thread may take
  * from it, and a block goes back to the store that it came from. A NULL store is plain malloc,
  * for memory that is not a request's. */
 #pragma once

@@ -10,8 +10,8 @@
 /* Any of these may be NULL. */
 struct managed_host {
     const struct certificate *certificate;
-    const char *key_authorization;   /* the answer to HTTP-01 */
-    const struct certificate *proof; /* and to TLS-ALPN-01 */
+    const char *key_authorization;              /* the answer to HTTP-01 */
+    const struct certificate *alpn_certificate; /* and to TLS-ALPN-01 */
 };
 
 /* Takes a table from names to `struct managed_host`, in place of the last. */

@@ -13,7 +13,7 @@
 #define SHORTEST_INTERVAL 60.0
 #define LONGEST_INTERVAL (24 * 3600.0)
 
-struct advice {
+struct renewal_info {
     struct acme_client client;
     struct host *host;
 };
@@ -34,23 +34,25 @@ static double parse_time(const char *text)
 
 static void on_window(struct acme_client *client, const struct reply *reply)
 {
-    struct host *host = CONTAINER_OF(client, struct advice, client)->host;
+    struct host *host = CONTAINER_OF(client, struct renewal_info, client)->host;
     const json_t *window = json_object_get(reply->json, "suggestedWindow");
     const double start = parse_time(json_text(window, "start"));
     const double end = parse_time(json_text(window, "end"));
     const double asked = reply->retry_after > 0 ? reply->retry_after : USUAL_INTERVAL;
     if (reply->error || start <= 0 || end < start)
-        host_advised(host, 0, 0, MAX(reply->retry_after, INTERVAL_AFTER_FAILURE));
+        host_set_renewal_window(host, 0, 0, MAX(reply->retry_after, INTERVAL_AFTER_FAILURE));
     else
-        host_advised(host, start, end, MIN(MAX(asked, SHORTEST_INTERVAL), LONGEST_INTERVAL));
+        host_set_renewal_window(host, start, end,
+                                MIN(MAX(asked, SHORTEST_INTERVAL), LONGEST_INTERVAL));
 }
 
 static void on_directory(struct acme_client *client, const struct reply *reply)
 {
-    struct host *host = CONTAINER_OF(client, struct advice, client)->host;
+    struct host *host = CONTAINER_OF(client, struct renewal_info, client)->host;
     const char *base = json_text(client->directory, "renewalInfo");
     if (reply->error || !base) {
-        host_advised(host, 0, 0, reply->error ? INTERVAL_AFTER_FAILURE : LONGEST_INTERVAL);
+        host_set_renewal_window(host, 0, 0,
+                                reply->error ? INTERVAL_AFTER_FAILURE : LONGEST_INTERVAL);
         return;
     }
     struct arena arena = {0};
@@ -59,16 +61,16 @@ static void on_directory(struct acme_client *client, const struct reply *reply)
     arena_free(&arena);
 }
 
-struct advice *advice_start(struct host *host)
+struct renewal_info *renewal_info_start(struct host *host)
 {
-    struct advice *advice = xmalloc(sizeof *advice);
-    advice->host = host;
-    client_open(&advice->client, host->acme->loop, host->acme->account, on_directory);
-    return advice;
+    struct renewal_info *renewal_info = xmalloc(sizeof *renewal_info);
+    renewal_info->host = host;
+    client_open(&renewal_info->client, host->acme->loop, host->acme->account, on_directory);
+    return renewal_info;
 }
 
-void advice_free(struct advice *advice)
+void renewal_info_free(struct renewal_info *renewal_info)
 {
-    client_close(&advice->client);
-    free(advice);
+    client_close(&renewal_info->client);
+    free(renewal_info);
 }
