@@ -13,6 +13,7 @@ TEST_PACKAGES=(
     procps tinyproxy-bin microsocks python3-django python3-grpcio nginx
     python3-brotli python3-zstandard
     apache2-utils python3-jwt python3-cryptography haproxy
+    netbase # gives a bare root the /etc/hosts that names localhost
 )
 EXTENDED_TEST_PACKAGES=(
     nodejs chromium chromium-driver python3-selenium prometheus autoconf git build-essential debhelper

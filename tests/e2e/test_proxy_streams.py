@@ -224,10 +224,10 @@ def test_an_early_answer_that_stalls_still_meets_the_deadline(gateway, upstream)
 def test_a_long_poll_takes_no_slot_and_keeps_its_deadline(gateway, upstream, protocol):
     app = upstream(hold)
     gw = gateway(app, route={"long_poll": True}, pool={"max_in_flight": 1, "queue": 0})
-    call = gw.start("GET", "/")
+    call, held = gw.start("GET", "/"), app.next_request()
     gw.wait_for_stats("app", active=0, streams=1)
     assert gw.get("/", {"X-Request-Timeout-Ms": 50}).status == 504
-    app.next_request().respond(200, "news")
+    held.respond(200, "news")
     assert call.response().body == b"news"
 
 

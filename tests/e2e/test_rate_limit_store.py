@@ -153,6 +153,7 @@ def test_a_list_that_no_reply_could_hold_is_refused_at_once(gateway, reply):
             gw.wait_for_stderr("does not speak Redis's protocol")
 
 
+@pytest.mark.extended
 def test_a_store_cannot_quote_the_password_into_the_log(gateway, redis):
     redis.start("--rename-command", "AUTH", "")
     ping = ["redis-cli", "-h", "127.0.0.1", "-p", str(redis.port), "ping"]
