@@ -171,4 +171,5 @@ def test_soak(site, upgrade):
         assert any(upstream["retries"] for upstream in stats["upstreams"].values())
     if MEASURES_MEMORY:
         assert heap[-1] < heap[ROUNDS // 2] + HEAP_GROWTH_MIB, heap
-        assert resident[-1] < max(resident[:ROUNDS // 2 + 1]) + RESIDENT_GROWTH_MIB, resident
+        most = max(resident[:ROUNDS // 2 + 1]) + RESIDENT_GROWTH_MIB
+        wait_until(lambda: gw.memory_mib("VmRSS") < most, f"free pages to go back: {resident}")
