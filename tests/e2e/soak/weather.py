@@ -19,7 +19,7 @@ class Weather(Visitor):
         self.gw, self.follow_upgrade = site.gw, upgrade
         self.protocol = "http1"
         self.deck, self.retired = [], []
-        self.upgrades, self.upgraded_host = 0, None
+        self.upgrades = 0
 
     def change(self):
         """The changes come as from a shuffled deck, so that none is long in coming."""
@@ -61,11 +61,7 @@ class Weather(Visitor):
         self.gw.signal(signal.SIGUSR1)
 
     def upgrade(self):
-        """An order that is cut short twice waits a minute, so each meets one upgrade at most."""
         assert self.gw.stats()["reload"]["failed"] == 0
-        if self.site.pebble and self.upgraded_host == self.site.host:
-            self.await_certificate()
-        self.upgraded_host = self.site.host
         self.retired.append(self.follow_upgrade(self.gw))
         self.upgrades += 1
 
