@@ -5,8 +5,8 @@
  * queue short and holds the rest here, where a request can still be reordered, withdrawn or
  * refused. Anything more could lose what a plain proxy would have served, so it keeps five rules:
  *
- *  1. Unknown is not overloaded. There is no limit without evidence (line.c).
- *  2. A cut is an experiment, and is undone if it costs answers (line.c).
+ *  1. Unknown is not overloaded. There is no limit without evidence (detector.c).
+ *  2. A cut is an experiment, and is undone if it costs answers (limit.c).
  *  3. Something is always admitted, so that any limit can be disproved (line.c).
  *  4. Holding back is not refusing, which needs delayed clients to be seen leaving (queue.c).
  *  5. Work that others overtake is not in the same line (tier.c).
@@ -166,9 +166,11 @@ static void steer(struct admission *admission, struct tier *tier, double now)
     line_steer(line, queue->is_shedding ? queue->patience : 0, now, wall);
 
     const double for_evidence = EVIDENCE / MAX(line->answers.usual, 1 / HABIT);
-    queue->is_in_doubt = line_is_in_doubt(line) && !tier->is_timing_out;
+    queue->is_in_doubt = line_is_in_doubt(line);
     queue->latency = MIN(line->latency, line_aim(line->baseline));
     queue->rest = clamp(MAX(2 * queue->latency, for_evidence), REST, HABIT);
+    if (queue->is_shedding && line->opened_at > queue->proof_began)
+        queue_stop_shedding(queue, now); /* the clients that it lost were lost to a wrong limit */
     for (struct permit *permit; (permit = queue_shed(queue, now));) {
         tier->delayed_at = now;
         refuse(admission, permit, REFUSAL_OVERLOADED);
@@ -296,8 +298,6 @@ void admission_depart(struct admission *admission, struct permit *permit, enum d
     permit->has_left = true;
 
     if (why != DEPARTURE_UNKNOWN && admission->settings->is_adaptive) {
-        tier->is_timing_out = why == DEPARTURE_DEADLINE;
-
         /* A class that others overtake, and that has never answered, may just be long polls. */
         const bool says_little =
             is_hasty || waited > age / 2 || (tier->number > 0 && !tier->line.known);
@@ -341,6 +341,11 @@ void admission_conclude(struct admission *admission, struct permit *permit, enum
 
 /* Its state */
 
+static bool is_refusing(const struct tier *tier)
+{
+    return tier->queue.is_shedding && !tier->queue.is_in_doubt;
+}
+
 bool admission_is_calm(const struct admission *admission)
 {
     FOR_EACH_TIER (tier, admission)
@@ -368,7 +373,7 @@ bool admission_is_holding(const struct admission *admission)
 bool admission_is_shedding(const struct admission *admission)
 {
     FOR_EACH_TIER (tier, admission)
-        if (tier->queue.is_shedding)
+        if (is_refusing(tier))
             return true;
     return false;
 }
@@ -409,7 +414,7 @@ void admission_describe(const struct admission *admission, struct admission_stat
         .arrival_rate = worst->arrivals.recent,
         .answer_rate = line->answers.recent,
         .baseline = line->baseline,
-        .patience = worst->queue.is_shedding ? worst->queue.patience : 0,
+        .patience = is_refusing(worst) ? worst->queue.patience : 0,
     };
     if (worst->tenants) {
         stats->tenant_count = leaders_list(worst->tenants, stats->tenants);

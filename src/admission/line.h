@@ -41,8 +41,9 @@ struct line {
      * to be answered. */
     struct list ahead, overtaken;
     unsigned length, abandoned;
-    double sents; /* the sum over those that are not abandoned */
-    double heard_at, joined_at;
+    double sents;               /* the sum over those that are not abandoned */
+    double heard_at, served_at; /* its last answer, and the last that a client was there for */
+    double joined_at, opened_at;
 
     double baseline;        /* the latency with nothing to wait for */
     double lowest;          /* that the baseline has lately been */
@@ -53,19 +54,21 @@ struct line {
 
     /* The owner keeps these up to date. */
     double usual_length;
+    double demand;    /* the requests that arrive in a second */
+    bool is_crowded;  /* slower lines are capped for its sake */
     bool has_company; /* other lines have more at the upstream than they should */
 
     struct stage stage;
     double stranded;     /* clients that left from the head of the line, less those that did not */
     double stranded_for; /* how long the last had waited */
-    bool was_deserted;   /* that is what began the trial */
-    double patience;     /* `stranded_for` then, until an answer comes sooner; else 0 */
+    bool has_stayers;    /* others have waited longer, since answers were last prompt */
+    bool was_deserted;   /* their leaving is what began the trial */
+    double patience;     /* `stranded_for` then, until the limit gets an answer sooner; else 0 */
 
     struct round round;
     struct point mark;   /* where it was before the cuts that are being judged */
     double last_latency; /* of the round before */
     bool was_prompt;     /* that was near the baseline */
-    bool was_undone;     /* a cut has failed already, with no client lost */
     unsigned doubts;     /* rounds whose lateness was put down to others */
     double bearable;     /* the latency that leaves clients time to spare; 0 unless shedding */
     double probed_at;
@@ -84,7 +87,7 @@ bool line_is_usual(const struct line *line);
 /* Whether a request that nothing has overtaken is well past the aim. */
 bool line_is_overdue(const struct line *line, double now);
 
-/* Whether it is limited only because clients left, with no answer that shows a queue. */
+/* Whether the clients that leave may as well be lost to a hang or to slow work, as to a queue. */
 bool line_is_in_doubt(const struct line *line);
 
 bool line_has_room(const struct line *line, double now);
@@ -106,9 +109,6 @@ struct place *line_straggler(const struct line *line, double took, double now);
 
 /* `wall` is `now` by the wall clock. `patience` is the clients', or 0 if it is not shedding. */
 void line_steer(struct line *line, double patience, double now, double wall);
-
-/* Another line to the same upstream has a limit, so less evidence will do for this one. */
-void line_suspect(struct line *line, double now);
 
 /* Several times a second. `elapsed` and `age` are as for meter_update(). */
 void line_review(struct line *line, double elapsed, double age, double now);

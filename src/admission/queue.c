@@ -6,8 +6,9 @@
  *     each oldest first    they turn out to stay, or few are refused   the others are refused
  *
  * Holding only moves the wait from the upstream to here. Refusing can lose what a plain proxy would
- * have served, so it needs proof, and goes on needing it: the requests that were waiting when it
- * began, and a few later ones, are parked instead, to see whether their clients still leave.
+ * have served, so it needs proof, and goes on needing it. The requests that were waiting when it
+ * began are parked, and none is refused until their clients have had time to outwait the others.
+ * A few later ones are parked too, and each client that stays begins the proof again.
  *
  * A page needs all of its requests. So while shedding, a tenant in the middle of a visit goes
  * before a new one, and one whose visit a refusal has spoiled goes last. */
@@ -26,6 +27,9 @@
 
 /* At most one in this many of those that would be refused is parked. */
 #define PARK_ONE_IN 16
+
+/* The proof takes this share of the clients' patience: long enough for some to outwait it. */
+#define PROOF 0.5
 
 /* Idle tenants are remembered for their visits, up to this many. */
 #define MOST_IDLE 4096
@@ -289,7 +293,7 @@ static void unpark(struct queue *queue, struct permit *permit)
 static void set_shedding(struct queue *queue, bool is_shedding, double now)
 {
     queue->is_shedding = is_shedding;
-    queue->shedding_since = queue->parked_at = queue->reviewed_at = now;
+    queue->proof_began = queue->parked_at = queue->reviewed_at = now;
     queue->served = queue->refused = 0;
     queue->losses = is_shedding ? EVIDENCE : 0;
     for (struct rank *rank = queue->ranks; rank < queue->ranks + PRIORITIES; rank++) {
@@ -302,6 +306,35 @@ static void set_shedding(struct queue *queue, bool is_shedding, double now)
         while (!list_is_empty(&rank->parked))
             unpark(queue, CONTAINER_OF(list_last(&rank->parked), struct permit, in_queue));
     }
+    while (!list_is_empty(&queue->spared)) { /* the next proof must see them too */
+        struct link *link = list_last(&queue->spared);
+        link_remove(link);
+        list_prepend(&queue->fresh, link);
+    }
+}
+
+void queue_stop_shedding(struct queue *queue, double now)
+{
+    set_shedding(queue, false, now);
+}
+
+static bool has_outwaited(const struct queue *queue, double since, double now)
+{
+    return now - since > HALF_DOUBLING * queue->patience;
+}
+
+/* A client that is still waiting would end the shedding as soon as it began. */
+static bool has_stayer(const struct queue *queue, double now)
+{
+    const struct permit *oldest = queue_oldest(queue);
+    return oldest && has_outwaited(queue, oldest->arrived, now) &&
+           !is_patient(queue, oldest->tenant, now);
+}
+
+static void note_stayer(struct queue *queue, double now)
+{
+    queue->losses--;
+    queue->proof_began = now;
 }
 
 void queue_note_loss(struct queue *queue, const struct permit *permit, double now)
@@ -318,7 +351,11 @@ void queue_note_loss(struct queue *queue, const struct permit *permit, double no
     blend(&queue->patience, now - since, queue->losses > 0 ? RECENT / 2 : 1);
     queue->losses += 1 + (is_visit ? MIN((double)tenant->visit / RECENT, 2) : 0);
     queue->losses = MIN(queue->losses, EVIDENCE);
-    if (queue->losses == EVIDENCE && !queue->is_shedding)
+    if (queue->is_shedding || queue->losses < EVIDENCE)
+        return;
+    if (has_stayer(queue, now))
+        queue->losses = 0;
+    else
         set_shedding(queue, true, now);
 }
 
@@ -330,9 +367,13 @@ void queue_note_stranded(struct queue *queue, double waited)
 
 void queue_note_answer(struct queue *queue, const struct permit *permit, double now)
 {
-    if (!queue->is_shedding && permit->place.sent - permit->arrived > BRIEF) {
-        const bool outwaited = now - permit->arrived > HALF_DOUBLING * queue->patience;
-        queue->losses = MAX(queue->losses - (outwaited ? 1 : 1.0 / RECENT), 0);
+    const double sent = permit->place.sent;
+    if (queue->is_shedding) {
+        if (sent < queue->proof_began && has_outwaited(queue, sent, now))
+            note_stayer(queue, now);
+    } else if (sent - permit->arrived > BRIEF) {
+        const double weight = has_outwaited(queue, permit->arrived, now) ? 1 : 1.0 / RECENT;
+        queue->losses = MAX(queue->losses - weight, 0);
     }
 }
 
@@ -340,10 +381,10 @@ void queue_note_answer(struct queue *queue, const struct permit *permit, double 
 static void review(struct queue *queue, double now)
 {
     for (struct rank *rank = queue->ranks; rank < queue->ranks + PRIORITIES; rank++) {
-        for (struct permit *permit; (permit = oldest_in(&rank->parked)) &&
-                                    now - permit->arrived > HALF_DOUBLING * queue->patience;) {
+        for (struct permit *permit;
+             (permit = oldest_in(&rank->parked)) && has_outwaited(queue, permit->arrived, now);) {
             unpark(queue, permit);
-            queue->losses--;
+            note_stayer(queue, now);
         }
     }
     const bool is_due = now - queue->reviewed_at > MAX(queue->rest, RECENT * queue->latency);
@@ -364,12 +405,12 @@ static bool is_spared(const struct queue *queue, const struct permit *permit, do
     const bool is_modest = is_heavy(longest) && !is_patient(queue, longest, now) &&
                            tenant->length * APART < longest->length;
     return is_modest || permit->priority < queue_lowest(queue) || is_patient(queue, tenant, now) ||
-           (tenant->band == BAND_VISITING && permit->arrived > queue->shedding_since);
+           (tenant->band == BAND_VISITING && permit->arrived > queue->proof_began);
 }
 
 static bool should_park(struct queue *queue, const struct permit *permit, double now)
 {
-    if (queue->is_in_doubt || permit->arrived <= queue->shedding_since)
+    if (queue->is_in_doubt || permit->arrived <= queue->proof_began)
         return true;
     if (++queue->refused_since_parking < PARK_ONE_IN ||
         now - queue->parked_at < queue->patience / RECENT)
@@ -386,8 +427,11 @@ struct permit *queue_shed(struct queue *queue, double now)
 
     /* A slow upstream frees a place seldom, and some request should be waiting when it does. */
     const double hold = MAX(MIN(queue->latency, queue->patience / 4), BRIEF);
+    const bool is_proving = now - queue->proof_began < PROOF * queue->patience;
     for (struct permit *permit; queue->is_shedding && (permit = oldest_in(&queue->fresh)) &&
                                 now - permit->arrived > hold;) {
+        if (is_proving && permit->arrived > queue->proof_began)
+            break;
         if (is_spared(queue, permit, now)) {
             link_remove(&permit->in_queue);
             list_append(&queue->spared, &permit->in_queue);

@@ -35,7 +35,7 @@ struct queue {
     double patience; /* how long they had waited */
     bool is_shedding;
     bool is_in_doubt; /* whether a limit helps at all; the owner keeps it up to date */
-    double shedding_since, parked_at, reviewed_at;
+    double proof_began, parked_at, reviewed_at;
     unsigned refused_since_parking, served, refused; /* the last two since the review */
 };
 
@@ -58,12 +58,14 @@ struct permit *queue_take(struct queue *queue, double now);
 struct permit *queue_victim(const struct queue *queue, struct permit *newcomer,
                             enum when_full policy);
 
-/* How a wait ended, for a request that came through this queue or is still in it. */
+/* How a wait ended, for a request of this queue's line. */
 void queue_note_loss(struct queue *queue, const struct permit *permit, double now);
 void queue_note_answer(struct queue *queue, const struct permit *permit, double now);
 
 /* Clients have left at the upstream, before there was a queue. */
 void queue_note_stranded(struct queue *queue, double waited);
+
+void queue_stop_shedding(struct queue *queue, double now);
 
 /* Takes out the next request that should be refused, or returns NULL. */
 struct permit *queue_shed(struct queue *queue, double now);

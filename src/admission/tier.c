@@ -156,8 +156,8 @@ void tiers_learn(struct tier tiers[TIERS], struct permit *permit, double now)
         blend(&class->overtaken, 0, APART);
         set_stragglers_aside(tier, class, took, now);
     }
-    if (permit->queue && !permit->has_left)
-        queue_note_answer(permit->queue, permit, now);
+    if (!permit->has_left)
+        queue_note_answer(permit->queue ? permit->queue : &tiers[class->tier].queue, permit, now);
     learn_class(class, &tiers[class->tier], took);
 }
 
@@ -220,18 +220,16 @@ static void steer_cap(struct tier *tier, unsigned held, double now)
     }
 }
 
-/* Lines that share the upstream's workers are cut together, or each would blame the work itself. */
-static void watch_company(struct tier *tier, unsigned held, double now)
+/* A line that shares the upstream's workers must not blame its own work for the others' backlog. */
+static void watch_company(struct tier *tier, unsigned held)
 {
     const struct crowding *crowding = &tier->crowding;
     struct tier *const tiers = tier - tier->number;
+    tier->line.is_crowded = crowding->cap;
     tier->line.has_company = is_unusual(held, crowding->usual, 2) && held > crowding->cap + 1;
-    for (const struct tier *other = tiers; other < tiers + TIERS; other++) {
-        if (other == tier || other->line.state == LINE_OPEN)
-            continue;
-        tier->line.has_company |= other->line.length > HALF_DOUBLING * other->line.limit + 1;
-        line_suspect(&tier->line, now);
-    }
+    for (const struct tier *other = tiers; other < tiers + TIERS; other++)
+        if (other != tier && other->line.length > HALF_DOUBLING * other->line.limit + 1)
+            tier->line.has_company = true;
 }
 
 void tier_review(struct tier *tier, double elapsed, double now)
@@ -246,8 +244,9 @@ void tier_review(struct tier *tier, double elapsed, double now)
         find_blocker(tier, now);
     const unsigned held = held_by_slower(tier);
     meter_update(&tier->arrivals, elapsed, age);
+    tier->line.demand = tier->arrivals.recent;
     line_review(&tier->line, elapsed, age, now);
-    watch_company(tier, held, now);
+    watch_company(tier, held);
     if (tier->crowding.cap) {
         steer_cap(tier, held, now);
         return;

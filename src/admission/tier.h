@@ -29,7 +29,6 @@ struct tier {
     unsigned held, ended; /* its requests that the upstream has, in the line or not; and has had */
     double began;         /* when it had its first request */
     double delayed_at;    /* when one last waited for longer than BRIEF */
-    bool is_timing_out;   /* the last to leave had reached its deadline */
     struct meter arrivals;
     struct leaders *tenants, *classes; /* of the arrivals; NULL in calm */
     struct crowding crowding;

@@ -89,10 +89,12 @@ def test_a_silent_upstream_is_spared_until_it_answers_again(gateway, upstream):
     gw = gateway(app, route={"deadline": "400ms"}, **TENANTS)
 
     with crowd(gw, 30, "/reports/7", {"X-Tenant": "<b>acme"}, apart=0.03) as reasons:
-        wait_until(lambda: "overloaded" in reasons, "a refusal")
         gw.wait_for_stderr("pool app: holding requests back")
+        # It may be back at any moment, so the others wait for it as long as they can.
+        wait_until(lambda: gw.stats("app")["submitted"] > 2 * len(app.requests), "most to be held")
         explanation = gw.wait_for_stats("app", limit_reason="most requests time out")["explanation"]
         assert "GET /reports/{id} (100%)" in explanation and "<b>acme (100%)" in explanation
+        assert "overloaded" not in reasons and "refused" not in explanation
 
         app.handler = ok
         wait_until(lambda: gw.get("/reports/7").status == 200, "an answer")

@@ -217,6 +217,19 @@ START_TEST(a_batch_job_is_never_refused)
 }
 END_TEST
 
+START_TEST(patient_clients_are_served_when_the_work_outlasts_the_others)
+{
+    struct day day = {
+        .workers = ROOMY,
+        .crowds = {{.service = 0.03, .spread = 0.3, .path = "/items/2"},
+                   {.service = 0.03, .spread = 0.3, .patience = 1, .path = "/items/2"}},
+        .phases = {{5, .rates = {10, 30}}, {10, .rates = {10, 30}, .slowness = 53}}};
+    for (day.on_close = STILL_ANSWERS; day.on_close <= STOPS_WORK; day.on_close++)
+        while (play(&day))
+            EXPECT(GOOD(1, 0), ==, 1);
+}
+END_TEST
+
 START_TEST(patient_clients_are_not_refused_for_a_hasty_few)
 {
     struct day day = {
@@ -224,7 +237,7 @@ START_TEST(patient_clients_are_not_refused_for_a_hasty_few)
         .crowds = {{.service = 0.02, .spread = 0.3, .path = "/items/2"}, {QUICK}},
         .phases = {{5, .rates = {180, 20}}, {6, .rates = {720, 80}}, {15, .rates = {180, 20}}}};
     while (play(&day))
-        EXPECT(GOOD(1, 0), >, 0.99);
+        EXPECT(GOOD(1, 0), ==, 1);
 }
 END_TEST
 
@@ -277,14 +290,12 @@ START_TEST(all_are_served_as_soon_as_an_outage_is_over)
                                            {6, .rates = {150}, .pause = 6},
                                            {6, .rates = {150}, .slowness = 1000}};
     for (size_t i = 0; i < COUNT_OF(outages); i++) {
-        struct day day = {
-            .workers = ROOMY,
-            .on_close = DROPS_BUT_WORKS,
-            .crowds = {{.service = 0.1, .spread = 0.3, .patience = 1}},
-            .phases = {
-                {3, .rates = {150}}, outages[i], {1.5, .rates = {150}}, {3, .rates = {150}}}};
+        struct day day = {.workers = ROOMY,
+                          .on_close = DROPS_BUT_WORKS,
+                          .crowds = {{.service = 0.1, .spread = 0.3, .patience = 1}},
+                          .phases = {{3, .rates = {150}}, outages[i], {4, .rates = {150}}}};
         while (play(&day))
-            EXPECT(GOOD(3, 0), ==, 1);
+            EXPECT(GOOD(2, 0), ==, 1);
     }
 }
 END_TEST
@@ -367,6 +378,7 @@ UNIT_MAIN(a_backlog_at_one_slow_server_does_not_idle_the_others,
           a_model_servers_streams_are_refused_before_their_first_token,
           an_exhausted_database_holds_back_only_the_paths_that_need_it,
           a_path_that_turns_slow_does_not_take_every_worker, cheap_and_costly_paths_share_a_surge,
+          patient_clients_are_served_when_the_work_outlasts_the_others,
           a_batch_job_is_never_refused, patient_clients_are_not_refused_for_a_hasty_few,
           clients_that_retry_at_once_do_not_prolong_a_surge,
           searches_that_are_cancelled_by_the_next_key_are_not_overload,

@@ -1,7 +1,7 @@
 /* Days drawn at random, each played through admission and through a plain proxy.
  *
- * REPORT=1 plays 1,000 healthy days and 300 surges, and prints how each kind went. SEED=N starts
- * them from another seed, and DAY=N plays that one alone, as for TRACE=0.1. */
+ * REPORT=1 plays 1,000 healthy days, 300 troubled ones and 300 surges, and prints how each kind
+ * went. SEED=N starts them from another seed, and DAY=N plays that one alone, as for TRACE=0.1. */
 #include "admission_world.h"
 #include "unit.h"
 
@@ -227,6 +227,56 @@ static void stalls(struct day *day, struct service it)
     day->phases[1].stalls = between(0.05, 0.4) * MIN(it.patience, 3);
 }
 
+/* Troubled days: a plain proxy loses many of the second crowd, and serves all of the first. */
+
+/* Most clients leave as soon as the work turns slow, and the others wait for it. */
+static void outlasted(struct day *day, struct service it)
+{
+    const double rate = between(5, 150), hasty = 0.5 + 0.4 * draw(&dice);
+    day->workers = ROOMY;
+    day->deadline = 60 + 10 * it.patience;
+    day->crowds[0].spread = 0.3 * draw(&dice);
+    day->crowds[1] = day->crowds[0];
+    day->crowds[1].path = "/items/1";
+    day->crowds[1].patience_spread = one_of(2) * 0.2;
+    day->crowds[0].patience = 0;
+    day->phases[0] = (struct phase){it.span / 2, .rates = {(1 - hasty) * rate, hasty * rate}};
+    day->phases[1] = day->phases[0];
+    day->phases[1].slowness = between(1.3, 4) * it.patience / it.time;
+}
+
+/* An upstream with room hangs for longer than its clients wait, and then is as it was. */
+static void outage(struct day *day, struct service it)
+{
+    day->workers = ROOMY;
+    day->phases[2] = day->phases[1];
+    day->phases[2].seconds /= 2;
+    day->phases[1].seconds = day->phases[1].pause = between(1, 6) * it.patience;
+    day->crowds[1] = day->crowds[0];
+    day->crowds[1].path = "/items/1";
+    for (size_t i = 0; i < 2; i++) {
+        day->phases[i].rates[1] = day->phases[i].rates[0];
+        day->phases[i].rates[0] = 0;
+    }
+}
+
+/* A backlog outlasts a hasty few, and the others wait until it has been cleared. */
+static void hasty_few(struct day *day, struct service it)
+{
+    const double hasty = between(0.05, 0.3);
+    day->deadline = 60 + 20 * it.patience;
+    day->crowds[1] = day->crowds[0];
+    day->crowds[1].path = "/items/1";
+    day->crowds[0].patience = 0;
+    day->phases[2] = day->phases[1];
+    day->phases[1].seconds = between(2, 6) * it.patience;
+    day->phases[1].rates[0] = between(1.3, 2) * it.capacity;
+    for (size_t i = 0; i < 3; i++) {
+        day->phases[i].rates[1] = hasty * day->phases[i].rates[0];
+        day->phases[i].rates[0] *= 1 - hasty;
+    }
+}
+
 /* Surges: the second phase asks for more than the upstream can do. */
 
 static void plain_surge(struct day *day, struct service it)
@@ -318,6 +368,7 @@ static const struct kind HEALTHY[] = {KIND(steady),     KIND(leap),      KIND(sl
                                       KIND(long_polls), KIND(batch_job), KIND(typing),
                                       KIND(bad_url),    KIND(outsiders), KIND(several_servers),
                                       KIND(stalls),     KIND(quitters)};
+static const struct kind TROUBLED[] = {KIND(outlasted), KIND(outage), KIND(hasty_few)};
 static const struct kind SURGES[] = {
     KIND(plain_surge), KIND(lost_workers), KIND(creep),    KIND(out_of_order), KIND(replicas),
     KIND(thrashing),   KIND(pushing_back), KIND(database), KIND(mixed_surge),  KIND(from_cold)};
@@ -381,6 +432,29 @@ START_TEST(healthy_days_lose_nothing_that_a_plain_proxy_serves)
 }
 END_TEST
 
+START_TEST(troubled_days_spare_the_clients_that_a_plain_proxy_serves)
+{
+    const struct seeds seeds = choose_seeds(UNLESS_SANITIZED(30, 6), 300);
+    unsigned harmed = 0;
+    for (uint64_t seed = seeds.first; seed < seeds.first + seeds.count; seed++) {
+        const struct kind *kind = &TROUBLED[seed % COUNT_OF(TROUBLED)];
+        const struct day day = play(kind, seed);
+        unsigned lost = 0;
+        for (size_t phase = 0; phase < MAX_PHASES; phase++)
+            lost += admitted.scores[phase][0].lost;
+        if (lost) {
+            harmed++;
+            print_day(kind, &day);
+        }
+    }
+    if (getenv("REPORT"))
+        printf("%u of %llu troubled days lost such a client\n", harmed,
+               (unsigned long long)seeds.count);
+    fflush(stdout);
+    ck_assert_uint_le(harmed, (seeds.count + 199) / 200);
+}
+END_TEST
+
 static int compare(const void *a, const void *b)
 {
     const double x = *(const double *)a, y = *(const double *)b;
@@ -433,4 +507,5 @@ START_TEST(surges_keep_their_goodput)
 }
 END_TEST
 
-UNIT_MAIN(healthy_days_lose_nothing_that_a_plain_proxy_serves, surges_keep_their_goodput)
+UNIT_MAIN(healthy_days_lose_nothing_that_a_plain_proxy_serves,
+          troubled_days_spare_the_clients_that_a_plain_proxy_serves, surges_keep_their_goodput)
