@@ -346,10 +346,11 @@ static bool is_refusing(const struct tier *tier)
     return tier->queue.is_shedding && !tier->queue.is_in_doubt;
 }
 
+/* A 503 is judged by the exact length of the line, which late reports would get wrong. */
 bool admission_is_calm(const struct admission *admission)
 {
     FOR_EACH_TIER (tier, admission)
-        if (!is_calm(tier))
+        if (!is_calm(tier) || admission->now - tier->line.pushed_at < REST)
             return false;
     return true;
 }

@@ -184,6 +184,7 @@ void line_push_back(struct place *place, double now)
     line_leave(place);
     if (now - place->sent > line->baseline / 2 + JITTER) /* it took the request, and then failed */
         return;
+    line->pushed_at = now;
     const bool had_limit = line->pushback.limit;
     pushback_refused(&line->pushback, place->beside, line->baseline, now);
     if (line->pushback.limit && line->state == LINE_OPEN) {
@@ -218,7 +219,7 @@ struct place *line_straggler(const struct line *line, double took, double now)
 
 void line_init(struct line *line)
 {
-    *line = (struct line){.heard_at = LONG_AGO};
+    *line = (struct line){.heard_at = LONG_AGO, .pushed_at = LONG_AGO};
     list_init(&line->ahead);
     list_init(&line->overtaken);
     line_open(line, 0);

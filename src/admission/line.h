@@ -43,7 +43,7 @@ struct line {
     unsigned length, abandoned;
     double sents;               /* the sum over those that are not abandoned */
     double heard_at, served_at; /* its last answer, and the last that a client was there for */
-    double joined_at, opened_at;
+    double joined_at, opened_at, pushed_at;
 
     double baseline;        /* the latency with nothing to wait for */
     double lowest;          /* that the baseline has lately been */
