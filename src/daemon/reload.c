@@ -114,8 +114,8 @@ static struct config *read_file(const struct daemon *daemon, struct error *error
     if (config->loops_are_auto)
         config->loops = loops;
     if (config->loops != loops) {
-        error_set(error, "%s: loops: a change from %u to %u needs a restart", source->file, loops,
-                  config->loops);
+        error_set(error, "%s: loops: a change from %u to %u needs an upgrade or a restart",
+                  source->file, loops, config->loops);
         config_free(config);
         return NULL;
     }

@@ -129,9 +129,14 @@ static void on_found(void *owner, const struct findings *findings)
     struct server_entry *entry = owner;
     const struct changes changes = take_findings(entry, findings);
     const bool has_changed = changes.added || changes.removed || changes.altered;
-    if (entry->has_heard && (changes.added || changes.removed))
-        log_limited(LEVEL_INFO, "upstream %s: %s has gained %zu servers and lost %zu",
-                    entry->upstream->name, name_for_log(entry), changes.added, changes.removed);
+    const char *upstream = entry->upstream->name, *name = name_for_log(entry);
+    const bool lists_none = findings->count == 0;
+    if (lists_none && !entry->lists_none)
+        log_warning("upstream %s: %s has no server that is ready", upstream, name);
+    else if (entry->has_heard && (changes.added || changes.removed))
+        log_limited(LEVEL_INFO, "upstream %s: %s has gained %zu server%s and lost %zu", upstream,
+                    name, changes.added, changes.added == 1 ? "" : "s", changes.removed);
+    entry->lists_none = lists_none;
     entry->upstream->changes_to_publish += has_changed;
     if (has_changed || !entry->has_heard)
         servers_publish_soon(entry->upstream);

@@ -16,6 +16,7 @@ struct server_entry {
 
     struct discovery *discovery; /* NULL if the file gives its address */
     bool has_heard;              /* from that, for good or ill */
+    bool lists_none;             /* in its last good answer */
     char *trouble;               /* NULL if its source is well */
 };
 

@@ -95,7 +95,7 @@ def test_a_failure_changes_nothing(gateway, upstream, free_port, certificates):
     bad_tls = {"cert": certificates.issue().cert, "key": "absent.key"}
     faults = [
         ({"routes": [{"path": "/*", "upstraem": "app"}]}, r"linkd\.conf:\d+:.*upstraem"),
-        ({"loops": 255}, "loops.*needs a restart"),
+        ({"loops": 255}, "loops.*needs an upgrade or a restart"),
         ({"listen": [spare, {"address": gw.address, "tls": bad_tls}]}, "absent.key"),
         ({"listen": [spare, upstream().address]}, "cannot listen on 127.0.0.1"),
         ({"listen": [spare, gw.address], "access_log": "no/log"}, "no/log"),

@@ -50,7 +50,7 @@
     X(UPSTREAM_REFUSED, upstream_refused, 502, "connection_refused", \
       "No connection to the upstream could be made.") \
     X(UPSTREAM_UNRESOLVED, upstream_unresolved, 502, "dns_error", \
-      "The upstream's name has no address.") \
+      "No server of the upstream was found.") \
     X(UPSTREAM_DRAINING, upstream_draining, 502, "destination_unavailable", \
       "Every server of the upstream is draining.") \
     X(UPSTREAM_TLS, upstream_tls, 502, "tls_protocol_error", \
