@@ -50,7 +50,7 @@ static bool read_endpoint(const json_t *endpoint, uint16_t port, struct findings
         .weight = 1,
         .is_draining = json_is_true(json_object_get(conditions, "terminating")),
     };
-    if (!ip_parse(slice_of(json_string_value(address)), &finding.at.ip))
+    if (!ip_parse(slice_of(json_as_text(address)), &finding.at.ip))
         return error_set(error, "an endpoint has no valid address");
     return json_is_false(json_object_get(conditions, finding.is_draining ? "serving" : "ready")) ||
            findings_add(findings, finding, error);

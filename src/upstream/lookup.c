@@ -52,6 +52,11 @@ static void note_fault(struct lookup_result *result, enum lookup_outcome outcome
     error_set(&result->error, "%.255s%s%s", name ? name : "", name ? ": " : "", why);
 }
 
+void lookup_leave_out(struct lookup_result *result, const char *why)
+{
+    note_fault(result, LOOKUP_LACKS_SOME, NULL, why);
+}
+
 /* A name goes into URLs and the Host header, and may have come from anyone who can register one. */
 static bool is_fit(const struct finding *finding)
 {
@@ -65,7 +70,7 @@ static bool is_fit(const struct finding *finding)
 void lookup_add(struct lookup_result *result, struct finding finding)
 {
     if (!is_fit(&finding))
-        note_fault(result, LOOKUP_LACKS_SOME, NULL, "a server has no port, or an invalid name");
+        lookup_leave_out(result, "a server has no port, or an invalid name");
     else if (!findings_add(&result->findings, finding, &result->error))
         result->outcome = LOOKUP_FAILED;
 }

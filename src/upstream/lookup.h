@@ -27,6 +27,7 @@ typedef void lookup_work(struct slice input, struct lookup_result *result);
 /* For that work. The first adds a finding for each address of its `name`. */
 void lookup_host(struct lookup_result *result, struct finding finding);
 void lookup_add(struct lookup_result *result, struct finding finding);
+void lookup_leave_out(struct lookup_result *result, const char *why);
 void lookup_fail(struct lookup_result *result, const char *why);
 
 /* On `loop`, and never inside lookup_start(). The lookup is freed when it returns. */

@@ -23,21 +23,30 @@ struct consul {
 
 /* Reading a response, on a lookup's thread */
 
-/* Consul leaves out the port of an instance that has none. */
+/* 0 if it has none that is valid: Consul registers any number, or none. */
+static uint16_t port_of(const json_t *service)
+{
+    const json_int_t port = json_integer_value(json_object_get(service, "Port"));
+    return port > 0 && port <= UINT16_MAX ? (uint16_t)port : 0;
+}
+
+/* False if it is no instance. One that cannot be reached must not hide the others. */
 static bool read_instance(const json_t *instance, struct lookup_result *result)
 {
     const json_t *service = json_object_get(instance, "Service");
-    const json_t *port = json_object_get(service, "Port");
-    const json_t *weight = json_object_get(json_object_get(service, "Weights"), "Passing");
-    const char *host = json_text(service, "Address");
-    if (!host || !*host)
-        host = json_text(json_object_get(instance, "Node"), "Address");
-    if (!host || !json_is_object(service) || (port && !json_is_integer(port)) ||
-        json_integer_value(port) < 0 || json_integer_value(port) > UINT16_MAX)
+    if (!json_is_object(service))
         return false;
+    const json_t *weight = json_object_get(json_object_get(service, "Weights"), "Passing");
+    const bool has_own_address = json_string_length(json_object_get(service, "Address")) > 0;
+    const char *host =
+        json_text(has_own_address ? service : json_object_get(instance, "Node"), "Address");
+    if (!host) {
+        lookup_leave_out(result, "a server has no valid address");
+        return true;
+    }
 
     struct finding finding = {
-        .at.port = (uint16_t)json_integer_value(port),
+        .at.port = port_of(service),
         .weight = (uint16_t)MIN(MAX(json_integer_value(weight), 1), MAX_FOUND_WEIGHT),
     };
     if (ip_parse(host_without_brackets(slice_of(host)), &finding.at.ip)) {
@@ -63,13 +72,15 @@ static bool take(struct slice *text, char mark)
 /* One instance at a time, since a tree of thousands would take ten times the memory of its text. */
 static bool read_array(struct slice text, struct lookup_result *result)
 {
+    /* A check's output is whatever the service sent it, which may be binary. */
+    const size_t flags = JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL;
     if (!take(&text, '['))
         return false;
     for (bool is_first = true; !take(&text, ']'); is_first = false) {
         if (!is_first && !take(&text, ','))
             return false;
         json_error_t end;
-        json_t *instance = json_loadb(text.at, text.len, JSON_DISABLE_EOF_CHECK, &end);
+        json_t *instance = json_loadb(text.at, text.len, flags, &end);
         const bool is_valid = read_instance(instance, result);
         json_decref(instance);
         if (!is_valid)

@@ -41,6 +41,12 @@ struct kubernetes {
     bool cannot_watch; /* so a good list is no sign of health */
 };
 
+/* An annotation may hold any character. */
+static json_t *parse(struct slice text)
+{
+    return json_loadb(text.at, text.len, JSON_ALLOW_NUL, NULL);
+}
+
 static const char *metadata(const json_t *object, const char *key)
 {
     const char *text = json_text(json_object_get(object, "metadata"), key);
@@ -180,7 +186,7 @@ static void on_line(struct kubernetes *kubernetes)
 {
     struct arena arena = {0};
     const struct slice line = chain_take_text(&kubernetes->line, &arena);
-    json_t *event = json_loadb(line.at, line.len, 0, NULL);
+    json_t *event = parse(line);
     const char *type = json_text(event, "type");
     const json_t *object = json_object_get(event, "object");
     struct error error;
@@ -223,7 +229,7 @@ static void on_done(const struct download_result *result, void *context)
         fail(kubernetes, result->error);
         return;
     }
-    json_t *document = json_loadb(result->body.at, result->body.len, 0, NULL);
+    json_t *document = parse(result->body);
     if (result->status != 200) {
         handle_refusal(kubernetes, result->status, document);
     } else if (!kubernetes->version) {

@@ -63,6 +63,27 @@ def test_an_instance_may_have_a_name_and_one_without_a_port_is_left_out(gateway,
     gw.wait_for_stderr("a server has no port")
 
 
+@pytest.mark.parametrize("odd", [
+    {"Service": {"Address": "127.0.0.1", "Port": 70000}},
+    {"Service": {"Address": "127.0.0.1", "Port": -1}},
+    {"Service": {"Address": "127.0.0.1\0.test", "Port": 9}},
+    {"Service": {"Address": "", "Port": 9}},
+])
+def test_one_odd_registration_does_not_hide_the_others(gateway, agent, upstream, odd):
+    app = upstream()
+    gw = gateway("consul://web", consul=agent.url)
+    answer(agent, 1, odd, instance(app))
+    wait_for_servers(gw, app)
+    assert figures(gw)["discovery_failing"]
+
+
+def test_a_checks_output_may_be_binary(gateway, agent, upstream):
+    app = upstream()
+    gw = gateway("consul://web", consul=agent.url)
+    answer(agent, 1, instance(app) | {"Checks": [{"Output": "200 OK Output: GIF89a\1\0"}]})
+    wait_for_servers(gw, app)
+
+
 def test_an_index_that_goes_backwards_starts_over_and_zero_still_blocks(gateway, agent, upstream):
     a, b = upstream(), upstream()
     gw = gateway("consul://web", consul=agent.url)

@@ -157,6 +157,7 @@ def test_nonsense_leaves_the_last_good_list_and_is_reported(gateway, api, pods):
     answers = [(500, ""), (403, '{"message": "no\\nright"}'), (410, ""), (200, "<html>"),
                (200, "{}"), (200, page(good)[:-9]), (200, page(7)), (200, "[" * 5000),
                (200, page(endpoint_slice("a", 1, "not an address"))),
+               (200, page(endpoint_slice("a", 1, "127.0.0.9\0.test"))),
                (200, page(good | {"endpoints": "some"}))]
     for status, body in answers:
         api.next_request().respond(status, body)
@@ -171,6 +172,14 @@ def test_nonsense_leaves_the_last_good_list_and_is_reported(gateway, api, pods):
     watch.write(event("MODIFIED", good))
     gw.wait_for_stderr("kubernetes://web.shop:http resolves now")
     wait_until(lambda: not figures(gw)["discovery_failing"])
+
+
+def test_an_annotation_may_hold_any_character(gateway, api):
+    first, second = endpoint_slice("a", 9, "127.0.0.2"), endpoint_slice("a", 9, "127.0.0.3")
+    first["metadata"]["annotations"] = second["metadata"]["annotations"] = {"note": "a\0b"}
+    gw = gateway(URL, kubernetes=api.url)
+    list_and_watch(api, first).write(event("MODIFIED", second))
+    wait_for_servers(gw, {"127.0.0.3": "healthy"})
 
 
 def test_a_right_to_list_but_not_to_watch_is_reported(gateway, api):
