@@ -80,9 +80,9 @@ unsigned signals_take_commands(void)
     return atomic_exchange(&commands, 0);
 }
 
-bool signals_say_stop(void)
+unsigned signals_peek_commands(void)
 {
-    return was_told_to_stop;
+    return commands | (was_told_to_stop ? COMMAND_STOP : 0U);
 }
 
 void signals_set_kill_timer(nanos delay)

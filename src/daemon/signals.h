@@ -3,8 +3,6 @@
 
 #include "linkd/base/clock.h"
 
-#include <stdbool.h>
-
 enum command {
     COMMAND_STOP = 1 << 0,
     COMMAND_RELOAD = 1 << 1,
@@ -20,8 +18,8 @@ void signals_catch(void);
 int signals_descriptor(void);
 unsigned signals_take_commands(void);
 
-/* Whether TERM or INT has come, even if its command has not been taken yet. */
-bool signals_say_stop(void);
+/* Those that have yet to be taken, and a stop that has ever come. */
+unsigned signals_peek_commands(void);
 
 /* Ends the process with 1 if it is still there after `delay`, whatever its threads are stuck in.
  * Each call replaces the last, and NEVER calls it off. */

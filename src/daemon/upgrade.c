@@ -116,22 +116,27 @@ static void carry_on(struct daemon *daemon)
         reload_file(daemon);
 }
 
+static void pass_on(unsigned commands, pid_t successor)
+{
+    if (commands & COMMAND_RELOAD)
+        kill(successor, SIGHUP);
+    if (commands & COMMAND_REOPEN_LOG)
+        kill(successor, SIGUSR1);
+    if (commands & COMMAND_STOP)
+        kill(successor, SIGTERM);
+}
+
 /* systemd must hear of the new main process before that one speaks, which it does once the channel
  * has closed. It may have read its file, or opened its log, before the signals that came since.
- * Until the channel closes this process stands for the service, so a stop is for both. */
+ * Until the channel closes this process stands for the service, so its signals are for both. */
 static void step_down(struct daemon *daemon)
 {
     const pid_t successor = daemon->upgrade.successor;
     service_notify("MAINPID=%ld", (long)successor);
     service_set_muted(true);
-    if (daemon->upgrade.commands & COMMAND_RELOAD)
-        kill(successor, SIGHUP);
-    if (daemon->upgrade.commands & COMMAND_REOPEN_LOG)
-        kill(successor, SIGUSR1);
     pid_file_remove(daemon->setup.config->pid_file);
     drain_for_successor(daemon, successor);
-    if (signals_say_stop())
-        kill(successor, SIGTERM);
+    pass_on(daemon->upgrade.commands | signals_peek_commands(), successor);
     stop_waiting(&daemon->upgrade);
 }
 

@@ -192,11 +192,12 @@ def test_a_stop_meanwhile_leaves_no_process(gateway, upstream, upgrade, binary):
     assert exit_code(successor) == -signal.SIGKILL
 
 
-def test_a_stop_as_the_new_one_is_ready_is_passed_on(gateway, upstream, upgrade, binary):
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
+def test_a_signal_as_the_new_one_is_ready_is_passed_on(gateway, upstream, upgrade, binary, sent):
     gw = gateway(upstream(), program=binary.path)
     os.mkfifo(binary.gate)
     binary.replace(f"read < {binary.gate}; printf ready >&${{LINKD_UPGRADE%%,*}}; touch ready\n"
-                   f"exec {sys.executable} -c 'import signal as s; exit(s.sigwait([s.SIGTERM]))'")
+                   f"exec {sys.executable} -c 'import signal as s; exit(s.sigwait([{sent:d}]))'")
     gw.signal(signal.SIGUSR2)
     successor = Orphan(int(gw.wait_for_stderr(r"as process (\d+)")[1]))
     gw.signal(signal.SIGSTOP)
@@ -204,10 +205,10 @@ def test_a_stop_as_the_new_one_is_ready_is_passed_on(gateway, upstream, upgrade,
     binary.release()
     wait_until((gw.folder / "ready").exists)
     # To the control thread, which then wakes to both the message and the signal.
-    ctypes.CDLL(None).tgkill(gw.pid, gw.pid, signal.SIGTERM)
+    ctypes.CDLL(None).tgkill(gw.pid, gw.pid, sent)
     gw.signal(signal.SIGCONT)
     gw.wait_exit()
-    assert exit_code(successor) == signal.SIGTERM
+    assert exit_code(successor) == sent
 
 
 def test_as_pid_1_it_says_so_and_carries_on(gateway, upstream):
