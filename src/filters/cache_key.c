@@ -119,19 +119,25 @@ static void put_fields(const struct exchange *exchange, const struct headers *se
     }
 }
 
-/* An application's own credential has no standard name, but mostly one like X-Auth-Token. */
+static bool ends_with_nocase(struct slice text, struct slice end)
+{
+    return text.len >= end.len && slice_equal_nocase(slice_from(text, text.len - end.len), end);
+}
+
+/* An application's own credential has no standard name, but mostly one like X-Auth-Token or
+ * accessToken. A wrong guess costs only a hit. */
 static bool is_named_like_a_credential(struct slice name)
 {
-    static const struct slice words[] = {
-        SLICE_INIT("auth"),    SLICE_INIT("jwt"),           SLICE_INIT("key"),
-        SLICE_INIT("apikey"),  SLICE_INIT("token"),         SLICE_INIT("secret"),
-        SLICE_INIT("session"), SLICE_INIT("authorization"), SLICE_INIT("signature"),
-        SLICE_INIT("sig"),
+    static const struct slice endings[] = {
+        SLICE_INIT("auth"),    SLICE_INIT("authorization"), SLICE_INIT("jwt"),
+        SLICE_INIT("key"),     SLICE_INIT("token"),         SLICE_INIT("secret"),
+        SLICE_INIT("session"), SLICE_INIT("sessionid"),     SLICE_INIT("sessid"),
+        SLICE_INIT("sig"),     SLICE_INIT("signature"),
     };
     for (struct slice part, word; slice_next(&name, '-', &part);)
         while (slice_next(&part, '_', &word))
-            for (size_t i = 0; i < COUNT_OF(words); i++)
-                if (slice_equal_nocase(word, words[i]))
+            for (size_t i = 0; i < COUNT_OF(endings); i++)
+                if (ends_with_nocase(word, endings[i]))
                     return true;
     return false;
 }

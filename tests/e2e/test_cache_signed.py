@@ -42,10 +42,19 @@ def test_what_a_signed_request_fetched_is_stored_if_it_is_public(gateway, upstre
 
 @pytest.mark.parametrize("query, fetches", [("X-Amz-Expires=60&X-Amz-Signature=00", 2),
                                             ("sig=00", 2), ("access_token=00", 2),
-                                            ("design=token", 1)])
+                                            ("accessToken=00", 2), ("PHPSESSID=00", 2),
+                                            ("design=token", 1), ("author=a", 1)])
 def test_no_guessed_lifetime_outlasts_a_signed_link(gateway, upstream, query, fetches):
     old = {"Last-Modified": "Mon, 01 Jan 2001 00:00:00 GMT"}
     app = upstream(lambda request: request.respond(200, "a", old))
     gw = gateway(app, route=CACHE)
     assert [gw.get(f"/?{query}").text for _ in range(2)] == ["a", "a"]
     assert len(app.requests) == fetches
+
+
+@pytest.mark.parametrize("name", ["X-AuthToken", "X-SessionId", "X-AccessKey", "ClientSecret"])
+def test_a_credential_is_known_without_hyphens_between_its_words(gateway, upstream, name):
+    old = {"Last-Modified": "Mon, 01 Jan 2001 00:00:00 GMT"}
+    app = upstream(lambda request: request.respond(200, request.headers[name], old))
+    gw = gateway(app, route=CACHE)
+    assert [gw.get("/", {name: user}).text for user in ("ann", "bob")] == ["ann", "bob"]
