@@ -108,15 +108,28 @@ static struct slice map(const struct exchange *exchange, struct slice text,
                       location.fragment);
 }
 
-/* As in `5; url=/next`, where the URL may be in quotes. */
+/* Takes `mark` off the front, with the blanks after it. */
+static bool take(struct slice *text, struct slice mark)
+{
+    const bool is_there = slice_starts_with_nocase(*text, mark);
+    if (is_there)
+        *text = slice_trim(slice_from(*text, mark.len));
+    return is_there;
+}
+
+/* As browsers read `5; url=/next`: a comma or a blank may follow the delay, `url=` may be left out,
+ * and the URL may be in quotes. */
 static struct slice map_refresh(const struct exchange *exchange, struct slice text,
                                 const struct outgoing *head)
 {
-    struct slice url = text, delay, name;
-    if (!slice_next(&url, ';', &delay) || !slice_next(&url, '=', &name) ||
-        !slice_equal_nocase(slice_trim(name), SLICE("url")))
+    size_t delay = 0;
+    while (delay < text.len && slice_has(SLICE("0123456789."), text.at[delay]))
+        delay++;
+    struct slice url = slice_trim(slice_from(text, delay));
+    if (!take(&url, SLICE(";")))
+        take(&url, SLICE(","));
+    if (delay == 0 || (take(&url, SLICE("url")) && !take(&url, SLICE("="))))
         return text;
-    url = slice_trim(url);
     if (url.len && (url.at[0] == '"' || url.at[0] == '\''))
         url = slice_before(slice_from(url, 1), url.at[0]);
     if (url.len == 0)

@@ -227,6 +227,8 @@ def test_the_url_of_a_refresh_is_mapped_like_a_location(gateway, upstream):
     gw = gateway(app, route={"path": "/app/*", "strip_prefix": "/app"})
     cases = {f"0;url={app.url}/a?b=c;d": "0;url=http://shop.example/app/a?b=c;d",
              "5; URL = '/next'": "5; URL = '/app/next'", '1; url="/a': '1; url="/app/a',
+             "0,url=/a": "0,url=/app/a", "0 url=/a": "0 url=/app/a", "0; /a": "0; /app/a",
+             "0.5; /a?url=/b": "0.5; /app/a?url=/b", "0; urls": None, "/a": None,
              "30": None, "1; url=": None, "1; url='": None, "1; url=https://other.example/": None}
     for given, expected in cases.items():
         call = gw.start("GET", "/app/x", {"Host": "shop.example"})
