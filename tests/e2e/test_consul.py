@@ -54,6 +54,22 @@ def test_passing_instances_share_by_their_weights(gateway, agent, upstream):
     wait_for_servers(gw)
 
 
+def test_a_service_with_no_instance_is_logged_once_each_time(gateway, agent, upstream):
+    warning = "warning: upstream app: consul://web has no server that is ready"
+    gw = gateway("consul://web", consul=agent.url)
+    answer(agent, 1)
+    assert gw.get().status == 502
+    gw.wait_for_stderr(warning)
+
+    answer(agent, 2)
+    answer(agent, 3, instance(upstream()))
+    gw.wait_for_stderr("has gained 1 server and lost 0")
+    assert gw.stderr().count(warning) == 1
+
+    answer(agent, 4)
+    wait_until(lambda: gw.stderr().count(warning) == 2)
+
+
 def test_an_instance_may_have_a_name_and_one_without_a_port_is_left_out(gateway, agent, upstream):
     app = upstream()
     gw = gateway("consul://web", consul=agent.url, upstream={"host_header": "upstream"})
