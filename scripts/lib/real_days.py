@@ -44,6 +44,8 @@ DAYS = {
     "batch": Day("gunicorn", (Crowd("/items", (0, 0.2), QUICK, 60, requests=500, at_once=250),)),
     "slowdown": Day("node", (Crowd("/items", (100, 300), (0.04, 0.8), 4),)),
     "polls": Day("node", (Crowd("/items", (60, 60), QUICK), Crowd("/poll", (0, 30), (8, 8), 40))),
+    "outlasted": Day("node", (Crowd("/items", (10, 10), (0.03, 1.6), 60),
+                              Crowd("/items", (30, 30), (0.03, 1.6), 1))),
     "surge": Day("gunicorn", (Crowd("/items", (80, 450), QUICK, possible=150),)),
     "pages": Day("gunicorn", (Crowd("/parts", (3, 15), QUICK, 3, 7.5, requests=20, at_once=6),)),
     "database": Day("node", (Crowd("/orders", (30, 150), (0.1, 0.1), possible=50),
