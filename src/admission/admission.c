@@ -169,7 +169,7 @@ static void steer(struct admission *admission, struct tier *tier, double now)
     queue->is_in_doubt = line_is_in_doubt(line);
     queue->latency = MIN(line->latency, line_aim(line->baseline));
     queue->rest = clamp(MAX(2 * queue->latency, for_evidence), REST, HABIT);
-    if (queue->is_shedding && line->opened_at > queue->proof_began)
+    if (queue->is_shedding && line->opened_at >= queue->proof_began)
         queue_stop_shedding(queue, now); /* the clients that it lost were lost to a wrong limit */
     for (struct permit *permit; (permit = queue_shed(queue, now));) {
         tier->delayed_at = now;
@@ -341,11 +341,6 @@ void admission_conclude(struct admission *admission, struct permit *permit, enum
 
 /* Its state */
 
-static bool is_refusing(const struct tier *tier)
-{
-    return tier->queue.is_shedding && !tier->queue.is_in_doubt;
-}
-
 /* A 503 is judged by the exact length of the line, which late reports would get wrong. */
 bool admission_is_calm(const struct admission *admission)
 {
@@ -374,7 +369,7 @@ bool admission_is_holding(const struct admission *admission)
 bool admission_is_shedding(const struct admission *admission)
 {
     FOR_EACH_TIER (tier, admission)
-        if (is_refusing(tier))
+        if (tier->queue.has_refused)
             return true;
     return false;
 }
@@ -415,7 +410,7 @@ void admission_describe(const struct admission *admission, struct admission_stat
         .arrival_rate = worst->arrivals.recent,
         .answer_rate = line->answers.recent,
         .baseline = line->baseline,
-        .patience = is_refusing(worst) ? worst->queue.patience : 0,
+        .patience = worst->queue.has_refused ? worst->queue.patience : 0,
     };
     if (worst->tenants) {
         stats->tenant_count = leaders_list(worst->tenants, stats->tenants);

@@ -8,6 +8,9 @@
 /* The share of answers that a server with one queue gives in their turn. */
 #define IN_TURN 0.8
 
+/* A client that stays makes up for this many that leave, as its loss would be our doing. */
+#define STAYER 8
+
 /* A backlog of less than this harms nobody, so it is not worth an experiment. */
 #define HARMLESS 0.25
 
@@ -89,15 +92,39 @@ static void watch_growth(struct line *line, unsigned beside, double took, double
                                 .answers_before = stage->answers};
 }
 
+static bool is_demand_usual(const struct line *line)
+{
+    return line->demand < HALF_DOUBLING * line->usual_demand;
+}
+
+/* Takes `weight` from the evidence of desertion, down to `least`. */
+static void vouch(struct line *line, double weight, double least)
+{
+    line->stranded = MAX(line->stranded - weight, MIN(line->stranded, least));
+}
+
+/* An answer that only just comes in time, and in its turn, is what a full queue gives. Out of turn,
+ * and with no surge to explain it, it is work that takes about as long as clients wait. A limit
+ * would only lose more of that. */
+void detector_served(struct line *line, double took, bool is_in_turn)
+{
+    line->has_stayers |= line->stranded_for && took > line->stranded_for;
+    if (line->stranded > 0 && took > LONGER * line->stranded_for) {
+        vouch(line, STAYER, 0);
+        line->stage.out_of_turn++; /* those who left make the line look longer than its answers */
+    } else if (took * HALF_DOUBLING < line->stranded_for) {
+        vouch(line, line->state == LINE_OPEN ? 0.5 : 0, 0);
+    } else if (!is_in_turn && took > aim(line) && is_demand_usual(line) &&
+               (line->state == LINE_OPEN || line->patience)) {
+        vouch(line, STAYER, -2 * STAYER);
+    }
+}
+
 void detector_answer(struct line *line, const struct place *place, double silence, double now)
 {
     const double took = now - place->sent;
-    if (!place->is_deserted) {
-        /* An answer that only just came in time says nothing against those that did not. */
-        if (took * HALF_DOUBLING < line->stranded_for)
-            line->stranded = MAX(line->stranded - 0.5, 0);
+    if (!place->is_deserted)
         learn_baseline(line, place->beside, took);
-    }
     watch_growth(line, place->beside, took, silence, now);
 }
 
@@ -129,7 +156,10 @@ void detector_desertion(struct line *line, const struct place *place, bool is_ha
     const bool is_excused = place->is_overtaken && line->latency < 2 * late;
     const bool is_at_head =
         !is_hasty && !is_excused && age > late && age > HALF_DOUBLING * mean_age(line, now);
-    line->stranded = MAX(line->stranded + (is_at_head ? 1 : -0.5), 0);
+    if (is_at_head)
+        line->stranded++;
+    else
+        vouch(line, 0.5, 0);
     line->stranded_for = is_at_head ? waited + age : line->stranded_for;
     line->stage.out_of_turn += is_hasty;
     if (line->stranded < EVIDENCE)
@@ -150,6 +180,7 @@ void line_review(struct line *line, double elapsed, double age, double now)
     meter_update(&line->answers, elapsed, age);
     if (line_is_usual(line)) {
         line->lowest = MIN(line->baseline, line->lowest * (1 + elapsed / (2 * HABIT)));
+        blend(&line->usual_demand, line->demand, 1 + MIN(HABIT, age - elapsed) / elapsed);
         line->has_stayers &= line->latency > line->stranded_for / 2;
     }
     if (line->was_deserted && weigh_stayers(line, now))

@@ -222,6 +222,7 @@ static bool is_time_to_probe(struct line *line, double wall)
     const double period =
         exp2(ceil(log2(MAX(MAX(USUAL * line->lowest, RECENT * round), 2 * REST))));
     const double due = floor(wall / period) * period;
+    line->probed_at = MIN(line->probed_at, wall); /* the clock may have been set back */
     if (due <= line->probed_at || wall - due > period / RECENT)
         return false;
     line->probed_at = due;

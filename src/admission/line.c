@@ -123,8 +123,10 @@ void line_abandon(struct place *place, double now)
     line_leave(place);
 }
 
-static void overtake(struct line *line, double sent)
+/* True if any of those that were sent earlier is still to be answered. */
+static bool overtake(struct line *line, double sent)
 {
+    bool has_passed = false;
     for (struct place *place; (place = first(&line->ahead)) && place->sent < sent;) {
         link_remove(&place->link);
         if (place->is_abandoned) {
@@ -135,8 +137,10 @@ static void overtake(struct line *line, double sent)
             place->is_overtaken = true;
             place->overtaken_at = line->heard_at;
             list_append(&line->overtaken, &place->link);
+            has_passed = true;
         }
     }
+    return has_passed;
 }
 
 /* Under overload, answers are late before they stop. These were prompt, and then there were none.
@@ -165,13 +169,10 @@ void line_answer(struct place *place, double now)
     pushback_answered(&line->pushback, place->beside, place->sent);
     limit_measure(line, place, took);
     line_leave(place);
-    overtake(line, place->sent);
+    const bool is_in_turn = !overtake(line, place->sent) && !place->is_overtaken;
 
-    line->has_stayers |= !place->is_deserted && line->stranded_for && took > line->stranded_for;
-    if (line->stranded > 0 && !place->is_deserted && took > LONGER * line->stranded_for) {
-        line->stranded = MAX(line->stranded - STAYER, 0);
-        line->stage.out_of_turn++; /* those who left make the line look longer than its answers */
-    }
+    if (!place->is_deserted)
+        detector_served(line, took, is_in_turn);
     if (line->state == LINE_OPEN)
         detector_answer(line, place, silence, now);
     else

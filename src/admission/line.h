@@ -51,6 +51,7 @@ struct line {
     unsigned known;         /* the answers that those rest on, up to USUAL */
     double latency, beside; /* of recent answers */
     struct meter answers;
+    double usual_demand; /* `demand`, while its length is usual */
 
     /* The owner keeps these up to date. */
     double usual_length;

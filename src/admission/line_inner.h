@@ -15,9 +15,6 @@
 /* Clients of one kind leave within this factor of each other. */
 #define LONGER 1.2
 
-/* A client that stays makes up for this many that leave, as its loss would be our doing. */
-#define STAYER 8
-
 static inline double mean_age(const struct line *line, double now)
 {
     return now - line->sents / (line->length - line->abandoned);
@@ -31,6 +28,9 @@ static inline double aim(const struct line *line)
 }
 
 void detector_begin_stage(struct line *line, double now);
+
+/* A client has had its answer after `took`, in any state of the line. */
+void detector_served(struct line *line, double took, bool is_in_turn);
 
 /* `silence` is the time since the answer before. */
 void detector_answer(struct line *line, const struct place *place, double silence, double now);

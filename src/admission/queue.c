@@ -295,6 +295,7 @@ static void set_shedding(struct queue *queue, bool is_shedding, double now)
     queue->is_shedding = is_shedding;
     queue->proof_began = queue->parked_at = queue->reviewed_at = now;
     queue->served = queue->refused = 0;
+    queue->has_refused = false;
     queue->losses = is_shedding ? EVIDENCE : 0;
     for (struct rank *rank = queue->ranks; rank < queue->ranks + PRIORITIES; rank++) {
         for (enum band band = 0; band < BANDS; band++) {
@@ -443,6 +444,7 @@ struct permit *queue_shed(struct queue *queue, double now)
         tenant->visit = MIN(tenant->visit + 1, VISIT);
         queue->refused++;
         if (!should_park(queue, permit, now)) {
+            queue->has_refused = true;
             queue_remove(queue, permit);
             return permit;
         }

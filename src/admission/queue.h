@@ -22,19 +22,19 @@ struct rank {
 struct queue {
     size_t length;
     struct rank ranks[PRIORITIES];
-    struct list fresh, spared; /* the requests that are not parked, the oldest first */
+    struct list fresh, spared; /* the requests that are not parked; `fresh` strictly by age */
     unsigned turns;
 
     struct tenant **buckets; /* NULL until a request waits */
     struct list idle;        /* the tenants with none waiting, the longest idle first */
     size_t idle_count;
 
-    double latency;  /* of recent answers; the owner keeps it up to date */
-    double rest;     /* the time that shows a lull at this rate; likewise */
-    double losses;   /* delayed clients that left, less those that stayed */
-    double patience; /* how long they had waited */
-    bool is_shedding;
-    bool is_in_doubt; /* whether a limit helps at all; the owner keeps it up to date */
+    double latency;                /* of recent answers; the owner keeps it up to date */
+    double rest;                   /* the time that shows a lull at this rate; likewise */
+    double losses;                 /* delayed clients that left, less those that stayed */
+    double patience;               /* how long they had waited */
+    bool is_shedding, has_refused; /* the second since the first began */
+    bool is_in_doubt;              /* whether a limit helps at all; the owner keeps it up to date */
     double proof_began, parked_at, reviewed_at;
     unsigned refused_since_parking, served, refused; /* the last two since the review */
 };

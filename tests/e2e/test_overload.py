@@ -100,6 +100,7 @@ def test_a_silent_upstream_is_spared_until_it_answers_again(gateway, upstream):
         wait_until(lambda: gw.get("/reports/7").status == 200, "an answer")
     gw.wait_for_stats("app", limit_reason="configured", shedding=0)
     assert gw.get("/reports/7").status == 200
+    assert "shedding started. Nothing" not in gw.stderr()
 
 
 def test_requests_that_hang_hold_back_no_others(gateway, upstream):

@@ -230,6 +230,17 @@ START_TEST(patient_clients_are_served_when_the_work_outlasts_the_others)
 }
 END_TEST
 
+START_TEST(work_that_takes_nearly_all_of_the_clients_patience_is_not_overload)
+{
+    struct day day = {.workers = ROOMY,
+                      .crowds = {{.service = 0.05, .spread = 0.2, .patience = 1}},
+                      .phases = {{5, .rates = {40}}, {14, .rates = {40}, .slowness = 18}}};
+    for (day.on_close = STILL_ANSWERS; day.on_close <= STOPS_WORK; day.on_close++)
+        while (play(&day))
+            EXPECT(ours.total.refused + ours.total.lost, ==, 0);
+}
+END_TEST
+
 START_TEST(patient_clients_are_not_refused_for_a_hasty_few)
 {
     struct day day = {
@@ -379,6 +390,7 @@ UNIT_MAIN(a_backlog_at_one_slow_server_does_not_idle_the_others,
           an_exhausted_database_holds_back_only_the_paths_that_need_it,
           a_path_that_turns_slow_does_not_take_every_worker, cheap_and_costly_paths_share_a_surge,
           patient_clients_are_served_when_the_work_outlasts_the_others,
+          work_that_takes_nearly_all_of_the_clients_patience_is_not_overload,
           a_batch_job_is_never_refused, patient_clients_are_not_refused_for_a_hasty_few,
           clients_that_retry_at_once_do_not_prolong_a_surge,
           searches_that_are_cancelled_by_the_next_key_are_not_overload,
