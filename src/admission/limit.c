@@ -111,8 +111,8 @@ static bool may_reopen(const struct line *line, struct point seen)
 {
     const bool was_useless =
         line->state == LINE_TRIAL && seen.latency > line->mark.latency / HALF_DOUBLING;
-    return was_keeping_up(line) || (!line->bearable && APART * seen.latency > line->mark.latency &&
-                                    line->stage.out_of_turn >= (was_useless ? 1 : EVIDENCE));
+    return !line->bearable &&
+           (was_keeping_up(line) || line->stage.out_of_turn >= (was_useless ? 1 : EVIDENCE));
 }
 
 /* The cut cost answers, so nothing of ours was waiting at the upstream: the work itself takes this
@@ -121,7 +121,8 @@ static bool may_reopen(const struct line *line, struct point seen)
 static void undo_cut(struct line *line, struct point seen, double now)
 {
     const struct point mark = line->mark;
-    if (may_reopen(line, seen)) {
+    const bool had_queue = APART * seen.latency <= mark.latency; /* the cut only went too far */
+    if (!had_queue && may_reopen(line, seen)) {
         line->baseline = seen.latency;
         line->lowest = line->patience ? seen.latency : line->lowest;
         line->usual_length = mark.length;
@@ -133,7 +134,7 @@ static void undo_cut(struct line *line, struct point seen, double now)
     line->mark = (struct point){0};
     limit_set(line, LINE_FULL,
               line->bearable ? MIN(rate_at(mark) * aim(line), APART * seen.length)
-                             : MAX(rate_at(mark) * aim(line), mark.length),
+                             : MAX(rate_at(mark) * aim(line), had_queue ? 0 : mark.length),
               now);
 }
 

@@ -347,7 +347,7 @@ START_TEST(replicas_that_see_a_surge_at_different_times_stay_limited)
     double total = 0;
     for (day.seed = 1; day.seed <= 20; day.seed++) {
         play_day(&day, &ours, &plain);
-        EXPECT(GOODPUT(1), >, 0.6);
+        EXPECT(GOODPUT(1), >, 0.85);
         total += GOODPUT(1);
     }
     EXPECT(total / 20, >, 0.95);
