@@ -65,18 +65,24 @@ bool line_is_in_doubt(const struct line *line)
     return line->patience && line->served_at < line->stage.began;
 }
 
+/* How long a full line may be silent before one more is sent. A line that was answering fast can
+ * afford it soon, and loses most by finding out late that there is room. */
+static double probe_interval(const struct line *line, double now)
+{
+    const double latencies = MIN(2, RECENT / MAX(line->beside, 1)), silence = now - line->heard_at;
+    return MAX(latencies * line->latency + BRIEF, MIN(silence / 2, line->known ? REST / 4 : REST));
+}
+
 bool line_has_room(const struct line *line, double now)
 {
     if (line->length < MIN(line->limit, pushback_limit(&line->pushback)))
         return true;
 
     /* Something is always admitted, so that any limit can be disproved. */
-    const double silence = now - line->heard_at;
     if (is_stalled(line) && now - line->joined_at > MAX(APART * aim(line), REST / 2))
         return true;
     return line->length == line->abandoned ||
-           now - MAX(line->heard_at, line->joined_at) >
-               MAX(2 * line->latency + BRIEF, MIN(silence / 2, line->known ? REST / 4 : REST));
+           now - MAX(line->heard_at, line->joined_at) > probe_interval(line, now);
 }
 
 bool line_is_overdue(const struct line *line, double now)

@@ -368,6 +368,20 @@ START_TEST(a_backlog_at_one_slow_server_does_not_idle_the_others)
 }
 END_TEST
 
+/* With this seed, the whole limit comes to wait behind a backlog at the slow server. */
+START_TEST(a_line_that_is_stuck_at_one_server_is_probed_soon)
+{
+    const struct day day = {.seed = 234,
+                            .workers = 4,
+                            .servers = 3,
+                            .last_server_slowness = 10,
+                            .crowds = {{.service = 0.051, .spread = 0.3, .patience = 2}},
+                            .phases = {{14, .rates = {100}}, {14, .rates = {330}, .stalls = 0.15}}};
+    play_day(&day, &ours, &plain);
+    EXPECT(GOODPUT(1), >, 0.5);
+}
+END_TEST
+
 START_TEST(a_stated_limit_that_is_the_bottleneck_sheds_too)
 {
     struct day day = {.workers = ROOMY,
@@ -399,4 +413,5 @@ UNIT_MAIN(a_backlog_at_one_slow_server_does_not_idle_the_others,
           a_start_in_front_of_a_collapsed_upstream_recovers_it,
           replicas_share_an_upstream_without_talking,
           replicas_that_see_a_surge_at_different_times_stay_limited,
+          a_line_that_is_stuck_at_one_server_is_probed_soon,
           a_stated_limit_that_is_the_bottleneck_sheds_too)
