@@ -195,8 +195,10 @@ uint64_t key_source_refresh(struct key_source *source)
 
 void key_source_await(struct key_source *source, uint64_t fetch, nanos until)
 {
-    const struct timespec limit = {until / SECOND, until % SECOND};
     pthread_mutex_lock(&source->lock);
+    if (!source->keys)
+        until += FETCH_TIMEOUT;
+    const struct timespec limit = {until / SECOND, until % SECOND};
     for (int failure = 0; source->fetches_ended < fetch && !failure;)
         failure = pthread_cond_timedwait(&source->fetch_ended, &source->lock, &limit);
     pthread_mutex_unlock(&source->lock);

@@ -21,5 +21,6 @@ struct key_set *key_source_keys(struct key_source *source);
  * come or under way, or 0 if there is none worth waiting for. */
 uint64_t key_source_refresh(struct key_source *source);
 
-/* Blocks until that fetch has ended, or `until`. */
+/* Blocks until that fetch has ended, or `until`. With no keys yet, as just after an upgrade, every
+ * token depends on it, so it is given all of its time. */
 void key_source_await(struct key_source *source, uint64_t fetch, nanos until);

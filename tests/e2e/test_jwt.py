@@ -188,6 +188,17 @@ def test_the_first_request_waits_for_the_keys(gateway, upstream, protocol):
     assert call.response().status == 200
 
 
+def test_the_first_request_outwaits_a_slow_source(gateway, upstream):
+    key = new_key()
+    issuer = Issuer([public(key)])
+
+    def slowly(request):
+        time.sleep(2.5)  # the source's service time, which is more than an unknown key may wait
+        issuer(request)
+    gw = gateway(upstream(), route=guarded(upstream(slowly).url))
+    assert ask(gw, token(key)).status == 200
+
+
 def test_a_new_key_is_fetched_at_once_but_made_up_ones_are_not(gateway, upstream):
     old, new = new_key(), new_key()
     issuer = Issuer([public(old, kid="old")])
