@@ -79,6 +79,8 @@ class Origin:
         if digest in request.headers.get("If-None-Match", ""):
             return request.respond(304, headers=headers)
 
+        if request.method == "HEAD" and kind == "cut":
+            kind = "sized"  # it has no body to cut, and its headers may refresh a stored answer
         is_grpc = request.headers.get("Content-Type") == GRPC
         headers |= {"X-Sum": digest, "X-Kind": kind, "X-Origin": self.name,
                     "Content-Type": GRPC if is_grpc else TYPES.get(kind, "text/plain")}
