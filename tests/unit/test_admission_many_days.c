@@ -412,46 +412,49 @@ static struct seeds choose_seeds(unsigned usually, unsigned for_report)
                                                                                         : usually};
 }
 
-START_TEST(healthy_days_lose_nothing_that_a_plain_proxy_serves)
+/* At most one day in 200 may be harmed. `what` ends the report's sentence. */
+static void expect_no_harm(const struct kind *kinds, size_t kind_count, struct seeds seeds,
+                           bool (*was_harmed)(void), const char *what)
 {
-    const struct seeds seeds = choose_seeds(UNLESS_SANITIZED(60, 12), 1000);
     unsigned harmed = 0;
     for (uint64_t seed = seeds.first; seed < seeds.first + seeds.count; seed++) {
-        const struct kind *kind = &HEALTHY[seed % COUNT_OF(HEALTHY)];
+        const struct kind *kind = &kinds[seed % kind_count];
         const struct day day = play(kind, seed);
-        if (admitted.total.refused || admitted.total.lost) {
+        if (was_harmed()) {
             harmed++;
             print_day(kind, &day);
         }
     }
     if (getenv("REPORT"))
-        printf("%u of %llu healthy days had a refusal or a loss\n", harmed,
-               (unsigned long long)seeds.count);
+        printf("%u of %llu %s\n", harmed, (unsigned long long)seeds.count, what);
     fflush(stdout);
     ck_assert_uint_le(harmed, (seeds.count + 199) / 200);
+}
+
+static bool refused_or_lost_any(void)
+{
+    return admitted.total.refused || admitted.total.lost;
+}
+
+static bool lost_any_of_the_first_crowd(void)
+{
+    for (size_t phase = 0; phase < MAX_PHASES; phase++)
+        if (admitted.scores[phase][0].lost)
+            return true;
+    return false;
+}
+
+START_TEST(healthy_days_lose_nothing_that_a_plain_proxy_serves)
+{
+    expect_no_harm(HEALTHY, COUNT_OF(HEALTHY), choose_seeds(UNLESS_SANITIZED(60, 12), 1000),
+                   refused_or_lost_any, "healthy days had a refusal or a loss");
 }
 END_TEST
 
 START_TEST(troubled_days_spare_the_clients_that_a_plain_proxy_serves)
 {
-    const struct seeds seeds = choose_seeds(UNLESS_SANITIZED(30, 6), 300);
-    unsigned harmed = 0;
-    for (uint64_t seed = seeds.first; seed < seeds.first + seeds.count; seed++) {
-        const struct kind *kind = &TROUBLED[seed % COUNT_OF(TROUBLED)];
-        const struct day day = play(kind, seed);
-        unsigned lost = 0;
-        for (size_t phase = 0; phase < MAX_PHASES; phase++)
-            lost += admitted.scores[phase][0].lost;
-        if (lost) {
-            harmed++;
-            print_day(kind, &day);
-        }
-    }
-    if (getenv("REPORT"))
-        printf("%u of %llu troubled days lost such a client\n", harmed,
-               (unsigned long long)seeds.count);
-    fflush(stdout);
-    ck_assert_uint_le(harmed, (seeds.count + 199) / 200);
+    expect_no_harm(TROUBLED, COUNT_OF(TROUBLED), choose_seeds(UNLESS_SANITIZED(30, 6), 300),
+                   lost_any_of_the_first_crowd, "troubled days lost such a client");
 }
 END_TEST
 
