@@ -5,6 +5,7 @@
 
 #include "linkd/accesslog/access_log.h"
 #include "linkd/admin/counters.h"
+#include "linkd/base/log.h"
 #include "linkd/filters/cors.h"
 #include "linkd/filters/failure.h"
 #include "linkd/filters/pipeline.h"
@@ -33,6 +34,16 @@ static void enter_route(struct exchange *exchange, const struct routing *routing
     pipeline_run(exchange);
 }
 
+/* The client is told no more than 400, which would leave the operator guessing too. */
+static void refuse(struct exchange *exchange, const struct routing *routing)
+{
+    if (routing->barred_by)
+        log_limited(LEVEL_INFO,
+                    "refused a request that an upstream might read as one for the guard %s: %.*s",
+                    routing->barred_by->settings->name, SLICE_ARG(exchange->request.path));
+    exchange_fail(exchange, routing->refusal);
+}
+
 static struct routing find_route(struct exchange *exchange, const struct generation *generation)
 {
     struct routing routing;
@@ -56,7 +67,7 @@ static void start(struct exchange *exchange)
         pipeline_respond(exchange, FROM_LINKD,
                          &(struct response){.status = 204, .body_length = BODY_ABSENT}, NULL);
     else if (routing.refusal)
-        exchange_fail(exchange, routing.refusal);
+        refuse(exchange, &routing);
     else
         enter_route(exchange, &routing);
 }

@@ -117,6 +117,12 @@ def test_no_other_spelling_reaches_a_guarded_path(gateway, upstream, keys, proto
     assert gw.get("/public/Admins%2Fx;v=1").text == "ok"
 
 
+def test_the_log_names_the_guard_that_a_spelling_was_refused_for(gateway, upstream, keys):
+    gw = gateway(config=keyed(upstream(), keys))
+    assert "admin" not in gw.get("/ADMIN/x?secret").text
+    gw.wait_for_stderr(r"read as one for the guard /admin/\*: /ADMIN/x\n")
+
+
 def asking(app, service, route=None, **settings):
     forward = {"upstream": "service", "path": "/check", "identity_from": "Remote-Name",
                "copy_headers": ["X-Groups", "X-Email", "Authorization"]}
