@@ -1,5 +1,6 @@
 """HTTP/1 connections: keep-alive, pipelining, and how they end."""
 
+import contextlib
 import os
 import re
 import signal
@@ -292,16 +293,15 @@ def test_http_1_0_on_a_unix_socket_can_tell_a_cut_response(gateway, upstream, tm
 
 def connections_by_loop(gw, count):
     """How many of the clients' sockets each epoll instance watches, leaving out those with none."""
-    def sockets():
-        return {link.name for link in Path(f"/proc/{gw.pid}/fd").iterdir()
-                if os.readlink(link).startswith("socket:")}
-    before = sockets()
+    def watched():
+        """By inode, since a descriptor's number may be used again."""
+        for info in Path(f"/proc/{gw.pid}/fdinfo").iterdir():
+            with contextlib.suppress(FileNotFoundError):  # it has just been closed
+                yield set(re.findall(r"tfd:.* ino:(\w+)", info.read_text()))
+    before = set().union(*watched())
     clients = [gw.connect() for _ in range(count)]
     assert {client.get("/healthz").status for client in clients} == {200}
-    theirs = sockets() - before
-    watched = [theirs & set(re.findall(r"tfd: +(\d+)", info.read_text()))
-               for info in Path(f"/proc/{gw.pid}/fdinfo").iterdir()]
-    return [len(each) for each in watched if each]
+    return [len(each - before) for each in watched() if each - before]
 
 
 @pytest.mark.parametrize("kind", ["tcp", "unix", "inherited"])
