@@ -84,14 +84,15 @@ def test_a_stopped_reader_of_a_body_that_outgrows_the_cache_holds_up_nobody(gate
     wait_until(lambda: gw.stats()["cache"]["used_bytes"] < MIB / 8)
 
 
-def test_a_cut_body_is_cut_for_all_and_not_stored(gateway, upstream):
+@pytest.mark.parametrize("length", [{}, {"Content-Length": 200_000}], ids=["chunked", "sized"])
+def test_a_cut_body_is_cut_for_all_and_not_stored(gateway, upstream, backend, length):
     app = upstream(hold)
     gw = gateway(app, route=CACHE)
     calls, request = collapse(gw, app, 2)
-    request.start(200, FRESH)
+    request.start(200, FRESH | length)
     request.write(b"half")
     assert all(call.read_until(b"half") for call in calls)
-    request.close()
+    request.break_off()
     assert not any(call.response().whole for call in calls)
     assert {entry["reason"] for entry in gw.access_log(2)} == {"upstream_closed"}
     assert gw.stats()["cache"]["responses"] == 0

@@ -84,6 +84,10 @@ class Request:
         self.wire.reset()
         self.answered.set()
 
+    def break_off(self):
+        """In HTTP/2, the connection's other streams go on."""
+        return self.reset() if self.version == "HTTP/2" else self.close()
+
     @staticmethod
     def _head(status, headers):
         return headers.encode(f"HTTP/1.1 {status} {http.client.responses.get(status, 'Unknown')}")

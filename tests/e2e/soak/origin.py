@@ -28,11 +28,6 @@ def body_for(digest, size):
     return hashlib.shake_128(digest.encode()).hexdigest(size // 2 + 1)[:size].encode()
 
 
-def break_off(request):
-    """In HTTP/2, the connection's other streams go on."""
-    return request.reset() if request.version == "HTTP/2" else request.close()
-
-
 class Origin:
     """One life of one server. It answers .../SIZE/NAME in the way that X-Kind asks."""
 
@@ -55,7 +50,7 @@ class Origin:
         if kind == "hang":
             request.wait_closed()
         if kind in ("hang", "die"):
-            return break_off(request)
+            return request.break_off()
         if kind == "slow":
             time.sleep(0.05)
         return self.answer(request, kind, ticket)
@@ -91,5 +86,5 @@ class Origin:
         for start in range(0, len(body), 50_000):
             request.write(body[start:start + 50_000])
         if kind == "cut":
-            return break_off(request)
+            return request.break_off()
         return request.end({"grpc-status": 0} if is_grpc else {"X-Sum": digest})
