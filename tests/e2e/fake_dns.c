@@ -1,4 +1,4 @@
-/* Preloaded by test_upstream_names.py, so that no lookup leaves the machine. A name's addresses are
+/* Preloaded, so that no lookup leaves the machine. harness/dns.py drives it. A name's addresses are
  * the lines of the file `hosts/NAME` in the working folder. While `hosts/NAME.slow` exists, its
  * lookups wait. Each lookup adds a byte to `hosts/NAME.count`. The answer to an SRV query is the
  * bytes of `hosts/NAME.srv`. */

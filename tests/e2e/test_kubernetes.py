@@ -1,35 +1,12 @@
 """Servers from Kubernetes, against a scripted API server. test_fleet.py has the real one."""
 
-import json
-from urllib.parse import parse_qsl
-
 import pytest
 
 from harness import hold, one_route, wait_until
+from harness.kubernetes import endpoint_slice, event, page, query
 
 URL = "kubernetes://web.shop:http"
 TERMINATING = {"ready": False, "serving": True, "terminating": True}
-
-
-def endpoint_slice(name, port, *pods, version="1"):
-    """A pod is an address, or an address and its conditions."""
-    pods = [(pod, {}) if isinstance(pod, str) else pod for pod in pods]
-    return {"metadata": {"name": name, "resourceVersion": version}, "addressType": "IPv4",
-            "ports": [{"name": "admin", "port": 9, "protocol": "TCP"},
-                      {"name": "http", "port": port, "protocol": "TCP"}],
-            "endpoints": [{"addresses": [ip], "conditions": state} for ip, state in pods] or None}
-
-
-def page(*slices, version="1", more=None):
-    return json.dumps({"metadata": {"resourceVersion": version, "continue": more}, "items": slices})
-
-
-def event(kind, subject):
-    return json.dumps({"type": kind, "object": subject}) + "\n"
-
-
-def query(request):
-    return dict(parse_qsl(request.target.partition("?")[2]))
 
 
 def figures(gw):

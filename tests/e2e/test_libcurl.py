@@ -3,12 +3,11 @@ shares with the native client are those that take the `backend` fixture."""
 
 import contextlib
 import re
-import socket
-import subprocess
 
 import pytest
 
-from harness import ROOT, echo, hold, one_route, raw, wait_until
+from harness import ROOT, echo, hold, one_route, raw
+from harness.programs import forward_proxy
 
 LIBCURL = {"client": "libcurl"}
 UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket"}
@@ -56,28 +55,10 @@ def test_a_reload_changes_the_client(gateway, upstream):
 # Proxies
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture
 def start_proxy(free_port, tmp_path):
-    """Runs tinyproxy for "http" or microsocks for "socks5", and gives a URL with credentials."""
-    def start(scheme):
-        port = free_port()
-        settings = tmp_path / f"tinyproxy-{port}.conf"
-        settings.write_text(f"Port {port}\nListen 127.0.0.1\nBasicAuth ann s3-cret\n")
-        command = ["tinyproxy", "-d", "-c", settings] if scheme == "http" else [
-            "microsocks", "-i", "127.0.0.1", "-p", str(port), "-u", "ann", "-P", "s3-cret"]
-        process = running.enter_context(
-            subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
-        running.callback(process.kill)
-        wait_until(lambda: is_listening(port))
-        return f"{scheme}://ann:s3%2Dcret@localhost:{port}"
-
     with contextlib.ExitStack() as running:
-        yield start
+        yield lambda scheme: running.enter_context(forward_proxy(scheme, free_port(), tmp_path))
 
 
 @pytest.fixture(params=["http", "socks5"])

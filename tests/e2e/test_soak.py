@@ -15,8 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import SANITIZED, wait_until
+from harness.dns import Hosts
 from harness.pebble import Pebble
-from harness.programs import preload
+from harness.programs import forward_proxy, preload
 from harness.redis import Redis
 from soak.site import FILTERS, GUARDS, LOOPS, WAYS, Site
 from soak.visitor import Visitor
@@ -47,10 +48,16 @@ def site(request, gateway, upstream, certificates, free_port, tmp_path):
         request.addfinalizer(redis.stop)
         request.addfinalizer(pebble.stop)
         pebble.start(bad_nonces=5)
+    env = preload("fake_dns", tmp_path)
     if MEASURES_MEMORY:  # what is free in a thread's cache would count as in use
-        env = preload("heap_meter", tmp_path) | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
-        gateway = functools.partial(gateway, env=env)
-    return Site(gateway, upstream, certificates, free_port, tmp_path, redis, pebble)
+        env["LD_PRELOAD"] += " " + preload("heap_meter", tmp_path)["LD_PRELOAD"]
+        env["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"
+    hosts = Hosts(tmp_path, env)
+    for name in ("localhost", "127.0.0.1"):
+        hosts.set(name, "127.0.0.1")
+    with forward_proxy("socks5", free_port(), tmp_path) as proxy:
+        yield Site(functools.partial(gateway, **hosts.launch), upstream, certificates, free_port,
+                   tmp_path, hosts, proxy, redis, pebble)
 
 
 def storm(weather, visitors, seconds, with_upgrades):
@@ -77,6 +84,7 @@ def still_held(stats):
     for name, upstream in stats["upstreams"].items():
         held[f"{name}.connections_open"] = upstream["connections_open"]
         held[f"{name}.in_flight"] = sum(server["in_flight"] for server in upstream["servers"])
+    held |= {f"{name}.failing": each["failing"] for name, each in stats["dependencies"].items()}
     held |= {"clients": stats["clients"]["open"] - 1, "threads": stats["threads"] - WORKERS,
              "spool": stats["memory"]["spool_bytes"], "waiting": stats["cache"]["waiting"],
              "blocks": stats["memory"]["used_bytes"] - OWN_BLOCK}
@@ -118,7 +126,7 @@ def heap_mib(gw):
         return stats["memory"]["cached_bytes"] + stats["cache"]["used_bytes"]
 
     def steady_reading():
-        before, reading = expiring(), gw.folder / f"heap.{gw.pid}"
+        before, reading = expiring(), gw.folder.parent / f"heap.{gw.pid}"
         reading.unlink()
         wait_until(reading.exists)
         heap = int(reading.read_text())

@@ -1,31 +1,10 @@
 """Servers that are given by name. fake_dns.c answers the lookups."""
 
-import socket
-import struct
-
 import pytest
 
 from harness import one_route, wait_until
+from harness.dns import SERVICE, Hosts, dns_message, record, srv
 from harness.programs import preload
-
-
-class Hosts:
-    def __init__(self, folder, env):
-        self.folder = folder / "hosts"
-        self.folder.mkdir()
-        self.launch = {"env": env, "wrapper": ["env", "--chdir", folder]}
-
-    def set(self, name, *addresses):
-        (self.folder / "draft").write_text("\n".join(addresses))
-        (self.folder / "draft").replace(self.folder / name)
-
-    def answer(self, name, message):
-        (self.folder / "draft").write_bytes(message)
-        (self.folder / "draft").replace(self.folder / f"{name}.srv")
-
-    def lookups(self, name):
-        count = self.folder / f"{name}.count"
-        return count.stat().st_size if count.exists() else 0
 
 
 @pytest.fixture(scope="module")
@@ -126,28 +105,6 @@ def test_a_certificate_is_checked_against_the_name(gateway, upstream, hosts, cer
     gw.reload(one_route(f"https://other.test:{app.port}", upstream=trusting))
     assert gw.get("/", {"Host": "app.test"}).reason == "upstream_tls"
     assert hosts.lookups("app.test") == hosts.lookups("other.test") == 1
-
-
-SERVICE = "_http._tcp.app.test"
-
-
-def labels(name):
-    return b"".join(bytes([len(label)]) + label.encode() for label in name.split(".") if label) \
-        + b"\0"
-
-
-def record(name, kind, data, ttl):
-    return labels(name) + struct.pack("!HHIH", kind, 1, ttl, len(data)) + data
-
-
-def srv(port, target="node.test", priority=0, weight=0, ttl=0):
-    return record(SERVICE, 33, struct.pack("!HHH", priority, weight, port) + labels(target), ttl)
-
-
-def dns_message(*answers, glue=None):
-    extra = [record(name, 1, socket.inet_aton(ip), 0) for name, ip in (glue or {}).items()]
-    head = struct.pack("!6H", 1, 0x8180, 0, len(answers), 0, len(extra))
-    return b"".join([head, *answers, *extra])
 
 
 def test_srv_records_give_priorities_and_weights(gateway, upstream, hosts):

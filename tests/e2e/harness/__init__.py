@@ -53,6 +53,7 @@ Nothing sleeps: use wait_until(condition), gw.wait_for_stats, gw.wait_for_stderr
 app.next_request() and app.wait_for(n). Every wait fails after PATIENCE seconds.
 
 programs.py runs other programs, libraryd among them, and grpc_peer.py has real gRPC peers.
+dns.py and kubernetes.py script those sources of servers.
 
 $LINKD names the binary (default build/linkd). It must be built with libsystemd, since the harness
 learns from a notify socket that linkd has started or reloaded.

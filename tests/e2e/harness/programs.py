@@ -6,7 +6,7 @@ import socket
 import subprocess
 
 from .gateway import LIBRARYD, ROOT, SANITIZER_REPORT, environment
-from .waiting import PATIENCE
+from .waiting import PATIENCE, wait_until
 
 # What scripts/test, or a make above it, may have set for the build under test.
 BUILD_VARIABLES = ("BUILD", "SANITIZE", "WERROR", "MAKEFLAGS", "MAKELEVEL")
@@ -54,6 +54,26 @@ def gunicorn(application, folder="/", options=("--threads", "2")):
             finally:
                 process.terminate()
                 process.wait(PATIENCE)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def forward_proxy(scheme, port, folder):
+    """Runs tinyproxy for "http" or microsocks for "socks5", and gives a URL with credentials."""
+    settings = folder / f"tinyproxy-{port}.conf"
+    settings.write_text(f"Port {port}\nListen 127.0.0.1\nBasicAuth ann s3-cret\n")
+    command = ["tinyproxy", "-d", "-c", settings] if scheme == "http" else [
+        "microsocks", "-i", "127.0.0.1", "-p", str(port), "-u", "ann", "-P", "s3-cret"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(lambda: is_listening(port))
+            yield f"{scheme}://ann:s3%2Dcret@localhost:{port}"
+        finally:
+            process.kill()
 
 
 def inheriting(sock):

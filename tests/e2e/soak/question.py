@@ -72,6 +72,8 @@ class Question:
     def judge_refusal(self, reason):
         if reason == "rate_limited":
             assert self.route.guard == "limited"
+        elif reason == "grpc_via_proxy":
+            assert self.route.way == "socks" and self.headers["Content-Type"] == GRPC
         elif self.refusal:
             assert reason == self.refusal or self.route.guard == "forward" and reason in FAILURES
         else:
@@ -79,7 +81,8 @@ class Question:
         return reason
 
     def judge_reuse(self, headers):
-        assert headers.all("Set-Cookie") in ([], [f"ticket={self.ticket}"]), "another's cookie"
+        cookies = [each for each in headers.all("Set-Cookie") if each.startswith("ticket=")]
+        assert cookies in ([], [f"ticket={self.ticket}"]), "another's cookie"
         if headers["X-Made-For"] == self.ticket:
             return
         assert self.route.caches and self.name in CACHE_CONTROL.keys() - {"private"}, \

@@ -1,4 +1,4 @@
-"""What stands around linkd: the application's servers, Consul and those who vouch for users."""
+"""What stands around linkd: the application's servers, and those who vouch for users."""
 
 import base64
 import hashlib
@@ -6,7 +6,6 @@ import itertools
 import json
 import threading
 import time
-from urllib.parse import parse_qsl
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -47,26 +46,6 @@ class Servers:
         time.sleep(pause)
         server.handler = origin
         recovered.set()
-
-
-class Consul:
-    def __init__(self, upstream, servers):
-        self.changed, self.index = threading.Condition(), 0
-        self.announce(servers)
-        self.server = upstream(self.serve)
-
-    def announce(self, servers):
-        with self.changed:
-            self.index += 1
-            self.instances = [{"Service": {"Address": "127.0.0.1", "Port": server.port}}
-                              for server in servers]
-            self.changed.notify_all()
-
-    def serve(self, request):
-        known = int(dict(parse_qsl(request.target))["index"])
-        with self.changed:
-            self.changed.wait_for(lambda: self.index != known, timeout=2)
-            request.respond(200, json.dumps(self.instances), {"X-Consul-Index": self.index})
 
 
 class Accounts:

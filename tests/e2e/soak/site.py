@@ -3,13 +3,15 @@
 import itertools
 from typing import NamedTuple
 
+from harness.dns import SERVICE
 from harness.gateway import config_text
 
-from .services import Accounts, Consul, Servers
+from .services import Accounts, Servers
+from .sources import Consul, Dns, Kubernetes
 
 LOOPS = 3
 WAYS = ["native", "workers", "libcurl", "libcurl-workers", "http2", "http2-workers", "tls",
-        "consul", "split"]
+        "socks", "consul", "kubernetes", "srv", "split"]
 GUARDS = ["open", "listed", "limited", "api_keys", "basic", "jwt", "forward"]
 FILTERS = {
     "plain": {},
@@ -48,15 +50,19 @@ ROUTES = [Route(*each) for each in itertools.product(WAYS, GUARDS, FILTERS)]
 class Site:
     """`redis` and `pebble` are running, or None."""
 
-    def __init__(self, gateway, upstream, certificates, free_port, folder, redis, pebble):
-        self.redis, self.pebble = redis, pebble
+    def __init__(self, gateway, upstream, certificates, free_port, folder, hosts, proxy, redis,
+                 pebble):
+        self.proxy, self.redis, self.pebble = proxy, redis, pebble
         self.certificates = certificates
         self.servers = Servers(upstream, certificates.issue())
         self.consul = Consul(upstream, self.servers.all[:3])
+        self.kubernetes = Kubernetes(upstream, self.servers.all[:3])
+        self.sources = [self.consul, self.kubernetes, Dns(hosts, self.servers.all[:3])]
         self.accounts = Accounts(upstream, folder)
         self.addresses = {name: f"127.0.0.1:{free_port()}"
                           for name in ("plain", "tls", "proxied", "mutual", "admin")}
         self.host = "shop-0.example.test"  # of the automatic certificate
+        self.access_log = folder / "access.log"
         self.routes_file = folder / "routes.conf"
         self.routes_file.write_text(config_text({"routes": [*map(self.route, ROUTES)]}))
         self.gw = gateway(config=self.config())
@@ -88,7 +94,10 @@ class Site:
             "http2": plain | {"protocol": "http2"},
             "http2-workers": plain | {"protocol": "http2", "sticky": {"header": "X-Variant"}},
             "tls": plain | {"servers": self.servers.urls[3], "ca_file": self.certificates.ca},
+            "socks": plain | {"client": "libcurl", "proxy": self.proxy},
             "consul": plain | {"servers": "consul://app"},
+            "kubernetes": plain | {"servers": "kubernetes://app.shop:http"},
+            "srv": plain | {"servers": f"srv://{SERVICE}", "sticky": "cookie"},
             "accounts": plain | {"servers": self.accounts.server.url},
         }
 
@@ -101,14 +110,15 @@ class Site:
             "admin_listen": at["admin"],
             "trusted_proxies": "127.0.0.1",
             "loops": LOOPS,
-            "access_log": "access.log",
+            "access_log": self.access_log,
             "cache": {"memory": "8MiB", "max_object": "1MiB"},
             "compression": {"threads": 2},
             "consul": self.consul.server.url,
+            "kubernetes": self.kubernetes.server.url,
             "upstreams": self.upstreams(servers),
             "pools": {"workers": {"threads": 2}, "libcurl": {"threads": 0},
                       "libcurl-workers": {"threads": 2, "max_in_flight": 16},
-                      "http2-workers": {"threads": 2}} | (pools or {}),
+                      "http2-workers": {"threads": 2}, "socks": {"threads": 0}} | (pools or {}),
             "include": self.routes_file,
             "routes": [{"path": "/quota", "respond": {},
                         "rate_limit": {"rate": f"{QUOTA}/h", "by": {"header": "X-Ticket"}}}],
@@ -123,6 +133,7 @@ class Site:
 
     def forget_requests(self):
         """Or a long run would keep every body."""
-        for server in [*self.servers.all, self.consul.server, self.accounts.server]:
+        for server in [*self.servers.all, self.consul.server, self.kubernetes.server,
+                       self.accounts.server]:
             assert not server.errors, server.errors
             server.requests.clear()

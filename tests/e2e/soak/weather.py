@@ -57,7 +57,7 @@ class Weather(Visitor):
         self.gw.reload(self.site.config())
 
     def rotate_the_log(self):
-        (self.gw.folder / "access.log").unlink(missing_ok=True)
+        self.site.access_log.unlink(missing_ok=True)
         self.gw.signal(signal.SIGUSR1)
 
     def upgrade(self):
@@ -81,8 +81,9 @@ class Weather(Visitor):
         self.site.servers.hang(self.random.randrange(4), self.random.uniform(0, 0.5))
 
     def move_servers(self):
-        self.site.consul.announce(
-            self.random.sample(self.site.servers.all[:3], self.random.randrange(1, 4)))
+        for source in self.site.sources:
+            source.announce(
+                self.random.sample(self.site.servers.all[:3], self.random.randrange(1, 4)))
 
     def restart_redis(self):
         self.site.redis.stop()
