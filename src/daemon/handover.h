@@ -9,6 +9,8 @@
  *                  <--- "ready" ---       it is accepting; or "failed: WHY", or the channel closes
  *     MAINPID=     ---- closes --->       it may now talk to systemd
  *     drains
+ *
+ * Signals that the predecessor passes on are queued with the value HANDOVER_PASSED_ON.
  */
 #pragma once
 
@@ -18,6 +20,7 @@
 #define HANDOVER_MANAGED 'm'
 #define HANDOVER_READY "ready"
 #define HANDOVER_FAILED "failed: "
+#define HANDOVER_PASSED_ON 0x6c696e6b
 
 /* The successor's side, on the main thread. Without a predecessor these do nothing. */
 

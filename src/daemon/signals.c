@@ -2,6 +2,8 @@
  * control thread is stuck. They may run on any thread, and touch only atomics and the doorbell. */
 #include "signals.h"
 
+#include "handover.h"
+
 #include "linkd/base/core.h"
 
 #include <errno.h>
@@ -21,18 +23,27 @@ static const struct {
 
 static int doorbell = -1;
 static atomic_uint commands;
-static atomic_bool was_told_to_stop;
+static atomic_bool was_told_to_stop, was_told_directly;
 
-static void on_signal(int number)
+/* False if it is stopping already. A stop that is sent to every process of the service comes once
+ * more by way of the predecessor, which is no sign of impatience. */
+static bool take_stop(const siginfo_t *info)
 {
+    const bool is_passed_on =
+        info->si_code == SI_QUEUE && info->si_value.sival_int == HANDOVER_PASSED_ON;
+    if (!is_passed_on && atomic_exchange(&was_told_directly, true))
+        _exit(EXIT_FAILURE);
+    return !atomic_exchange(&was_told_to_stop, true);
+}
+
+static void on_signal(int number, siginfo_t *info, void *context)
+{
+    (void)context;
     const int interrupted_errno = errno;
-    for (size_t i = 0; i < COUNT_OF(meanings); i++) {
-        if (meanings[i].number != number)
-            continue;
-        if (meanings[i].command == COMMAND_STOP && atomic_exchange(&was_told_to_stop, true))
-            _exit(EXIT_FAILURE);
-        commands |= meanings[i].command;
-    }
+    for (size_t i = 0; i < COUNT_OF(meanings); i++)
+        if (meanings[i].number == number &&
+            (meanings[i].command != COMMAND_STOP || take_stop(info)))
+            commands |= meanings[i].command;
     eventfd_write(doorbell, 1);
     errno = interrupted_errno;
 }
@@ -54,8 +65,10 @@ void signals_catch(void)
     /* Children that ended before we took their parent's place send no signal. */
     commands = COMMAND_REAP;
     doorbell = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
+    const struct sigaction action = {.sa_sigaction = on_signal,
+                                     .sa_flags = SA_RESTART | SA_SIGINFO};
     for (size_t i = 0; i < COUNT_OF(meanings); i++)
-        handle(meanings[i].number, on_signal);
+        sigaction(meanings[i].number, &action, NULL);
     handle(SIGALRM, on_kill_timer);
 
     /* A write to a closed peer, or past the limit on a file's size, is only an error. */

@@ -118,12 +118,13 @@ static void carry_on(struct daemon *daemon)
 
 static void pass_on(unsigned commands, pid_t successor)
 {
+    const union sigval mark = {.sival_int = HANDOVER_PASSED_ON};
     if (commands & COMMAND_RELOAD)
-        kill(successor, SIGHUP);
+        sigqueue(successor, SIGHUP, mark);
     if (commands & COMMAND_REOPEN_LOG)
-        kill(successor, SIGUSR1);
+        sigqueue(successor, SIGUSR1, mark);
     if (commands & COMMAND_STOP)
-        kill(successor, SIGTERM);
+        sigqueue(successor, SIGTERM, mark);
 }
 
 /* systemd must hear of the new main process before that one speaks, which it does once the channel

@@ -211,6 +211,34 @@ def test_a_signal_as_the_new_one_is_ready_is_passed_on(gateway, upstream, upgrad
     assert exit_code(successor) == sent
 
 
+@pytest.mark.parametrize("new_is_first", [True, False])
+def test_a_stop_sent_to_both_lets_the_new_one_drain(gateway, upstream, upgrade, binary,
+                                                    new_is_first):
+    """As from systemd or a terminal, which signal every process of the service."""
+    gw = gateway(app := upstream(hold), program=binary.path)
+    os.mkfifo(binary.gate)
+    binary.replace(f"read < {binary.gate}; printf ready >&${{LINKD_UPGRADE%%,*}}\n"
+                   f'exec {LINKD} "$@"')
+    gw.signal(signal.SIGUSR2)
+    successor = Orphan(int(gw.wait_for_stderr(r"as process (\d+)")[1]))
+    gw.signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, gw.pid, os.WSTOPPED)
+    binary.release()
+    call, held = gw.start("GET", "/", {"Connection": "close"}), app.next_request()
+
+    if new_is_first:
+        successor.send_signal(signal.SIGTERM)
+    ctypes.CDLL(None).tgkill(gw.pid, gw.pid, signal.SIGTERM)
+    gw.signal(signal.SIGCONT)
+    gw.wait_exit()
+    wait_until(lambda: "STATUS=Draining" in gw.notices or successor.poll() is not None)
+    if not new_is_first:
+        successor.send_signal(signal.SIGTERM)
+    held.respond(200, "late")
+    assert exit_code(successor) == 0 and call.response().text == "late"
+    assert gw.notices.count("STOPPING=1") == 1
+
+
 def test_as_pid_1_it_says_so_and_carries_on(gateway, upstream):
     unshare = ["unshare", "--map-root-user", "--pid", "--mount-proc", "--kill-child"]
     if subprocess.run([*unshare, "true"]).returncode != 0:
