@@ -42,15 +42,19 @@ struct endpoint *endpoint_create(struct upstream *upstream, const struct endpoin
     const struct slice listed_as = slice_of(params->listed_as), url = slice_of(params->server->url);
     const struct slice authority = authority_of(params->server, &scratch);
     const struct slice name = slice_of(params->tls_name), proxy = slice_of(params->proxy);
-    enum { TEXTS = 5 };
-    struct endpoint *endpoint = xcalloc(1, sizeof *endpoint + listed_as.len + url.len +
-                                               authority.len + name.len + proxy.len + TEXTS);
+    const struct slice found_as = slice_of(params->finding.name);
+    enum { TEXTS = 6 };
+    struct endpoint *endpoint =
+        xcalloc(1, sizeof *endpoint + listed_as.len + url.len + authority.len + name.len +
+                       proxy.len + found_as.len + TEXTS);
     char *room = endpoint->texts;
     endpoint->listed_as = keep_text(&room, listed_as);
     endpoint->server = keep_text(&room, url);
     endpoint->authority = keep_text(&room, authority);
     endpoint->tls_name = keep_text(&room, name).at;
     endpoint->proxy = params->proxy ? keep_text(&room, proxy).at : NULL;
+    endpoint->finding = params->finding;
+    endpoint->finding.name = params->finding.name ? keep_text(&room, found_as).at : NULL;
     arena_free(&scratch);
 
     struct address_text text;

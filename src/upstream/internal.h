@@ -109,6 +109,7 @@ struct endpoint_params {
     const char *listed_as;
     const struct server_settings *server;
     const struct address *address;
+    struct finding finding;
     struct trust *trust;
     const char *tls_name, *proxy; /* may be NULL */
 };

@@ -3,6 +3,7 @@
 #include "linkd/base/log.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 /* Endpoints */
 
@@ -30,14 +31,12 @@ static void add_endpoint(struct server_entry *entry, const struct server_setting
         .listed_as = entry->settings.url,
         .server = own,
         .address = address,
+        .finding = finding,
         .trust = entry->trust,
         .tls_name = entry->tls_name ? entry->tls_name : entry->settings.host,
         .proxy = entry->proxy,
     };
-    struct endpoint *endpoint = endpoint_create(entry->upstream, &params);
-    endpoint->finding = finding;
-    endpoint->finding.name = NULL;
-    list_append(&entry->endpoints, &endpoint->link);
+    list_append(&entry->endpoints, &endpoint_create(entry->upstream, &params)->link);
 }
 
 static void add_found(struct server_entry *entry, const struct finding *finding)
@@ -63,13 +62,20 @@ static struct slice key_of(const struct finding *finding)
     return (struct slice){(const char *)&finding->at, sizeof finding->at};
 }
 
+static int compare_names(const struct finding *one, const struct finding *other)
+{
+    return strcasecmp(one->name ? one->name : "", other->name ? other->name : "");
+}
+
 /* Of two findings at one address. Every replica must keep the same, whichever came first. */
 static bool outranks(const struct finding *one, const struct finding *other)
 {
     if (one->is_draining != other->is_draining)
         return other->is_draining;
-    return one->priority != other->priority ? one->priority < other->priority
-                                            : one->weight > other->weight;
+    if (one->priority != other->priority)
+        return one->priority < other->priority;
+    return one->weight != other->weight ? one->weight > other->weight
+                                        : compare_names(one, other) < 0;
 }
 
 static struct table index_findings(const struct findings *findings)
@@ -96,15 +102,16 @@ static struct changes take_findings(struct server_entry *entry, const struct fin
     LIST_FOR_EACH (link, &entry->endpoints) {
         struct finding *was = &endpoint_at(link)->finding;
         const struct finding *is = table_get(&by_address, key_of(was));
-        if (!is) {
+        if (!is || compare_names(is, was) != 0) { /* an endpoint's URL and Host are fixed */
             dismiss(endpoint_at(link));
             changes.removed++;
             continue;
         }
         is_known[is - findings->items] = true;
         changes.altered += outranks(is, was) || outranks(was, is);
+        const char *own_copy = was->name;
         *was = *is;
-        was->name = NULL;
+        was->name = own_copy;
     }
     for (size_t i = 0; i < findings->count; i++) {
         const struct finding *finding = &findings->items[i];
@@ -220,15 +227,8 @@ static void follow_tls(struct server_entry *entry, const struct upstream_plan *p
     struct list former;
     list_take_all(&former, &entry->endpoints);
     LIST_FOR_EACH (link, &former) {
-        struct endpoint *endpoint = endpoint_at(link);
-        struct arena scratch = {0};
-        struct finding finding = endpoint->finding;
-        finding.name =
-            arena_copy(&scratch, host_without_brackets(authority_split(endpoint->authority).host))
-                .at;
-        add_found(entry, &finding);
-        dismiss(endpoint);
-        arena_free(&scratch);
+        add_found(entry, &endpoint_at(link)->finding);
+        dismiss(endpoint_at(link));
     }
 }
 

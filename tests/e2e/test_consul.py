@@ -79,6 +79,14 @@ def test_an_instance_may_have_a_name_and_one_without_a_port_is_left_out(gateway,
     gw.wait_for_stderr("a server has no port")
 
 
+def test_an_instance_that_keeps_its_address_gets_its_new_name(gateway, agent, upstream):
+    app = upstream(lambda request: request.respond(200, request.headers["Host"]))
+    gw = gateway("consul://web", consul=agent.url, upstream={"host_header": "upstream"})
+    for index, name in enumerate(["127.0.0.1", "localhost", "127.0.0.1"], 1):
+        answer(agent, index, instance(app, address=name))
+        wait_until(lambda name=name: gw.get().text == f"{name}:{app.port}")
+
+
 @pytest.mark.parametrize("odd", [
     {"Service": {"Address": "127.0.0.1", "Port": 70000}},
     {"Service": {"Address": "127.0.0.1", "Port": -1}},
