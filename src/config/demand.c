@@ -80,19 +80,17 @@ unsigned demand_password_threads(const struct config *config)
     return MAX(config->loops / 2, 1);
 }
 
-/* Those that hash passwords, wait for key sets, and spool uploads. */
+/* Those that hash passwords and spool uploads. */
 static uint64_t filter_threads(const struct config *config)
 {
-    bool hashes = false, fetches_keys = false, spools = false;
+    bool hashes = false, spools = false;
     for (size_t i = 0; i < config->routes.count; i++) {
         const struct route_settings *route = &config->routes.items[i];
         const struct auth_settings *auth = route->auth;
         hashes |= auth && auth->basic;
-        fetches_keys |= auth && auth->jwt && !names_a_file(auth->jwt->jwks);
         spools |= route->upstream && route->spools_body;
     }
-    return (hashes ? demand_password_threads(config) : 0) + (fetches_keys ? KEY_SET_THREADS : 0) +
-           (spools ? SPOOL_MAX_THREADS : 0);
+    return (hashes ? demand_password_threads(config) : 0) + (spools ? SPOOL_MAX_THREADS : 0);
 }
 
 static void add_pools(const struct config *config, struct demand *demand,

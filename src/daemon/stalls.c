@@ -56,9 +56,8 @@ static struct group *group_of(struct stalls *stalls, const char *name)
 
     const char *number = strrchr(name, '-');
     const struct slice pool = {name, number ? (size_t)(number - name) : strlen(name)};
-    const bool computes = slice_equal(pool, SLICE(COMPRESSION_POOL)) ||
-                          slice_equal(pool, SLICE(PASSWORD_POOL)) ||
-                          slice_equal(pool, SLICE(KEY_SET_POOL));
+    const bool computes =
+        slice_equal(pool, SLICE(COMPRESSION_POOL)) || slice_equal(pool, SLICE(PASSWORD_POOL));
     return find_group(stalls, "pool", pool, computes ? WORK_PATIENCE : IO_PATIENCE);
 }
 

@@ -6,10 +6,8 @@
 #include "filter.h"
 #include "identity.h"
 #include "key_source.h"
-#include "proxy.h"
 
 #include "linkd/config/config.h"
-#include "linkd/config/demand.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -17,15 +15,14 @@
 /* The issuer's clock may be ahead, and a token is used the moment that it is made. */
 #define CLOCK_SKEW (5 * SECOND)
 
+/* For a key that is not in the set. With no set yet, as just after an upgrade, every token depends
+ * on the fetch, and waits for all of it. */
 #define MAX_WAIT (2 * SECOND)
-
-enum { MAX_WAITING = 4096 };
 
 struct verifier {
     const struct jwt_settings *settings;
-    struct key_set *file_keys; /* NULL for a URL, which has the next two */
+    struct key_set *file_keys; /* NULL for a URL, which has `source` */
     struct key_source *source;
-    const struct live_pool *pool;
     struct credential_cache *verified;
 };
 
@@ -34,10 +31,11 @@ struct request_state {
 };
 
 struct key_wait {
-    struct job_stage work;
+    struct attachment attachment;
+    struct exchange *exchange;
     struct filter_state state;
-    struct key_source *source;
-    uint64_t fetch;
+    struct key_waiter waiter;
+    struct timer patience;
 };
 
 static bool asks_for_a_token(const struct generation *generation,
@@ -90,10 +88,8 @@ static void *compile(struct generation *generation, const struct route_settings 
 
     struct verifier *verifier = ARENA_NEW(&generation->arena, struct verifier);
     verifier->settings = settings;
-    if (!names_a_file(settings->jwks))
-        verifier->pool =
-            generation_add_pool(generation, KEY_SET_POOL, KEY_SET_THREADS, MAX_WAITING);
-    else if (!(verifier->file_keys = load_keys(generation, settings->jwks, error)))
+    if (names_a_file(settings->jwks) &&
+        !(verifier->file_keys = load_keys(generation, settings->jwks, error)))
         return NULL;
     return verifier;
 }
@@ -305,38 +301,64 @@ static enum filter_result conclude(struct exchange *exchange, enum verdict verdi
     return FILTER_STOP;
 }
 
-/* Those who are queued behind it came later, so it delays none of them past their own limit. */
-static void await_keys(struct job *job, struct loop *loop)
+/* Waiting for keys */
+
+static void stop_waiting(struct attachment *attachment)
 {
-    (void)loop;
-    const struct key_wait *wait = CONTAINER_OF(job, struct key_wait, work.job);
-    key_source_await(wait->source, wait->fetch, job->submitted_at + MAX_WAIT);
-    job_finish(job, RESULT_SERVED);
+    struct key_wait *wait = CONTAINER_OF(attachment, struct key_wait, attachment);
+    timer_cancel(&wait->patience);
+    key_source_leave(&wait->waiter);
 }
 
-static void judge_again(struct stage *stage)
+static void judge_again(struct key_wait *wait)
 {
-    const struct key_wait *wait = CONTAINER_OF(stage, struct key_wait, work.stage);
-    if (conclude(stage->exchange, judge(stage->exchange, wait->state)) == FILTER_PASS)
-        pipeline_resume(stage->exchange);
+    struct exchange *exchange = wait->exchange;
+    stop_waiting(&wait->attachment);
+    if (!exchange_is_decided(exchange) &&
+        conclude(exchange, judge(exchange, wait->state)) == FILTER_PASS)
+        pipeline_resume(exchange);
+    exchange_advance(exchange);
+}
+
+static void on_fetch_ended(struct mail *mail, unsigned bits)
+{
+    (void)bits;
+    judge_again(CONTAINER_OF(mail, struct key_wait, waiter.mail));
+}
+
+static void on_patience_ended(struct timer *timer)
+{
+    judge_again(CONTAINER_OF(timer, struct key_wait, patience));
+}
+
+/* False if there is nothing to wait for. */
+static bool await_keys(struct exchange *exchange, struct filter_state state, nanos until)
+{
+    const struct verifier *verifier = state.route;
+    struct loop *loop = exchange->loop_context->loop;
+    struct key_wait *wait = ARENA_NEW(&exchange->arena, struct key_wait);
+    *wait = (struct key_wait){
+        .exchange = exchange,
+        .state = state,
+        .waiter = {loop, .mail = {.name = "checking a token again", .deliver = on_fetch_ended}},
+    };
+    if (!key_source_await(verifier->source, &wait->waiter))
+        return false;
+    timer_init(&wait->patience, loop, wait->waiter.mail.name, on_patience_ended);
+    timer_set(&wait->patience, until);
+    exchange_attach(exchange, &wait->attachment, stop_waiting);
+    return true;
 }
 
 static enum filter_result check_token(struct exchange *exchange, struct filter_state state)
 {
-    static const struct job_ops ops = {.start = await_keys, .done = job_stage_done};
     const struct verifier *verifier = state.route;
     const enum verdict verdict = judge(exchange, state);
     if (!verifier->source || verdict == ADMITTED || verdict == REFUSED)
         return conclude(exchange, verdict);
-
-    const uint64_t fetch = key_source_refresh(verifier->source);
-    if (!fetch) /* one may have ended just now */
-        return conclude(exchange, judge(exchange, state));
-    struct key_wait *wait = ARENA_NEW(&exchange->arena, struct key_wait);
-    *wait = (struct key_wait){
-        .work.job.ops = &ops, .state = state, .source = verifier->source, .fetch = fetch};
-    proxy_submit_job(exchange, &wait->work, verifier->pool, judge_again);
-    return FILTER_STOP;
+    if (await_keys(exchange, state, verdict == NO_KEYS ? NEVER : loop_now() + MAX_WAIT))
+        return FILTER_STOP;
+    return conclude(exchange, judge(exchange, state)); /* a fetch may have ended just now */
 }
 
 static void add_challenge(const struct exchange *exchange, struct filter_state state,

@@ -26,9 +26,9 @@ struct key_source {
 
     /* Under `lock`. */
     pthread_mutex_t lock;
-    pthread_cond_t fetch_ended;
     struct key_set *keys;
-    uint64_t fetches_wanted, fetches_ended;
+    bool is_fetching; /* or about to be */
+    struct list waiters;
     nanos next_demand_at;
 };
 
@@ -75,8 +75,12 @@ static void take_result(const struct download_result *result, void *context)
     pthread_mutex_lock(&source->lock);
     source->keys = keys ? keys : old;
     dependency_note(&source->dependency, keys != NULL);
-    source->fetches_ended = source->fetches_wanted;
-    pthread_cond_broadcast(&source->fetch_ended);
+    source->is_fetching = false;
+    LIST_FOR_EACH (link, &source->waiters) {
+        struct key_waiter *waiter = CONTAINER_OF(link, struct key_waiter, link);
+        link_remove(link);
+        mail_post(waiter->loop, &waiter->mail, 1);
+    }
     pthread_mutex_unlock(&source->lock);
 
     key_set_release(keys ? old : NULL);
@@ -89,7 +93,7 @@ static void fetch(struct key_source *source)
     if (source->download)
         return;
     pthread_mutex_lock(&source->lock);
-    source->fetches_wanted = source->fetches_ended + 1;
+    source->is_fetching = true;
     pthread_mutex_unlock(&source->lock);
 
     const struct download_request request = {
@@ -124,7 +128,6 @@ static void destroy(struct resource *resource)
     key_set_release(source->keys);
     free(source->url);
     free(source->ca_file);
-    pthread_cond_destroy(&source->fetch_ended);
     pthread_mutex_destroy(&source->lock);
 }
 
@@ -137,11 +140,7 @@ static void init(struct key_source *source, struct loop *control,
     source->demand = (struct mail){.name = "fetching a key set", .deliver = on_demand};
     timer_init(&source->timer, control, source->demand.name, on_timer);
     pthread_mutex_init(&source->lock, NULL);
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&source->fetch_ended, &attributes);
-    pthread_condattr_destroy(&attributes);
+    list_init(&source->waiters);
 }
 
 /* Each reload fetches it again. Routes that share it get the shortest `refresh` among them. */
@@ -175,31 +174,36 @@ struct key_set *key_source_keys(struct key_source *source)
     return keys;
 }
 
-uint64_t key_source_refresh(struct key_source *source)
+bool key_source_await(struct key_source *source, struct key_waiter *waiter)
 {
     pthread_mutex_lock(&source->lock);
-    const bool is_idle = source->fetches_wanted == source->fetches_ended;
-    const bool demands = is_idle && loop_now() >= source->next_demand_at;
+    const bool demands = !source->is_fetching && loop_now() >= source->next_demand_at;
     if (demands) {
-        source->fetches_wanted++;
+        source->is_fetching = true;
         source->next_demand_at = loop_now() + DEMAND_INTERVAL;
     }
-    const uint64_t fetch =
-        demands || (!is_idle && !source->dependency.is_failing) ? source->fetches_wanted : 0;
+    const bool waits = demands || (source->is_fetching && !source->dependency.is_failing);
+    if (waits) {
+        resource_retain(&source->resource); /* an exchange may outlast its generation */
+        waiter->source = source;
+        list_append(&source->waiters, &waiter->link);
+    }
     pthread_mutex_unlock(&source->lock);
 
     if (demands)
         mail_post(source->control, &source->demand, 1);
-    return fetch;
+    return waits;
 }
 
-void key_source_await(struct key_source *source, uint64_t fetch, nanos until)
+void key_source_leave(struct key_waiter *waiter)
 {
+    struct key_source *source = waiter->source;
+    if (!source)
+        return;
     pthread_mutex_lock(&source->lock);
-    if (!source->keys)
-        until += FETCH_TIMEOUT;
-    const struct timespec limit = {until / SECOND, until % SECOND};
-    for (int failure = 0; source->fetches_ended < fetch && !failure;)
-        failure = pthread_cond_timedwait(&source->fetch_ended, &source->lock, &limit);
+    link_remove(&waiter->link);
     pthread_mutex_unlock(&source->lock);
+    mail_withdraw(waiter->loop, &waiter->mail);
+    waiter->source = NULL;
+    resource_release(&source->resource);
 }

@@ -17,10 +17,17 @@ struct key_source *key_source_hold(struct generation *generation,
 /* The caller releases it. NULL if there has never been one. */
 struct key_set *key_source_keys(struct key_source *source);
 
-/* Asks for the set again, unless that was done lately. Returns the number of a fetch that is to
- * come or under way, or 0 if there is none worth waiting for. */
-uint64_t key_source_refresh(struct key_source *source);
+/* One who waits for a fetch to end. The caller sets the first two. */
+struct key_waiter {
+    struct loop *loop;
+    struct mail mail;
+    struct key_source *source; /* NULL unless it waits */
+    struct link link;
+};
 
-/* Blocks until that fetch has ended, or `until`. With no keys yet, as just after an upgrade, every
- * token depends on it, so it is given all of its time. */
-void key_source_await(struct key_source *source, uint64_t fetch, nanos until);
+/* Asks for the set again, unless that was done lately. False if there is no fetch worth waiting
+ * for. Otherwise the waiter gets its mail when that ends, as it does within five seconds. */
+bool key_source_await(struct key_source *source, struct key_waiter *waiter);
+
+/* On the waiter's loop, whether or not it has had its mail. Doing so twice is harmless. */
+void key_source_leave(struct key_waiter *waiter);

@@ -44,6 +44,13 @@ def ask(gw, text, path="/"):
     return gw.get(path, {"Authorization": f"Bearer {text}"})
 
 
+def start_waiting(gw, text, path="/"):
+    """The gateway has one loop, so it has read this request by the time that it answers a later."""
+    call = gw.start("POST", path, {"Authorization": f"Bearer {text}"}, "body")
+    assert gw.get("/healthz").status == 200
+    return call
+
+
 @pytest.fixture(scope="module")
 def rsa_key():
     return rsa.generate_private_key(65537, 2048)
@@ -181,9 +188,8 @@ def test_claims_reach_the_upstream_and_cannot_be_forged(gateway, upstream, jwks)
 def test_the_first_request_waits_for_the_keys(gateway, upstream, protocol):
     key = new_key()
     gate = Gate(Issuer([public(key)]))
-    gw = gateway(upstream(), route=guarded(upstream(gate).url))
-    call = gw.start("POST", "/", {"Authorization": f"Bearer {token(key)}"}, "body")
-    gw.wait_for_stats("(key sets)", submitted=1)
+    gw = gateway(upstream(), route=guarded(upstream(gate).url), loops=1)
+    call = start_waiting(gw, token(key))
     gate.open()
     assert call.response().status == 200
 
@@ -197,6 +203,53 @@ def test_the_first_request_outwaits_a_slow_source(gateway, upstream):
         issuer(request)
     gw = gateway(upstream(), route=guarded(upstream(slowly).url))
     assert ask(gw, token(key)).status == 200
+
+
+def test_a_wait_for_keys_outlasts_a_reload_and_other_clients(gateway, upstream, protocol):
+    key, app = new_key(), upstream()
+    gate = Gate(Issuer([public(key)]))
+    gw = gateway(app, route=guarded(upstream(gate).url), loops=1)
+    leaving, staying = start_waiting(gw, token(key)), start_waiting(gw, token(key))
+    leaving.abort()
+    gw.reload(one_route(app, loops=1))
+    gate.open()
+    assert staying.response().status == 200
+
+
+def test_a_stop_ends_a_wait_for_keys(gateway, upstream):
+    gate = Gate(Issuer([]))
+    gw = gateway(upstream(), route=guarded(upstream(gate).url), loops=1, shutdown_timeout="0s")
+    call = start_waiting(gw, token(new_key()))
+    gw.stop()
+    gate.open()
+    assert call.response().reason == "draining"
+
+
+def test_an_unknown_key_does_not_outwait_a_source_that_hangs(gateway, upstream):
+    old, new = new_key(), new_key()
+    source = upstream(Issuer([public(old, kid="old")]))
+    gw = gateway(upstream(), route=guarded(source.url))
+    assert ask(gw, token(old, header={"kid": "old"})).status == 200
+    source.handler = gate = Gate(Issuer([public(new, kid="new")]))
+    assert ask(gw, token(new, header={"kid": "new"})).status == 401
+    assert gw.metrics()['linkd_dependency_failing{dependency="jwks"}'] == 0  # it is still under way
+    gate.open()
+    assert ask(gw, token(new, header={"kid": "new"})).status == 200
+
+
+def test_a_source_that_hangs_holds_up_no_other(gateway, upstream):
+    old, new = new_key(), new_key()
+    issuer, hung = Issuer([public(old, kid="old")]), Gate(Issuer([public(old)]))
+    config = one_route(upstream(), route=guarded(upstream(issuer).url))
+    config["routes"].append({"path": "/hung", "upstream": "app", **guarded(upstream(hung).url)})
+    gw = gateway(config=config | {"loops": 1})
+    assert ask(gw, token(old, header={"kid": "old"})).status == 200
+    waiting = start_waiting(gw, token(old), "/hung")
+
+    issuer.keys = [public(new, kid="new")]
+    assert ask(gw, token(new, header={"kid": "new"})).status == 200
+    hung.open()  # which is in time only if that did not wait for the hung fetch to end
+    assert waiting.response().status == 200
 
 
 def test_a_new_key_is_fetched_at_once_but_made_up_ones_are_not(gateway, upstream):

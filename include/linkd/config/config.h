@@ -10,9 +10,8 @@
 /* The name of the pool that compresses, which no other may take. */
 #define COMPRESSION_POOL "compression"
 
-/* The pools that check passwords and wait for key sets. The file can give no such name. */
+/* The pool that checks passwords. The file can give no such name. */
 #define PASSWORD_POOL "(passwords)"
-#define KEY_SET_POOL "(key sets)"
 
 /* Reads a file whole. Never on a loop or a worker. */
 bool config_read(const char *file, struct arena *arena, struct slice *text, struct error *error);

@@ -19,9 +19,8 @@ struct upstream_demand {
 /* `each` has room for every upstream, or is NULL. */
 struct demand config_demand(const struct config *config, struct upstream_demand *each);
 
-/* The sizes of the pools that authentication adds. */
+/* The size of the pool that checks passwords. */
 unsigned demand_password_threads(const struct config *config);
-enum { KEY_SET_THREADS = 1 };
 
 /* How many workers, with a connection each, fit in the descriptors that clients cannot take. */
 uint64_t demand_most_workers(void);
