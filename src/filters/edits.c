@@ -11,7 +11,10 @@ struct editor {
     struct headers *headers;
     struct arena *arena;
     void (*remove_all)(struct headers *headers, struct slice name);
-    bool lacks_host; /* it set Host, and the request had nothing fit to put there */
+    const struct header_edits *(*edits_of)(const struct route_settings *route);
+    const struct request_context *context;
+    size_t routes_done; /* of those that rule it */
+    bool lacks_host;    /* it set Host, and the request had nothing fit to put there */
 };
 
 static void add_all(struct editor *editor, const struct name_values *fields,
@@ -28,26 +31,6 @@ static void add_all(struct editor *editor, const struct name_values *fields,
     }
 }
 
-static bool is_among(const struct header_edits *edits, const struct header_edits *chain)
-{
-    return chain && (edits == chain || is_among(edits, chain->outer));
-}
-
-/* Leaves out what the chain `made` has, which may be NULL. */
-static void edit(struct editor *editor, const struct header_edits *edits,
-                 const struct header_edits *made, const struct bindings *bindings)
-{
-    if (!edits || is_among(edits, made))
-        return;
-    edit(editor, edits->outer, made, bindings);
-    for (size_t i = 0; i < edits->remove.count; i++)
-        editor->remove_all(editor->headers, slice_of(edits->remove.items[i]));
-    for (size_t i = 0; i < edits->set.count; i++)
-        editor->remove_all(editor->headers, slice_of(edits->set.items[i].name));
-    add_all(editor, &edits->set, bindings);
-    add_all(editor, &edits->add, bindings);
-}
-
 static const struct header_edits *request_edits(const struct route_settings *route)
 {
     return &route->request_headers;
@@ -58,19 +41,65 @@ static const struct header_edits *response_edits(const struct route_settings *ro
     return &route->response_headers;
 }
 
-static void edit_all(struct editor *editor, const struct exchange *exchange,
-                     const struct header_edits *(*edits_of)(const struct route_settings *))
+static bool is_among(const struct header_edits *edits, const struct header_edits *chain)
 {
-    const struct request_context *context = context_of(exchange);
-    const struct route *const routes[] = {context->displaced, context->route};
+    return chain && (edits == chain || is_among(edits, chain->outer));
+}
+
+/* A group around several of the ruling routes has its edits made with the first of them. */
+static bool were_made(const struct editor *editor, const struct header_edits *edits)
+{
+    for (size_t i = 0; i < editor->routes_done; i++)
+        if (is_among(edits, editor->edits_of(editor->context->displaced.items[i]->settings)))
+            return true;
+    return false;
+}
+
+static void edit(struct editor *editor, const struct header_edits *edits,
+                 const struct bindings *bindings)
+{
+    if (!edits || were_made(editor, edits))
+        return;
+    edit(editor, edits->outer, bindings);
+    for (size_t i = 0; i < edits->remove.count; i++)
+        editor->remove_all(editor->headers, slice_of(edits->remove.items[i]));
+    for (size_t i = 0; i < edits->set.count; i++)
+        editor->remove_all(editor->headers, slice_of(edits->set.items[i].name));
+    add_all(editor, &edits->set, bindings);
+    add_all(editor, &edits->add, bindings);
+}
+
+static void edit_all(struct editor *editor, const struct exchange *exchange)
+{
     const struct arrival arrival = context_arrival(exchange);
-    const struct header_edits *made = NULL;
-    for (size_t i = context->displaced ? 0 : 1; i < COUNT_OF(routes); i++) {
-        const struct route_settings *route = routes[i]->settings;
-        const struct bindings bindings = {slice_of(route->path), &exchange->request, &arrival};
-        edit(editor, edits_of(route), made, &bindings);
-        made = edits_of(route);
+    editor->context = context_of(exchange);
+    for (const struct route *route;
+         (route = context_ruling_route(editor->context, editor->routes_done));
+         editor->routes_done++) {
+        const struct bindings bindings = {slice_of(route->settings->path), &exchange->request,
+                                          &arrival};
+        edit(editor, editor->edits_of(route->settings), &bindings);
     }
+}
+
+static bool overrules(const struct header_edits *edits, struct slice name)
+{
+    for (size_t i = 0; i < edits->remove.count; i++)
+        if (name_resembles(name, slice_of(edits->remove.items[i])))
+            return true;
+    for (size_t i = 0; i < edits->set.count; i++)
+        if (name_resembles(name, slice_of(edits->set.items[i].name)))
+            return true;
+    return edits->outer && overrules(edits->outer, name);
+}
+
+bool edits_overrule(const struct exchange *exchange, struct slice name)
+{
+    const struct route *route;
+    for (size_t i = 0; (route = context_ruling_route(context_of(exchange), i)); i++)
+        if (overrules(&route->settings->request_headers, name))
+            return true;
+    return false;
 }
 
 static bool edits_requests(const struct generation *generation, const struct route_settings *route)
@@ -83,8 +112,8 @@ static bool edits_requests(const struct generation *generation, const struct rou
 bool edit_upstream_headers(struct exchange *exchange)
 {
     struct editor editor = {&context_of(exchange)->upstream_headers, &exchange->arena,
-                            .remove_all = headers_remove_resembling};
-    edit_all(&editor, exchange, request_edits);
+                            .remove_all = headers_remove_resembling, .edits_of = request_edits};
+    edit_all(&editor, exchange);
     return !editor.lacks_host;
 }
 
@@ -134,8 +163,9 @@ static void edit_response(const struct exchange *exchange, struct filter_state s
     (void)state;
     struct headers for_failure = {0};
     struct editor editor = {head->origin == FROM_FAILURE ? &for_failure : &head->response->headers,
-                            head->arena, .remove_all = headers_remove_named};
-    edit_all(&editor, exchange, response_edits);
+                            head->arena, .remove_all = headers_remove_named,
+                            .edits_of = response_edits};
+    edit_all(&editor, exchange);
     add_to_failure(&head->response->headers, &for_failure, head->arena);
 }
 

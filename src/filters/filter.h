@@ -77,7 +77,7 @@ struct filter {
     bool is_guard; /* until a request has passed it, the route's `fallback` is not for it */
 
     /* A guard that takes a request from a route that has this filter has it too. The filter then
-     * applies the settings of both: see the context's `displaced`. */
+     * applies the settings of both: see context_ruling_route(). */
     bool adds_up;
 };
 

@@ -2,6 +2,7 @@
  */
 #include "forwarding.h"
 
+#include "edits.h"
 #include "filter.h"
 #include "ids.h"
 
@@ -148,17 +149,6 @@ static void add_trace(const struct header_scan *scan)
     }
 }
 
-static bool is_edited(const struct header_edits *edits, struct slice name)
-{
-    for (size_t i = 0; i < edits->remove.count; i++)
-        if (name_resembles(name, slice_of(edits->remove.items[i])))
-            return true;
-    for (size_t i = 0; i < edits->set.count; i++)
-        if (name_resembles(name, slice_of(edits->set.items[i].name)))
-            return true;
-    return edits->outer && is_edited(edits->outer, name);
-}
-
 static struct header_scan begin_scan(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
@@ -182,7 +172,7 @@ static void filter_trailers(struct exchange *exchange)
             if (field->id == HEADER_OTHER && !name_is_forwarding(field->name) &&
                 !name_resembles(field->name, SLICE("Authorization")) &&
                 !is_forged(&scan, field->name) && !is_about_identity(&scan, field->name) &&
-                !is_edited(&scan.context->route->settings->request_headers, field->name))
+                !edits_overrule(exchange, field->name))
                 trailers->items[kept++] = *field;
     }
     trailers->count = kept;

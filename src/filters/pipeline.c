@@ -135,15 +135,23 @@ void *pipeline_state(const struct pipeline *pipeline, const struct filter *filte
     return step ? step->state : NULL;
 }
 
+static bool is_inherited(const struct filter *filter, struct displaced displaced)
+{
+    for (size_t i = 0; filter->adds_up && i < displaced.count; i++)
+        if (find_step(displaced.items[i]->pipeline, filter))
+            return true;
+    return false;
+}
+
 /* For each request, since the pairs are as many as the guards times the hosts. */
-static const struct pipeline *add_up(const struct pipeline *guard, const struct pipeline *displaced,
+static const struct pipeline *add_up(const struct pipeline *guard, struct displaced displaced,
                                      struct arena *arena)
 {
     struct step steps[COUNT_OF(filters)];
     size_t count = 0, memory = 0;
     for (size_t i = 0; i < COUNT_OF(filters); i++) {
         const struct filter *filter = filters[i];
-        if (!find_step(guard, filter) && !(filter->adds_up && find_step(displaced, filter)))
+        if (!find_step(guard, filter) && !is_inherited(filter, displaced))
             continue;
         steps[count++] = (struct step){filter, pipeline_state(guard, filter), memory};
         memory += roundup(filter->request_size, alignof(max_align_t));
@@ -174,9 +182,8 @@ void pipeline_run(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
     context->pipeline = context->route->pipeline;
-    if (context->displaced)
-        context->pipeline =
-            add_up(context->pipeline, context->displaced->pipeline, &exchange->arena);
+    if (context->displaced.count)
+        context->pipeline = add_up(context->pipeline, context->displaced, &exchange->arena);
     if (context->pipeline->memory)
         context->filter_memory = arena_alloc(&exchange->arena, context->pipeline->memory);
     filter_request(exchange);

@@ -132,9 +132,7 @@ void proxy_fetch_is_back(struct stage *stage)
 struct slice proxy_take_host(struct exchange *exchange)
 {
     struct request_context *context = context_of(exchange);
-    const struct header *header = header_edits_are_empty(&context->route->settings->request_headers)
-                                      ? NULL
-                                      : headers_find(&context->upstream_headers, HEADER_HOST);
+    const struct header *header = headers_find(&context->upstream_headers, HEADER_HOST);
     if (!header)
         return host_for(context->destination.upstream, exchange->request.host);
     const struct slice host = header->value;

@@ -84,20 +84,33 @@ static struct slice header_key(struct exchange *exchange, const char *name)
                                        : client_network(exchange);
 }
 
-static struct slice key_of(struct exchange *exchange, const struct limit_key_settings *by)
+/* A refund must find the tenant that was charged, though a guard has named another since. */
+static struct slice tenant_key(struct exchange *exchange, enum turn turn)
 {
+    struct request_context *context = context_of(exchange);
+    if (turn == AFTER_AUTH)
+        return client_tenant(exchange);
+    if (!context->early_tenant.len)
+        context->early_tenant = client_tenant(exchange);
+    return context->early_tenant;
+}
+
+static struct slice key_of(struct exchange *exchange, const struct limit *limit)
+{
+    const struct limit_key_settings *by = &limit->settings->by;
     if (by->header)
         return header_key(exchange, by->header);
     if (by->kind == LIMIT_BY_ROUTE)
         return SLICE("");
-    return by->kind == LIMIT_BY_TENANT ? client_tenant(exchange) : client_network(exchange);
+    return by->kind == LIMIT_BY_TENANT ? tenant_key(exchange, limit->turn)
+                                       : client_network(exchange);
 }
 
 static struct charge charge_for(struct exchange *exchange, const struct limit *limit)
 {
     const struct rate_limit_settings *settings = limit->settings;
     return (struct charge){
-        .key = key_of(exchange, &settings->by),
+        .key = key_of(exchange, limit),
         .cost = settings->interval,
         .depth = settings->interval * settings->burst,
         .is_shared = context_of(exchange)->generation->config->rate_limit_store != NULL,
@@ -122,15 +135,18 @@ static void add_limits(struct limits *all, struct limits more)
     }
 }
 
-/* A guard's own, and those of the route that gave way to it. A group around both counts once. */
-static struct limits limits_of_both(struct exchange *exchange)
+/* A guard's own, and those of the routes that gave way to it. A group around several counts once.
+ */
+static struct limits gather_limits(struct exchange *exchange)
 {
     const struct request_context *context = context_of(exchange);
-    const struct limits own = limits_of(context->route), other = limits_of(context->displaced);
-    struct limits all = {.items =
-                             ARENA_ARRAY(&exchange->arena, struct limit, own.count + other.count)};
-    add_limits(&all, own);
-    add_limits(&all, other);
+    size_t most = limits_of(context->route).count;
+    for (size_t i = 0; i < context->displaced.count; i++)
+        most += limits_of(context->displaced.items[i]).count;
+    struct limits all = {.items = ARENA_ARRAY(&exchange->arena, struct limit, most)};
+    add_limits(&all, limits_of(context->route));
+    for (size_t i = 0; i < context->displaced.count; i++)
+        add_limits(&all, limits_of(context->displaced.items[i]));
     return all;
 }
 
@@ -150,8 +166,8 @@ static void refund(struct exchange *exchange, struct limits limits, const struct
 static enum filter_result charge_limits(struct exchange *exchange, struct filter_state state,
                                         enum turn turn)
 {
-    const struct limits limits = context_of(exchange)->displaced
-                                     ? limits_of_both(exchange)
+    const struct limits limits = context_of(exchange)->displaced.count
+                                     ? gather_limits(exchange)
                                      : *(const struct limits *)state.route;
     for (const struct limit *limit = limits.items; limit < limits.items + limits.count; limit++) {
         if (limit->turn != turn)

@@ -47,7 +47,7 @@ static void detach(struct member *member)
     context->generation = NULL;
     context->pattern = NULL;
     context->route = NULL;
-    context->displaced = NULL;
+    context->displaced = (struct displaced){0};
     context->pipeline = NULL;
     context->destination = (struct destination){0};
     member->lease = NULL;

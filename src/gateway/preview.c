@@ -66,13 +66,23 @@ static bool is_within(const struct route_settings *route, const struct route_set
     return route && (route == group || is_within(route->group, group));
 }
 
-/* Leaves out the groups of `shown`, which may be NULL. */
-static void print_access(const struct preview *preview, const struct route_settings *route,
-                         const struct route_settings *shown)
+/* Whether it is a group of the chosen route, or of the first `count` that gave way. */
+static bool was_shown(const struct route_settings *group, const struct routing *routing,
+                      size_t count)
 {
-    if (!route || is_within(shown, route))
+    for (size_t i = 0; i < count; i++)
+        if (is_within(routing->displaced.items[i]->settings, group))
+            return true;
+    return is_within(routing->route->settings, group);
+}
+
+/* Leaves out what was_shown(), unless `routing` is NULL. */
+static void print_access(const struct preview *preview, const struct route_settings *route,
+                         const struct routing *routing, size_t count)
+{
+    if (!route || (routing && was_shown(route, routing, count)))
         return;
-    print_access(preview, route->group, shown);
+    print_access(preview, route->group, routing, count);
     const struct access_rules *rules = &route->access;
     if (!rules->allow.count && !rules->deny.count && !rules->rate_limit)
         return;
@@ -86,9 +96,9 @@ static void print_access(const struct preview *preview, const struct route_setti
 static void print_guards(const struct preview *preview, const struct routing *routing)
 {
     const struct route *route = routing->route;
-    print_access(preview, route->settings, NULL);
-    if (routing->displaced)
-        print_access(preview, routing->displaced->settings, route->settings);
+    print_access(preview, route->settings, NULL, 0);
+    for (size_t i = 0; i < routing->displaced.count; i++)
+        print_access(preview, routing->displaced.items[i]->settings, routing, i);
     if (route->settings->auth) {
         fputs("guarded by authentication:\n", preview->out);
         print_key(preview, route->settings, "auth");
@@ -117,7 +127,7 @@ static bool gives_secret(const struct config *config, const struct name_values *
 static bool route_gives_secret(const struct config *config, const struct route *route,
                                struct slice name)
 {
-    const struct header_edits *edits = route ? &route->settings->request_headers : NULL;
+    const struct header_edits *edits = &route->settings->request_headers;
     for (; edits; edits = edits->outer)
         if (gives_secret(config, &edits->set, name) || gives_secret(config, &edits->add, name))
             return true;
@@ -128,9 +138,10 @@ static void print_header(const struct preview *preview, struct slice name, struc
 {
     const struct config *config = preview->generation->config;
     const struct request_context *context = context_of(preview->exchange);
-    if (route_gives_secret(config, context->route, name) ||
-        route_gives_secret(config, context->displaced, name))
-        value = SLICE("(a secret is hidden here)");
+    const struct route *route;
+    for (size_t i = 0; (route = context_ruling_route(context, i)); i++)
+        if (route_gives_secret(config, route, name))
+            value = SLICE("(a secret is hidden here)");
     fprintf(preview->out, "  %.*s: %.*s\n", SLICE_ARG(name), SLICE_ARG(value));
 }
 

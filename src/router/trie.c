@@ -268,15 +268,27 @@ static bool would_be_hidden(const struct search *search, const struct pattern *p
     return false;
 }
 
+static void displace(struct displaced *displaced, const struct route *route, struct arena *scratch)
+{
+    const struct route **items = ARENA_ARRAY(scratch, const struct route *, displaced->count + 1);
+    for (size_t i = 0; i < displaced->count; i++)
+        items[i] = displaced->items[i];
+    items[displaced->count++] = route;
+    displaced->items = items;
+}
+
 /* `route` is the choice of `pattern`, and may be NULL. */
 static void take_over(struct search *search, const struct pattern *pattern,
                       const struct route *route)
 {
-    const struct route *previous = pattern_choose(search->match.pattern, search->lookup);
-    search->match.has_conflict = route && (route_lets_past(route, search->route) ||
-                                           (previous && route_lets_past(route, previous)));
-    search->match.pattern = pattern;
-    search->match.displaced = search->route;
+    struct match *match = &search->match;
+    const struct route *previous = pattern_choose(match->pattern, search->lookup);
+    if (previous && !search->lookup->is_lax)
+        displace(&match->displaced, previous, search->lookup->scratch);
+    match->pattern = pattern;
+    match->has_conflict = false;
+    for (size_t i = 0; route && i < match->displaced.count; i++)
+        match->has_conflict |= route_lets_past(route, match->displaced.items[i]);
 }
 
 /* An open route that leads to the same service exempts its path from the guards that come later. */

@@ -275,6 +275,21 @@ def test_a_route_that_gives_way_to_a_guard_still_edits_headers(gateway, upstream
     assert gw.get("/admin/x").headers["X-Site"] == "none"
 
 
+def test_a_route_that_gives_way_to_a_guard_still_sets_the_host(gateway, upstream):
+    site = {"request_headers": {"set": {"Host": "shop.internal"}}}
+    gw = gateway(config=taken_over(app := upstream(), site, {}))
+    assert gw.get("/admin/x", SHOP).status == 200
+    assert app.next_request().headers.all("Host") == ["shop.internal"]
+
+
+def test_a_route_that_gives_way_to_a_guard_still_screens_trailers(gateway, upstream):
+    site = {"request_headers": {"set": {"X-Role": "guest"}, "remove": "X-Debug"}}
+    gw = gateway(config=taken_over(app := upstream(), site, {}, buffer_request=0))
+    call = gw.start("POST", "/admin/x", SHOP, "body", stream=True)
+    call.finish([("x-role", "staff"), ("x-debug", "1"), ("x-sum", "abc")])
+    assert call.response().status == 200 and app.next_request().trailers == [("x-sum", "abc")]
+
+
 @pytest.mark.parametrize("guard", [{}, {"rate_limit": "9/h"}, {"respond": {"status": 403}}],
                          ids=["allow", "limit", "refusal"])
 def test_a_route_that_gives_way_to_a_guard_still_limits_the_rate(gateway, upstream, guard):
@@ -297,6 +312,38 @@ def test_a_guards_refusal_refunds_the_route_that_gave_way(gateway, upstream):
     gw = gateway(config=taken_over(app, {"rate_limit": "2/h"}, guard))
     paths = ("/admin/x", "/admin/x", "/a/x", "/a/x")
     assert [gw.get(path, SHOP).status for path in paths] == [200, 429, 200, 429]
+
+
+def test_a_refund_goes_to_the_tenant_that_was_charged(gateway, upstream):
+    """The site's limit knows the client by its address, and the guard's by its identity."""
+    app = upstream(lambda request: request.respond(200, "", {"X-User": "ann"}))
+    guard = {"auth": {"forward": {"upstream": "app", "identity_from": "X-User"}},
+             "rate_limit": {"rate": "1/h", "by": "tenant"}}
+    gw = gateway(config=taken_over(app, {"rate_limit": {"rate": "2/h", "by": "tenant"}}, guard))
+    paths = ("/admin/x", "/admin/x", "/a/x", "/a/x")
+    assert [gw.get(path, SHOP).status for path in paths] == [200, 429, 200, 429]
+
+
+def test_a_guard_that_gives_way_to_another_keeps_its_rules(gateway, upstream):
+    config = taken_over(app := upstream(), {"request_headers": {"set": {"X-Site": "shop"}}},
+                        {"rate_limit": "1/h", "host": "*.test",
+                         "request_headers": {"remove": "X-Debug"}})
+    config["routes"].append({"path": "/admin/x/*", "upstream": "app", "allow": "127.0.0.1"})
+    gw = gateway(config=config)
+    statuses = [gw.get("/admin/x/1", SHOP | {"X-Debug": "1"}).status for _ in range(2)]
+    headers = app.next_request().headers
+    assert (statuses, headers["X-Site"], headers.all("X-Debug")) == ([200, 429], "shop", [])
+
+
+def test_no_number_of_guards_hides_a_conflict(gateway, upstream):
+    config = one_route(upstream()) | {"routes": [{"upstream": "app", "routes": [
+        {"path": "/*", "host": "a.eu.shop.test"},
+        {"path": "/a/*", "host": "*.eu.shop.test", "allow": "10.0.0.0/8"},
+        {"path": "/a/b/*", "host": "*.shop.test", "allow": "127.0.0.1"},
+        {"path": "/a/b/c/*", "allow": "127.0.0.1"}]}]}
+    gw = gateway(config=config)
+    for path in ("/a/b/1", "/a/b/c/1"):
+        assert gw.get(path, {"Host": "a.eu.shop.test"}).reason == "guards_conflict"
 
 
 def test_route_shows_what_holds_of_a_route_that_gave_way(linkd):

@@ -13,9 +13,9 @@ struct slice cache_result_name(enum cache_result result);
 struct request_context {
     /* Once a response has begun, a reload may take these away and leave NULL. */
     const struct generation *generation;
-    const struct pattern *pattern;  /* NULL if none matched */
-    const struct route *route;      /* NULL if none matched */
-    const struct route *displaced;  /* one that gave way to `route`, a guard; or NULL */
+    const struct pattern *pattern; /* NULL if none matched */
+    const struct route *route;     /* NULL if none matched */
+    struct displaced displaced;
     struct destination destination; /* the route's, unless a filter chooses another */
     const struct pipeline *pipeline;
 
@@ -40,6 +40,8 @@ struct request_context {
     struct slice tenant;      /* whose share it is shed from */
     nanos budget;             /* the route's deadline, or the client's if that is shorter */
     nanos grpc_deadline;      /* a gRPC caller's own, however long; 0 if it gave none */
+
+    struct slice early_tenant; /* who a rate limit took it for before authentication, if any did */
 
     uint64_t new_sticky_key; /* made up for a client that had no sticky cookie, or 0 */
 
@@ -69,6 +71,16 @@ void context_init(struct request_context *context, struct exchange *exchange,
 
 /* Once the exchange is finished. */
 void context_clear(struct request_context *context);
+
+/* The routes whose rate limits and header edits apply: those that gave way, and last its own. NULL
+ * for an `index` beyond them. */
+static inline const struct route *context_ruling_route(const struct request_context *context,
+                                                       size_t index)
+{
+    if (index < context->displaced.count)
+        return context->displaced.items[index];
+    return index == context->displaced.count ? context->route : NULL;
+}
 
 /* Chooses where the request goes. A filter may choose again, until the upstream has headers. */
 static inline void context_choose(struct request_context *context, struct destination destination)

@@ -18,6 +18,12 @@ struct pattern {
     const char *specificity;
 };
 
+/* The routes of a host or a listener that gave way to a guard, in the order that they did. */
+struct displaced {
+    const struct route **items;
+    size_t count;
+};
+
 /* What linkd knows of a request, beyond what the request says. */
 struct arrival {
     struct slice listener; /* its name; may be empty */

@@ -15,7 +15,7 @@ struct routing {
     enum reason refusal;           /* REASON_NONE if there is a route */
     const struct pattern *pattern; /* the winning one, even if it does not take the method */
     const struct route *route;
-    const struct route *displaced; /* a host's or a listener's that gave way to it, or NULL */
+    struct displaced displaced;
     const struct route *barred_by; /* the guard that the refusal protects, if there is one */
 };
 

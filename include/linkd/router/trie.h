@@ -22,8 +22,8 @@ const struct route *trie_find_excess(const struct trie *trie);
 
 struct match {
     const struct pattern *pattern; /* NULL if there is none */
-    const struct route *displaced; /* a host's or a listener's, that gave way to its guard */
-    bool has_conflict;             /* that keeps more clients out, so neither may serve it */
+    struct displaced displaced;    /* in the lookup's scratch; none for a lax one */
+    bool has_conflict;             /* one of those keeps more clients out, so none may serve it */
 };
 
 /* Finds the winning pattern. `*` as a path matches only a catch-all. The method decides only
