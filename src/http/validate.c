@@ -106,7 +106,10 @@ static bool validate_absolute_target(struct request *request, struct arena *aren
 
 static bool validate_target(struct request *request, struct arena *arena)
 {
-    /* A fragment is the client's own affair, though some send it. */
+    /* Some clients send their fragment. But this may be a name's unescaped `#`, and without it
+     * DELETE /notes/#1 would remove the folder. */
+    if (slice_has(request->target, '#') && !method_is_safe(request->method))
+        return false;
     request->target = slice_before(request->target, '#');
     if (span(request->target, is_target_char) < request->target.len)
         return false;

@@ -27,6 +27,8 @@ AMBIGUOUS_REQUESTS = [
     b"GET / HTTP/1.1\r\nHost: a/b\r\n\r\n",
     POST + b"Content-Length: 35\x01\r\n\r\n",
     POST + b"Content-Length\x01: 35\r\n\r\n",
+    b"DELETE /notes/#1 HTTP/1.1\r\nHost: h\r\n\r\n",
+    b"POST /delete?tag=#old HTTP/1.1\r\nHost: h\r\n\r\n",
     b"GET / HTTP/2.0\r\nHost: h\r\n\r\n",
     b"GET /\r\n",
     b"CONNECT localhost:1 HTTP/1.1\r\nHost: localhost:1\r\n\r\n",
