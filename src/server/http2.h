@@ -116,6 +116,7 @@ void h2_stream_set_callbacks(nghttp2_session_callbacks *callbacks);
 
 /* http2_lingering.c */
 void h2_lingering_add(struct h2_session *session, int32_t id, uint16_t status);
+void h2_lingering_heard(struct h2_session *session, int32_t id);
 void h2_lingering_closed(struct h2_session *session, int32_t id);
 nanos h2_lingering_due(const struct h2_session *session);
 

@@ -204,6 +204,8 @@ static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const ui
 {
     (void)nghttp2, (void)flags;
     struct h2_stream *stream = h2_find_stream(session, id);
+    if (!stream)
+        h2_lingering_heard(session, id);
     if (!stream || stream->input != H2_IN_BODY)
         return 0;
 

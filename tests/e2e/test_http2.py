@@ -286,6 +286,23 @@ def test_an_early_answer_stops_the_upload(gateway, upstream):
     assert [client.outcome(), client.outcome()] == [413, ErrorCodes.NO_ERROR]
 
 
+def test_a_client_that_sends_all_before_it_reads_may_finish_after_a_refusal(gateway, upstream):
+    gw = gateway(upstream(), routes=[{"path": "/*", "respond": {"status": 401}}])
+    client = Frames(gw)
+    client.send(client.head(1, method="PUT", flags=["END_HEADERS"]))
+    assert client.outcome() == 401
+    window = client.next(frames.WindowUpdateFrame, frames.RstStreamFrame)
+    assert isinstance(window, frames.WindowUpdateFrame) and window.stream_id == 1
+
+    # One that falls silent is reset, while the first keeps sending.
+    client.send(client.head(3, method="PUT", flags=["END_HEADERS"]))
+    frame = None
+    while not isinstance(frame, frames.RstStreamFrame):
+        client.send(frames.DataFrame(1, bytes(100)), frames.PingFrame(0))
+        frame = client.next(frames.PingFrame, frames.RstStreamFrame)
+    assert (frame.stream_id, frame.error_code) == (3, ErrorCodes.NO_ERROR)
+
+
 def test_a_half_closed_client_is_answered(gateway, upstream):
     app = upstream(hold)
     client = Frames(gateway(app))
