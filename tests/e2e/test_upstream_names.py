@@ -135,6 +135,30 @@ def test_an_srv_targets_addresses_share_its_weight(gateway, upstream, hosts, wei
     assert [len(app.requests) for app in (single, first, second)] == [12, 6, 6]
 
 
+def test_an_srv_target_that_keeps_its_address_gets_its_new_name(gateway, upstream, hosts):
+    app = upstream()
+
+    def publish(*targets, more=()):
+        hosts.answer(SERVICE, dns_message(*[srv(app.port, target) for target in targets], *more,
+                                          glue=dict.fromkeys(targets, "127.0.0.1")))
+
+    def host_sent():
+        assert gw.get().status == 200
+        return app.requests[-1].headers["Host"]
+
+    publish("old.test")
+    gw = gateway(f"srv://{SERVICE}", **hosts.launch,
+                 upstream={"host_header": "upstream", "resolve_interval": "10ms"})
+    assert host_sent() == f"old.test:{app.port}"
+    publish("b.test", "a.test")
+    wait_until(lambda: host_sent() == f"a.test:{app.port}")
+
+    # Resolvers vary the order of records, and the case of names.
+    publish("A.test", "B.test", more=[srv(upstream().port, "A.test", priority=1)])
+    wait_until(lambda: len(addresses(gw)) == 2)
+    assert host_sent() == f"a.test:{app.port}"
+
+
 def test_srv_records_are_followed_as_they_expire_and_outlast_nonsense(gateway, upstream, hosts):
     old, new = upstream(), upstream()
     hosts.set("node.test", "127.0.0.1")
