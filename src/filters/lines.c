@@ -8,7 +8,7 @@ static struct slice take_line(struct slice *text)
     const struct slice line = slice_upto(*text, strcspn(text->at, "\r\n"));
     const bool has_both = slice_starts_with(slice_from(*text, line.len), SLICE("\r\n"));
     *text = slice_from(*text, line.len + 1 + has_both);
-    return slice_trim(line);
+    return slice_trim(utf8_skip_mark(line)); /* files that were joined have a mark each */
 }
 
 bool lines_read(const char *key, const char *file, struct arena *arena, line_reader *read,
@@ -21,7 +21,6 @@ bool lines_read(const char *key, const char *file, struct arena *arena, line_rea
     if (slice_has(text, '\0'))
         return error_set(error, "%s: %s:1: has NUL bytes; save it as UTF-8", key, file);
 
-    text = utf8_skip_mark(text);
     for (unsigned number = 1; text.len; number++) {
         const struct slice line = take_line(&text);
         if (line.len && line.at[0] != '#' && !read(object, line, number, &cause))

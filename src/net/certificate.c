@@ -1,5 +1,7 @@
 #include "linkd/net/certificate.h"
 
+#include "linkd/net/pem.h"
+
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
@@ -45,13 +47,13 @@ static bool add_block(STACK_OF(X509) *all, const char *label, const unsigned cha
     return true;
 }
 
-static bool add_blocks(STACK_OF(X509) *all, FILE *file)
+static bool add_blocks(STACK_OF(X509) *all, BIO *input)
 {
     char *label, *headers;
     unsigned char *der;
     long len;
     bool is_valid = true;
-    while (is_valid && PEM_read(file, &label, &headers, &der, &len)) {
+    while (is_valid && PEM_read_bio(input, &label, &headers, &der, &len)) {
         is_valid = add_block(all, label, der, len);
         OPENSSL_free(label);
         OPENSSL_free(headers);
@@ -62,21 +64,20 @@ static bool add_blocks(STACK_OF(X509) *all, FILE *file)
 
 STACK_OF(X509) *certificates_read(const char *path, struct error *error)
 {
-    FILE *file = fopen(path, "re");
-    if (!file) {
-        error_set(error, "cannot read %s: %m", path);
+    struct pem pem;
+    if (!pem_open(&pem, path, error))
         return NULL;
-    }
     STACK_OF(X509) *all = sk_X509_new_null();
-    const bool is_valid = add_blocks(all, file);
-    fclose(file);
-    if (is_valid && sk_X509_num(all) > 0)
+    const bool is_valid = add_blocks(all, pem.input);
+    const bool has_any = is_valid && sk_X509_num(all) > 0;
+    if (!is_valid)
+        error_set(error, "%s is damaged or cut short (%s)%s", path, last_openssl_error(),
+                  pem_advice(&pem));
+    else if (!has_any)
+        error_set(error, "%s holds no certificate in PEM format%s", path, pem_advice(&pem));
+    pem_close(&pem);
+    if (has_any)
         return all;
-
-    if (is_valid)
-        error_set(error, "%s holds no certificate in PEM format", path);
-    else
-        error_set(error, "%s is damaged or cut short (%s)", path, last_openssl_error());
     sk_X509_pop_free(all, X509_free);
     return NULL;
 }
@@ -106,16 +107,18 @@ static void sort_chain(struct certificate *certificate)
 
 static bool read_key(struct certificate *certificate, const char *path, struct error *error)
 {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return error_set(error, "key: cannot read %s: %m", path);
+    struct pem pem;
+    struct error cause;
+    if (!pem_open(&pem, path, &cause))
+        return error_set(error, "key: %s", cause.text);
     bool is_encrypted = false;
-    certificate->key = PEM_read_PrivateKey(file, NULL, refuse_passphrase, &is_encrypted);
-    fclose(file);
-
+    certificate->key = PEM_read_bio_PrivateKey(pem.input, NULL, refuse_passphrase, &is_encrypted);
     if (is_encrypted)
-        return error_set(error, "key: %s needs a passphrase; `openssl pkey` can remove it", path);
-    return certificate->key || error_set(error, "key: %s holds no private key in PEM format", path);
+        error_set(error, "key: %s needs a passphrase; `openssl pkey` can remove it", path);
+    else if (!certificate->key)
+        error_set(error, "key: %s holds no private key in PEM format%s", path, pem_advice(&pem));
+    pem_close(&pem);
+    return certificate->key && !is_encrypted;
 }
 
 bool certificate_use(const struct certificate *certificate, SSL *ssl)

@@ -1,9 +1,10 @@
 /* `lock` guards the list of trusts, their references, and `system_trust`. */
 #include "trust.h"
 
+#include "linkd/base/address.h"
 #include "linkd/base/list.h"
-#include "linkd/config/config.h"
 #include "linkd/net/certificate.h"
+#include "linkd/net/pem.h"
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -27,9 +28,8 @@ static struct list trusts = {{&trusts.ends, &trusts.ends}};
 static struct trust *system_trust;
 
 /* NULL if the text holds no certificate. */
-static X509_STORE *parse_store(struct slice pem)
+static X509_STORE *parse_store(BIO *input)
 {
-    BIO *input = BIO_new_mem_buf(pem.at, (int)pem.len);
     STACK_OF(X509_INFO) *entries = PEM_X509_INFO_read_bio(input, NULL, NULL, "");
     X509_STORE *store = X509_STORE_new();
     ASSERT(store);
@@ -41,7 +41,6 @@ static X509_STORE *parse_store(struct slice pem)
         has_any |= certificate && X509_STORE_add_cert(store, certificate);
     }
     sk_X509_INFO_pop_free(entries, X509_INFO_free);
-    BIO_free(input);
     ERR_clear_error();
     if (has_any)
         return store;
@@ -96,14 +95,14 @@ static struct trust *add_trust(const struct trust *wanted)
     return trust;
 }
 
-static struct trust *trust_from_pem(struct slice pem)
+static struct trust *trust_from_pem(const struct pem *pem)
 {
     struct trust wanted = {0};
-    SHA256((const uint8_t *)pem.at, pem.len, wanted.digest);
+    SHA256((const uint8_t *)pem->text.at, pem->text.len, wanted.digest);
     struct trust *trust = find_same(&wanted);
     if (trust)
         return trust;
-    wanted.store = parse_store(pem);
+    wanted.store = parse_store(pem->input);
     return wanted.store ? add_trust(&wanted) : NULL;
 }
 
@@ -205,15 +204,13 @@ struct trust *trust_load(const char *file, struct error *error)
     }
 
     const char *path = file ? file : system_file();
-    struct arena arena = {0};
-    struct slice pem;
-    struct trust *trust = NULL;
-    if (config_read(path, &arena, &pem, error)) {
-        trust = trust_from_pem(pem);
-        if (!trust)
-            error_set(error, "%s holds no valid PEM certificate", path);
-    }
-    arena_free(&arena);
+    struct pem pem;
+    if (!pem_open(&pem, path, error))
+        return NULL;
+    struct trust *trust = trust_from_pem(&pem);
+    if (!trust)
+        error_set(error, "%s holds no valid PEM certificate%s", path, pem_advice(&pem));
+    pem_close(&pem);
     if (trust && !file)
         keep_as_system(trust_retain(trust));
     return trust;

@@ -79,7 +79,7 @@ def test_keys_are_reloaded_and_a_bad_file_changes_nothing(gateway, upstream, key
         return [gw.get("/admin", {"X-API-Key": key}).status for key in ("alice-secret", "b", "c")]
 
     keys.write_bytes(f"\ufeff# staff\r\n\r\n {digest('b').upper()}\tbob\r\n"
-                     f"carol: {digest('c')}  # until May".encode())
+                     f"\ufeff# from another file\r\ncarol: {digest('c')}  # until May".encode())
     gw.reload()
     assert statuses() == [401, 200, 200]
 

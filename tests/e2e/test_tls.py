@@ -7,6 +7,7 @@ import signal
 import socket
 import ssl
 import subprocess
+import textwrap
 import time
 
 import pytest
@@ -127,6 +128,7 @@ def test_every_form_of_pem_is_served_leaf_first(gateway, upstream, certificates,
         (openssl("x509", "-text", "-pubkey", text=cert) + root, openssl("pkey", "-text", text=key)),
         (root + with_parameters + cert,) * 2,
         ["\ufeff" + each.replace("\n", "\r\n").rstrip() for each in (cert + root, key)],
+        (cert + textwrap.indent(root, "    "), textwrap.indent(key, "\t")),
     ]
     for number, texts in enumerate(forms):
         files = Certificate(tmp_path / f"{number}.pem", tmp_path / f"{number}.key")
@@ -210,6 +212,10 @@ def test_a_check_names_the_file_at_fault(linkd, certificates, listening, tmp_pat
     missing, locked, cut = tmp_path / "missing", tmp_path / "locked.key", tmp_path / "cut.pem"
     run("openssl", "pkey", "-in", good.key, "-aes128", "-passout", "pass:secret", "-out", locked)
     cut.write_text(good.cert.read_text() + certificates.ca.read_text()[:200])
+    joined, flat, der = tmp_path / "joined.pem", tmp_path / "flat.key", tmp_path / "site.der"
+    joined.write_text(good.cert.read_text().rstrip() + certificates.ca.read_text())
+    flat.write_text(good.key.read_text().replace("\n", "\\n"))
+    run("openssl", "x509", "-in", good.cert, "-outform", "der", "-out", der)
     weak = self_signed(tmp_path, "weak", "rsa:1024")
 
     for cert, key, message in [
@@ -220,6 +226,10 @@ def test_a_check_names_the_file_at_fault(linkd, certificates, listening, tmp_pat
         (good.key, good.key, f"{good.key} holds no certificate"),
         (good.cert, good.cert, f"{good.cert} holds no private key"),
         (cut, good.key, f"{cut} is damaged"),
+        (joined, good.key, "a line break is missing"),
+        (good.cert, flat, "a line break is missing"),
+        (der, good.key, "it is binary or UTF-16"),
+        (tmp_path, good.key, f"cannot read {tmp_path}: Is a directory"),
         (weak.cert, weak.key, f"{weak.cert} cannot be used: ee key too small"),
     ]:
         config = one_route("http://127.0.0.1:1", listen=listening(good, Certificate(cert, key)))
