@@ -36,7 +36,7 @@ struct order {
     int account_lock;
 
     bool counts; /* it has done something that the authority limits */
-    bool is_finalized;
+    bool is_resumed, is_finalized;
     char *authorization, *challenge; /* their URLs */
 
     struct timer timer;
@@ -167,16 +167,18 @@ static void read_authorization(struct order *order)
     client_post(&order->client, order->authorization, NULL, on_authorization);
 }
 
+/* An authority may call a challenge pending while it validates it, and refuse to be asked twice. So
+ * where an earlier attempt may have asked, only the authorization tells how it went. */
 static void on_challenge(struct acme_client *client, const struct reply *reply)
 {
     struct order *order = order_of(client);
-    if (!has_failed(order, reply))
+    if ((order->is_resumed && is_refusal(reply)) || !has_failed(order, reply))
         poll_later(order, reply->retry_after, read_authorization);
 }
 
+/* An order is validated only once, and counted when it was placed. */
 static void ask_for_validation(struct order *order)
 {
-    order->counts = true;
     client_post(&order->client, order->challenge, json_object(), on_challenge);
 }
 
@@ -323,6 +325,7 @@ static void on_resumed(struct acme_client *client, const struct reply *reply)
         abandon(order_of(client));
         place_order(order_of(client));
     } else {
+        order_of(client)->is_resumed = true;
         on_order(client, reply);
     }
 }

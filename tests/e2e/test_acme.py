@@ -28,6 +28,7 @@ class Authority:
 
     def __init__(self, upstream, certificates, storage):
         self.orders, self.advice = [], {}
+        self.pages = {}  # the status and body of other paths
         self.refusal = (403, {"type": "urn:ietf:params:acme:error:rateLimited"}, {})
         self.server = upstream(self.serve, tls=certificates.issue())
         self.url = f"https://127.0.0.1:{self.server.port}"
@@ -50,6 +51,8 @@ class Authority:
                 request.wait_closed()
                 return
             status, body, headers = self.refusal
+        elif request.path in self.pages:
+            status, body = self.pages[request.path]
         request.respond(status, json.dumps(body), {"Replay-Nonce": "nonce", **headers})
 
     def store(self, certificate, host=HOST):
@@ -174,6 +177,30 @@ def test_an_interrupted_order_goes_on_at_once_but_not_for_ever(gateway, config, 
     wait_until(lambda: len(authority.orders) == 4)
     gw.stop()
     assert figures(gateway(config=config))["next_order_at"] > time.time() + 600
+
+
+@pytest.mark.parametrize("refusal", [400, 409])
+def test_a_resumed_order_awaits_a_validation_that_was_under_way(gateway, config, authority, upgrade,
+                                                                refusal):
+    def asked(path):
+        return sum(request.path == path for request in authority.server.requests)
+
+    order = {"status": "pending", "authorizations": [authority.url + "/authorization"],
+             "finalize": authority.url + "/finalize"}
+    challenge = {"type": "tls-alpn-01", "status": "pending", "token": "abc",
+                 "url": authority.url + "/challenge"}
+    authority.refusal = (201, order, {"Location": authority.url + "/order"})
+    authority.pages = {"/order": (200, order), "/challenge": (200, challenge),
+                       "/authorization": (200, {"status": "pending", "challenges": [challenge]})}
+    gw = gateway(config=config)
+    wait_until(lambda: asked("/challenge") == 1)
+    authority.pages["/challenge"] = (refusal, {"type": "urn:ietf:params:acme:error:malformed"})
+    upgrade(gw)
+    wait_until(lambda: asked("/challenge") == 2)
+    order["status"] = "ready"
+    authority.pages["/authorization"] = (200, {"status": "valid"})
+    wait_until(lambda: asked("/finalize"))
+    assert len(authority.orders) == 1
 
 
 def test_the_authority_can_ask_for_an_early_renewal(gateway, config, authority, certificates):
