@@ -11,6 +11,8 @@
 enum h2_phase {
     H2_PREFACE, /* until the client's first frame */
     H2_OPEN,
+    H2_PROBING,  /* a drain found the connection idle, and sent a PING */
+    H2_PROBED,   /* the client has answered that, or sent a request */
     H2_DRAINING, /* the client has been told to start no more streams */
     H2_CLOSING,  /* and any that it starts are refused */
     H2_FINAL,    /* what can be sent at once is all that will be */
@@ -87,7 +89,7 @@ void h2_count_reset(struct h2_session *session);
 void h2_count_response(struct h2_session *session);
 
 void h2_goaway_sent(struct h2_session *session);
-void h2_ping_acknowledged(struct h2_session *session);
+void h2_frame_received(struct h2_session *session, const nghttp2_frame *frame);
 
 /* http2_frames.c */
 

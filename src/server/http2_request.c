@@ -171,10 +171,7 @@ static int on_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *
 {
     (void)nghttp2;
     struct h2_session *session = state;
-    if (session->phase == H2_PREFACE)
-        session->phase = H2_OPEN;
-    if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK))
-        h2_ping_acknowledged(session);
+    h2_frame_received(session, frame);
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)
         return 0;
     struct h2_stream *stream = h2_find_stream(session, frame->hd.stream_id);

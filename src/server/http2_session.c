@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* A reset frees a stream for another, while the upstream may still be working on the first. */
 #define RESET_BURST 500
@@ -15,6 +16,9 @@
 
 /* What HTTP/2 adds for each field, when it measures a head. */
 #define FIELD_OVERHEAD 32
+
+/* What sets a drain's PING to an idle client apart from the one after its GOAWAY. */
+static const uint8_t PROBE[8] = "probe";
 
 /* Shared by all loops, and never changed once made. */
 static nghttp2_session_callbacks *callbacks;
@@ -148,26 +152,48 @@ static void handle_end_of_input(struct h2_session *session)
 
 /* GOAWAY comes in two steps (RFC 9113, section 6.8). This one names no last stream, so those that
  * are on their way are still served. The second waits for a round trip, which a PING measures. */
-static void handle_drain(struct h2_session *session)
+static void announce_drain(struct h2_session *session)
 {
-    if (session->phase >= H2_DRAINING)
-        return;
     session->phase = H2_DRAINING;
-    session->must_linger |= !list_is_empty(&session->streams);
+    session->must_linger |= session->stream_count > 0;
     nghttp2_submit_shutdown_notice(session->nghttp2);
 }
 
-/* Not sooner, since nghttp2 would send a PING ahead of the GOAWAY. */
+/* Some clients, such as httpx, read nothing while idle, and fail on any frame after a GOAWAY. They
+ * would find it only once they had sent a request, and lose the answer. So an idle client is told
+ * when it has shown that it is reading, or with the end of its next answer. */
+static void handle_drain(struct h2_session *session)
+{
+    if (session->phase <= H2_OPEN && session->stream_count == 0) {
+        session->phase = H2_PROBING;
+        nghttp2_submit_ping(session->nghttp2, NGHTTP2_FLAG_NONE, PROBE);
+    } else if (session->phase <= H2_OPEN ||
+               (session->phase == H2_PROBED && session->stream_count != 1)) {
+        announce_drain(session);
+    }
+}
+
+/* Not sooner, since nghttp2 would send a PING ahead of the GOAWAY. With no stream open, the idle
+ * timeout takes the second step. */
 void h2_goaway_sent(struct h2_session *session)
 {
-    if (session->phase == H2_DRAINING)
+    if (session->phase == H2_DRAINING && session->stream_count > 0)
         nghttp2_submit_ping(session->nghttp2, NGHTTP2_FLAG_NONE, NULL);
 }
 
-void h2_ping_acknowledged(struct h2_session *session)
+void h2_frame_received(struct h2_session *session, const nghttp2_frame *frame)
 {
-    if (session->phase == H2_DRAINING)
+    const bool is_request = frame->hd.type == NGHTTP2_HEADERS;
+    const bool is_pong = frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK);
+    if (session->phase == H2_PREFACE) {
+        session->phase = H2_OPEN;
+    } else if (session->phase == H2_PROBING && (is_request || is_pong)) {
+        session->phase = H2_PROBED;
+        session->must_linger |= is_request;
+    } else if (session->phase == H2_DRAINING && is_pong &&
+               memcmp(frame->ping.opaque_data, PROBE, sizeof PROBE) != 0) {
         stop_taking_streams(session, NGHTTP2_NO_ERROR);
+    }
 }
 
 static void advance_streams(struct h2_session *session)
@@ -299,10 +325,12 @@ static void advance(void *state)
         handle_result(session, h2_frames_resume(session));
     if (session->connection->input_has_ended)
         handle_end_of_input(session);
-    if (session->connection->is_draining)
-        handle_drain(session);
     advance_streams(session);
     write_frames(session);
+    if (session->connection->is_draining) {
+        handle_drain(session);
+        write_frames(session);
+    }
     if (has_work_left(session))
         update_interest(session);
     else

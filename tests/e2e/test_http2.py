@@ -387,6 +387,35 @@ def test_a_drain_sends_goaway_in_two_steps_a_round_trip_apart(gateway, upstream)
     assert len(app.requests) == 2
 
 
+def test_a_drain_tells_an_idle_client_once_it_reads_or_has_its_answer(gateway, upstream, upgrade):
+    """Clients that are built on Python's h2 fail on any frame but a GOAWAY after the first."""
+    app = upstream(hold)
+    gw = gateway(app)
+    reading, asleep, parallel = clients = [Frames(gw) for _ in range(3)]
+    for client in clients:
+        client.next(frames.SettingsFrame)
+    upgrade(gw)
+    pongs = {client: frames.PingFrame(0, client.next(frames.PingFrame, frames.GoAwayFrame)
+                                      .opaque_data, flags=["ACK"]) for client in clients}
+    reading.send(pongs[reading])
+    assert reading.next(frames.GoAwayFrame).last_stream_id == (1 << 31) - 1
+
+    asleep.send(asleep.head(1), pongs[asleep])
+    app.next_request().respond(200)
+    assert asleep.outcome() == 200
+    assert asleep.next(frames.GoAwayFrame).last_stream_id == (1 << 31) - 1
+    asleep.wire.sock.shutdown(socket.SHUT_WR)
+    assert asleep.next(frames.PingFrame, frames.GoAwayFrame).last_stream_id == 1
+
+    # The answer to the first PING does not show that the GOAWAY has arrived.
+    parallel.send(parallel.head(1), parallel.head(3))
+    assert parallel.next(frames.GoAwayFrame).last_stream_id == (1 << 31) - 1
+    second = parallel.next(frames.PingFrame)
+    parallel.send(pongs[parallel], parallel.head(5),
+                  frames.PingFrame(0, second.opaque_data, flags=["ACK"]))
+    assert parallel.next(frames.GoAwayFrame).last_stream_id == 5
+
+
 @pytest.mark.parametrize("breach, error", [
     (lambda client: client.head(3).serialize(), ErrorCodes.PROTOCOL_ERROR),
     (lambda client: b"\0\0\5\2\0" + bytes(7) + b"\1\1\1", ErrorCodes.PROTOCOL_ERROR),
