@@ -39,6 +39,11 @@ static void invalidate(const struct exchange *exchange, struct filter_state stat
     HEADERS_FOR_EACH (header, &head->response->headers)
         if (header->id == HEADER_LOCATION || header->id == HEADER_CONTENT_LOCATION)
             cache_purge_url(cache, resolve(header->value, url, head->arena));
+
+    /* WebDAV's clients often save a file by moving another over it. */
+    const struct header *destination = headers_find_named(&request->headers, SLICE("Destination"));
+    if (destination)
+        cache_purge_url(cache, resolve(destination->value, url, head->arena));
 }
 
 const struct filter invalidation_filter = {.applies = may_change_the_cached, .on_head = invalidate};

@@ -229,6 +229,10 @@ def test_a_write_on_any_route_invalidates(gateway, upstream):
     assert [gw.get(path).text for path in paths] == ["v1", "v2", "v3"]
     gw.request("POST", "/x/a", body="new")
     assert [gw.get(path).text for path in paths] == ["v5", "v6", "v3"]
+    gw.request("MOVE", "/y/new", {"Destination": "http://other.test/x/c"})
+    assert gw.get("/x/c").text == "v3"
+    gw.request("MOVE", "/y/new", {"Destination": f"{gw.url}/x/c"})
+    assert gw.get("/x/c").text == "v9"
 
 
 def test_what_was_fetched_before_a_write_is_not_stored_after_it(gateway, upstream):
