@@ -34,6 +34,12 @@ bool slice_starts_with_nocase(struct slice text, struct slice prefix)
     return slice_equal_nocase(slice_upto(text, prefix.len), prefix);
 }
 
+bool slice_ends_with_nocase(struct slice text, struct slice ending)
+{
+    return text.len >= ending.len &&
+           slice_equal_nocase(slice_from(text, text.len - ending.len), ending);
+}
+
 size_t slice_find(struct slice text, char wanted)
 {
     const char *found = text.len ? memchr(text.at, wanted, text.len) : NULL;

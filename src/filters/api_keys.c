@@ -1,5 +1,6 @@
 /* API keys, of which linkd knows only the SHA-256 digests. */
 #include "filter.h"
+#include "identity.h"
 #include "lines.h"
 
 #include "linkd/base/table.h"
@@ -161,7 +162,7 @@ static enum filter_result check_key(struct exchange *exchange, struct filter_sta
         exchange_fail(exchange, REASON_UNAUTHORIZED);
         return FILTER_STOP;
     }
-    context->identity = arena_copy(&exchange->arena, name);
+    identity_set(context, arena_copy(&exchange->arena, name));
     context->credential = slice_of(settings->header);
     return FILTER_PASS;
 }

@@ -138,7 +138,7 @@ static struct slice decode_credentials(struct exchange *exchange)
 static void admit(struct exchange *exchange, const struct user *user)
 {
     struct request_context *context = context_of(exchange);
-    context->identity = arena_copy(&exchange->arena, user->name);
+    identity_set(context, arena_copy(&exchange->arena, user->name));
     if (!context->route->settings->auth->basic->pass_credentials)
         context->credential = SLICE("Authorization");
 }

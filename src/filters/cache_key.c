@@ -119,11 +119,6 @@ static void put_fields(const struct exchange *exchange, const struct headers *se
     }
 }
 
-static bool ends_with_nocase(struct slice text, struct slice end)
-{
-    return text.len >= end.len && slice_equal_nocase(slice_from(text, text.len - end.len), end);
-}
-
 /* An application's own credential has no standard name, but mostly one like X-Auth-Token or
  * accessToken. A wrong guess costs only a hit. */
 static bool is_named_like_a_credential(struct slice name)
@@ -137,7 +132,7 @@ static bool is_named_like_a_credential(struct slice name)
     for (struct slice part, word; slice_next(&name, '-', &part);)
         while (slice_next(&part, '_', &word))
             for (size_t i = 0; i < COUNT_OF(endings); i++)
-                if (ends_with_nocase(word, endings[i]))
+                if (slice_ends_with_nocase(word, endings[i]))
                     return true;
     return false;
 }
@@ -162,15 +157,18 @@ static bool may_have_a_credential(const struct upstream_request *sent)
     return false;
 }
 
-/* A service or a token may admit a caller without naming it. Its credentials then stand for it. */
+/* A service or a token may admit a caller without naming it. Its credentials then stand for it,
+ * since a certificate may be that of a proxy in front. */
 static void put_caller(const struct request_context *context, const struct headers *sent,
                        struct chain *audience)
 {
     if (!is_authenticated(context))
         return;
     put(audience, context->identity);
+    if (!context->route->settings->auth || context->is_named_by_auth)
+        return;
     HEADERS_FOR_EACH (header, sent)
-        if (context->identity.len == 0 && may_be_a_credential(header))
+        if (may_be_a_credential(header))
             put_field(audience, header);
 }
 

@@ -135,13 +135,20 @@ static bool edits_responses(const struct generation *generation, const struct ro
     return !header_edits_are_empty(&route->response_headers);
 }
 
-/* Whether it describes the route's content, or would let a cache keep it. */
+/* A field for one kind of cache, such as CDN-Cache-Control (RFC 9213), overrules a `no-store`. */
+static bool gives_a_lifetime(struct slice name)
+{
+    return slice_ends_with_nocase(name, SLICE("Cache-Control")) ||
+           slice_equal_nocase(name, SLICE("Surrogate-Control")) ||
+           slice_equal_nocase(name, SLICE("X-Accel-Expires")) ||
+           slice_equal_nocase(name, SLICE("Expires"));
+}
+
 static bool is_about_content(const struct header *header)
 {
     const enum header_id id = header->id;
-    return id == HEADER_CONTENT_TYPE || id == HEADER_CONTENT_ENCODING ||
-           id == HEADER_CACHE_CONTROL || id == HEADER_ETAG ||
-           slice_equal_nocase(header->name, SLICE("Expires"));
+    return id == HEADER_CONTENT_TYPE || id == HEADER_CONTENT_ENCODING || id == HEADER_ETAG ||
+           gives_a_lifetime(header->name);
 }
 
 /* A failure has the route's headers too, since a browser hides a response without those of CORS.

@@ -119,9 +119,7 @@ static void take_verdict(struct exchange *exchange, const struct headers *verdic
     struct request_context *context = context_of(exchange);
     const struct forward_auth_settings *settings = settings_of(context);
     const struct slice identity_from = slice_of(settings->identity_from);
-    const struct header *identity = headers_find_named(verdict, identity_from);
-    if (identity && identity->value.len)
-        context->identity = identity->value;
+    identity_set(context, headers_value_named(verdict, identity_from));
 
     headers_remove_resembling(&context->upstream_headers, identity_from);
     for (size_t i = 0; i < settings->copy_headers.count; i++) {

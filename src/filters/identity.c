@@ -64,6 +64,13 @@ struct slice request_credentials(const struct request *request, struct slice sch
     return is_wanted ? slice_trim(slice_from(value, space)) : SLICE("");
 }
 
+void identity_set(struct request_context *context, struct slice name)
+{
+    context->is_named_by_auth = name.len > 0;
+    if (name.len)
+        context->identity = name;
+}
+
 static bool authenticates(const struct generation *generation, const struct route_settings *route)
 {
     const struct config *config = generation->config;

@@ -18,3 +18,6 @@ bool route_meets_list(struct generation *generation, const struct route_settings
 
 /* What follows `scheme` in Authorization. Empty unless there is exactly one such field. */
 struct slice request_credentials(const struct request *request, struct slice scheme);
+
+/* Who the route's `auth` says that the caller is. If that is empty, a certificate's name stays. */
+void identity_set(struct request_context *context, struct slice name);

@@ -198,7 +198,7 @@ static void admit(struct exchange *exchange, const json_t *claims,
 {
     struct request_context *context = context_of(exchange);
     struct arena *arena = &exchange->arena;
-    context->identity = claim_text(json_object_get(claims, "sub"), arena);
+    identity_set(context, claim_text(json_object_get(claims, "sub"), arena));
     if (!settings->pass_credentials)
         context->credential = SLICE("Authorization");
 

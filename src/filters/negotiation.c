@@ -79,12 +79,6 @@ bool coding_is_accepted(const struct headers *request, enum coding coding)
     return rank(request).codings[coding] > 0;
 }
 
-static bool ends_with_nocase(struct slice text, struct slice ending)
-{
-    return text.len >= ending.len &&
-           slice_equal_nocase(slice_from(text, text.len - ending.len), ending);
-}
-
 static bool is_textual(struct slice type)
 {
     static const struct slice endings[] = {
@@ -95,7 +89,7 @@ static bool is_textual(struct slice type)
     if (slice_starts_with_nocase(type, SLICE("text/")))
         return !slice_equal_nocase(type, SLICE("text/event-stream"));
     for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (ends_with_nocase(type, endings[i]))
+        if (slice_ends_with_nocase(type, endings[i]))
             return true;
     return false;
 }

@@ -160,6 +160,18 @@ def test_a_route_edits_headers_both_ways(gateway, upstream):
     assert "Cache-Control" not in failure.headers
 
 
+@pytest.mark.parametrize("name", ["CDN-Cache-Control", "Example-CDN-Cache-Control",
+                                  "Surrogate-Control", "X-Accel-Expires", "Expires"])
+def test_no_edit_lets_a_cache_in_front_keep_a_fallback(gateway, upstream, name):
+    app = upstream()
+    gw = gateway(app, route={"response_headers": {"set": {name: "max-age=600"}},
+                             "fallback": {"status": 200}})
+    assert name in gw.get().headers
+    app.stop()
+    fallback = gw.get()
+    assert "X-Fallback" in fallback.headers and name not in fallback.headers
+
+
 @pytest.mark.parametrize("settings, host", [
     ({}, "shop.example"),
     ({"upstream": {"host_header": "upstream"}}, None),

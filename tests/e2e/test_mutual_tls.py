@@ -1,10 +1,13 @@
 """Client certificates: those that linkd asks of its clients, and its own to an upstream."""
 
+import base64
 import datetime
+import json
 import re
 import ssl
 import time
 
+import jwt
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -97,6 +100,33 @@ def test_the_certificates_name_is_the_identity_even_when_resumed(site, clients, 
     assert site.visit(context, session=session)[::2] == (200, True) and site.identity == "billing"
     assert {(line["identity"], line["tenant"]) for line in site.gw.access_log(2)} == \
         {("billing", "billing")}
+
+
+def test_it_stays_the_identity_if_a_token_gives_no_other(site, clients, tmp_path):
+    secret = b"s" * 33
+    keys = tmp_path / "jwks.json"
+    keys.write_text(json.dumps({"keys": [{"kty": "oct", "k": base64.b64encode(secret).decode()}]}))
+    config = site.config(clients.ca)
+    config["routes"][0]["auth"] = {"jwt": keys}
+    site.gw.reload(config)
+    with site.connect(site.context(clients.issue("billing"))) as client:
+        for claims, wanted in ({"sub": "alice"}, "alice"), ({"scope": "read"}, "billing"):
+            client.get("/", {"Authorization": f"Bearer {jwt.encode(claims, secret)}"})
+            assert site.identity == wanted
+
+
+def test_callers_who_share_a_certificate_share_no_cached_page(site, clients, upstream):
+    """So it is behind a balancer that shows its own, if `auth` admits callers unnamed."""
+    app = upstream(lambda request: request.respond(200, request.headers["Cookie"],
+                                                   {"Cache-Control": "max-age=600"}))
+    config = site.config(clients.ca)
+    config["upstreams"] = {"app": app.url, "sso": upstream().url}
+    config["routes"][0] |= {"cache": True, "auth": {"forward": "sso"}}
+    site.gw.reload(config)
+    cookies = ["user=alice", "user=bob", "user=alice"]
+    with site.connect(site.context(clients.issue("balancer"))) as client:
+        assert [client.get("/", {"Cookie": each}).text for each in cookies] == cookies
+    assert len(app.requests) == 2
 
 
 def test_which_name_is_taken(site, clients, tmp_path):

@@ -64,6 +64,7 @@ int hex_value(char c);
 
 bool slice_equal_nocase(struct slice a, struct slice b);
 bool slice_starts_with_nocase(struct slice text, struct slice prefix);
+bool slice_ends_with_nocase(struct slice text, struct slice ending);
 
 /* The offset of the first `wanted`, or text.len. */
 size_t slice_find(struct slice text, char wanted);

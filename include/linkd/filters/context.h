@@ -54,9 +54,10 @@ struct request_context {
     struct cache_context *cache_context;
     enum cache_result cache_result;
     bool has_route, has_client_ip;
-    bool is_https;       /* the scheme that the client used, as far as linkd knows */
-    bool is_trusted;     /* the peer is among `trusted_proxies` */
-    bool is_operational; /* an operational endpoint answered it */
+    bool is_https;         /* the scheme that the client used, as far as linkd knows */
+    bool is_trusted;       /* the peer is among `trusted_proxies` */
+    bool is_named_by_auth; /* `identity` is from the route's `auth`, and not from a certificate */
+    bool is_operational;   /* an operational endpoint answered it */
     bool served_fallback;
 };
 
