@@ -160,6 +160,13 @@ static struct header_scan begin_scan(struct exchange *exchange)
     };
 }
 
+/* The guards were passed by the head alone. */
+static bool would_be_checked(struct slice name)
+{
+    return name_resembles(name, SLICE("Authorization")) || name_overrides_method(name) ||
+           name_overrides_path(name);
+}
+
 /* Some servers merge trailers into the headers, so none may say what a header could not. After a
  * reload a stream may have no generation to tell that by. */
 static void filter_trailers(struct exchange *exchange)
@@ -170,9 +177,8 @@ static void filter_trailers(struct exchange *exchange)
         const struct header_scan scan = begin_scan(exchange);
         HEADERS_FOR_EACH (field, trailers)
             if (field->id == HEADER_OTHER && !name_is_forwarding(field->name) &&
-                !name_resembles(field->name, SLICE("Authorization")) &&
-                !is_forged(&scan, field->name) && !is_about_identity(&scan, field->name) &&
-                !edits_overrule(exchange, field->name))
+                !would_be_checked(field->name) && !is_forged(&scan, field->name) &&
+                !is_about_identity(&scan, field->name) && !edits_overrule(exchange, field->name))
                 trailers->items[kept++] = *field;
     }
     trailers->count = kept;

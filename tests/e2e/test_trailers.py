@@ -93,7 +93,8 @@ def test_a_client_cannot_say_in_one_what_it_may_not_in_a_header(gateway, upstrea
         "auth": {"api_keys": keys}, "buffer_request": buffer,
         "request_headers": {"set": {"X-Role": "guest"}, "remove": ["X-Debug"]}})
     forged = ["x-user", "x_user", "x-forwarded-for", "x_real_ip", "authorization", "cookie",
-              "x-role", "x-debug", "x-request-id", "x-api-key"]
+              "x-role", "x-debug", "x-request-id", "x-api-key", "x-original-url",
+              "x_rewrite_url", "x-http-method-override"]
     trailers = [(name, "1") for name in forged] + SUM
     assert upload(gw, "body", trailers, {"X-API-Key": "secret"}).status == 200
     assert app.next_request().trailers == SUM
