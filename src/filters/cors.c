@@ -95,6 +95,26 @@ static bool lists_all(const struct strings *names, struct slice asked)
     return true;
 }
 
+static struct slice asked_headers(const struct request *request)
+{
+    return headers_value_named(&request->headers, SLICE("Access-Control-Request-Headers"));
+}
+
+/* One that came here as an OPTIONS asks about another route, for which this one can't speak. */
+enum preflight cors_judge_preflight(struct exchange *exchange)
+{
+    const struct request *request = &exchange->request;
+    const struct slice method = asked_method(request);
+    if (method.len == 0)
+        return NOT_A_PREFLIGHT;
+    const struct cors_settings *cors = settings_of(exchange);
+    struct routing routing;
+    const bool is_granted = cors_route_preflight(exchange, &routing) &&
+                            allowed_origin(cors, request).len && lists(&cors->methods, method) &&
+                            lists_all(&cors->headers, asked_headers(request));
+    return is_granted ? PREFLIGHT_GRANTED : PREFLIGHT_DENIED;
+}
+
 static void grant(struct exchange *exchange, struct slice method, struct slice names)
 {
     struct arena *arena = &exchange->arena;
@@ -114,22 +134,14 @@ static void grant(struct exchange *exchange, struct slice method, struct slice n
     pipeline_respond(exchange, FROM_FAILURE, &response, NULL);
 }
 
-/* One that came here as an OPTIONS asks about another route, for which this one can't speak. */
 static enum filter_result answer_preflight(struct exchange *exchange, struct filter_state state)
 {
     (void)state;
-    const struct request *request = &exchange->request;
-    const struct slice method = asked_method(request);
-    if (method.len == 0)
+    const enum preflight verdict = cors_judge_preflight(exchange);
+    if (verdict == NOT_A_PREFLIGHT)
         return FILTER_PASS;
-
-    const struct cors_settings *cors = settings_of(exchange);
-    const struct slice names =
-        headers_value_named(&request->headers, SLICE("Access-Control-Request-Headers"));
-    struct routing routing;
-    if (cors_route_preflight(exchange, &routing) && allowed_origin(cors, request).len &&
-        lists(&cors->methods, method) && lists_all(&cors->headers, names))
-        grant(exchange, method, names);
+    if (verdict == PREFLIGHT_GRANTED)
+        grant(exchange, asked_method(&exchange->request), asked_headers(&exchange->request));
     else
         exchange_fail(exchange, REASON_CORS_DENIED);
     return FILTER_STOP;

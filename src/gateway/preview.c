@@ -186,8 +186,18 @@ static bool print_own_response(const struct preview *preview, const struct route
     return true;
 }
 
-static bool print_outcome(const struct preview *preview, const struct routing *routing,
-                          bool is_preflight)
+static bool print_preflight(const struct preview *preview, const struct route_settings *route,
+                            enum preflight verdict)
+{
+    fputs("this is a preflight, judged by:\n", preview->out);
+    print_key(preview, route, "cors");
+    if (verdict == PREFLIGHT_DENIED)
+        return refuse(preview, REASON_CORS_DENIED);
+    fputs("linkd answers: 204\n", preview->out);
+    return true;
+}
+
+static bool print_outcome(const struct preview *preview, const struct routing *routing)
 {
     const struct route *route = routing->route;
     if (route)
@@ -206,12 +216,12 @@ static bool print_outcome(const struct preview *preview, const struct routing *r
     print_guards(preview, routing);
     context_of(preview->exchange)->route = route;
     context_of(preview->exchange)->displaced = routing->displaced;
-    if (!is_preflight)
-        return route->settings->upstream ? print_upstream_request(preview, route)
-                                         : print_own_response(preview, route->settings);
-    fputs("linkd answers this preflight by:\n", preview->out);
-    print_key(preview, route->settings, "cors");
-    return true;
+    const enum preflight verdict =
+        route->settings->cors ? cors_judge_preflight(preview->exchange) : NOT_A_PREFLIGHT;
+    if (verdict != NOT_A_PREFLIGHT)
+        return print_preflight(preview, route->settings, verdict);
+    return route->settings->upstream ? print_upstream_request(preview, route)
+                                     : print_own_response(preview, route->settings);
 }
 
 bool generation_preview(const struct generation *generation, struct exchange *exchange, FILE *out)
@@ -219,12 +229,11 @@ bool generation_preview(const struct generation *generation, struct exchange *ex
     context_init(ARENA_NEW(&exchange->arena, struct request_context), exchange, generation);
     const struct preview preview = {generation, exchange, context_arrival(exchange), out};
     struct routing routing;
-    const bool is_preflight = cors_route_preflight(exchange, &routing);
-    if (!is_preflight)
+    if (!cors_route_preflight(exchange, &routing))
         routing = route_request(generation->router, &exchange->request, &preview.arrival,
                                 &exchange->arena);
     if (!admin_would_respond(exchange, routing.pattern))
-        return print_outcome(&preview, &routing, is_preflight);
+        return print_outcome(&preview, &routing);
     fputs("route: none\nlinkd answers: this is one of its operational endpoints\n", out);
     return true;
 }

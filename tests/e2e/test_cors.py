@@ -66,6 +66,18 @@ def test_a_preflight_allows_only_what_its_own_route_does(gateway, upstream):
         assert (refused.status, allowed(refused)) == (403, [])
 
 
+@pytest.mark.parametrize("method, origin, status", [
+    ("PUT", SHOP, 204), ("PUT", "https://other.test", 403), ("PATCH", SHOP, 403),
+    ("DELETE", SHOP, 403)])
+def test_route_says_what_a_preflight_gets(gateway, upstream, linkd, method, origin, status):
+    config = one_route(upstream(), route={"cors": {"origins": SHOP, "methods": "PUT"}})
+    config["routes"].append({"path": "/*", "methods": "DELETE", "upstream": "app"})
+    assert preflight(gateway(config=config), origin=origin, method=method).status == status
+    shown = linkd("route", "OPTIONS", "http://api.test/", "-H", f"Origin: {origin}",
+                  "-H", f"Access-Control-Request-Method: {method}", config=config)
+    assert f"linkd answers: {status}" in shown.stdout and shown.returncode == (status != 204)
+
+
 def test_linkd_has_the_last_word_and_adds_to_vary(gateway, upstream):
     app = upstream(lambda request: request.respond(200, "", {
         "Vary": "Cookie", "Access-Control-Allow-Origin": "*"}))
