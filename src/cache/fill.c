@@ -23,7 +23,7 @@ struct fill {
     nanos deadline;
 
     struct cache_entry *entry; /* the response whose body it is writing */
-    struct headers cookies;
+    struct unshared unshared;
     bool is_listed;
     atomic_bool is_resolved;            /* so the deadline is met */
     struct cache_body *_Atomic growing; /* the entry's, once its head is given out */
@@ -66,7 +66,7 @@ static void resolve(struct fill *fill, enum fill_outcome outcome, struct cache_e
         return;
     if (!fill->params.is_alone)
         cache_remove(fill->params.pending);
-    wait_list_resolve(fill->params.pending->wait_list, outcome, response, fill->cookies);
+    wait_list_resolve(fill->params.pending->wait_list, outcome, response, fill->unshared);
 }
 
 static void give_out(struct fill *fill, struct cache_entry *entry)
@@ -206,7 +206,8 @@ static bool on_head(struct subscriber *subscriber, const struct response *respon
         return false;
     cache_entry_release(fill->entry); /* what an earlier attempt left */
     fill->entry = NULL;
-    fill->cookies = headers_select(&response->headers, HEADER_SET_COOKIE, arena);
+    fill->unshared = (struct unshared){headers_select(&response->headers, HEADER_SET_COOKIE, arena),
+                                       subscriber->fetch->stickiness};
 
     fill->params.pending->wait_list->has_taken = take(fill, response);
     const int64_t length = fill->entry ? cache_body_length(fill->entry->body) : 0;

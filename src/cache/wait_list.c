@@ -24,18 +24,18 @@ static void tell(const struct wait_list *wait_list, struct fill_waiter *waiter)
 {
     if (wait_list->response && cache_reader_open(&waiter->place, wait_list->response->body))
         waiter->response = wait_list->response;
-    waiter->cookies = waiter->is_follower ? (struct headers){0} : wait_list->cookies;
+    waiter->unshared = waiter->is_follower ? (struct unshared){0} : wait_list->unshared;
     mail_post(waiter->loop, &waiter->mail, 1);
 }
 
 void wait_list_resolve(struct wait_list *wait_list, enum fill_outcome outcome,
-                       struct cache_entry *response, struct headers cookies)
+                       struct cache_entry *response, struct unshared unshared)
 {
     pthread_mutex_lock(&wait_list->lock);
     if (wait_list->outcome == FILL_UNDER_WAY) {
         wait_list->outcome = outcome;
         wait_list->response = response ? cache_entry_retain(response) : NULL;
-        wait_list->cookies = cookies;
+        wait_list->unshared = unshared;
         LIST_FOR_EACH (link, &wait_list->waiters) {
             link_remove(link);
             tell(wait_list, CONTAINER_OF(link, struct fill_waiter, link));

@@ -12,7 +12,7 @@ struct wait_list {
     struct list waiters;
     enum fill_outcome outcome;
     struct cache_entry *response;
-    struct headers cookies;
+    struct unshared unshared;
 };
 
 struct wait_list *wait_list_create(void);
@@ -22,6 +22,6 @@ struct cache_entry *wait_list_destroy(struct wait_list *wait_list);
 
 /* Only the first outcome counts. */
 void wait_list_resolve(struct wait_list *wait_list, enum fill_outcome outcome,
-                       struct cache_entry *response, struct headers cookies);
+                       struct cache_entry *response, struct unshared unshared);
 
 bool wait_list_has_waiters(struct wait_list *wait_list);

@@ -162,7 +162,7 @@ static bool take_own_response(struct cache_context *caching)
               .result = is_validated ? CACHE_REVALIDATED : CACHE_MISS,
               .status = ARENA_JOIN(&caching->exchange->arena, caching->miss,
                                    is_validated ? SLICE("; fwd-status=304") : SLICE("; stored")),
-              .cookies = waiter->cookies,
+              .unshared = waiter->unshared,
           });
     fill_leave(waiter);
     return true;

@@ -44,7 +44,7 @@ static void add_own_fields(struct headers *headers, const struct hit *hit, struc
     headers_add(headers, arena, HEADER_CACHE_STATUS,
                 ARENA_JOIN(arena, hit->status, is_stale ? SLICE("; ttl=-") : SLICE("; ttl="),
                            slice_from_u64(&digits, ttl / SECOND, 10)));
-    HEADERS_FOR_EACH (cookie, &hit->cookies)
+    HEADERS_FOR_EACH (cookie, &hit->unshared.cookies)
         headers_append(headers, arena, *cookie);
 }
 
@@ -99,7 +99,7 @@ bool cache_serve(struct exchange *exchange, const struct hit *hit)
                                                          .origin = FROM_UPSTREAM,
                                                          .arena = arena,
                                                          .server = hit->entry->server,
-                                                         .is_stored = true});
+                                                         .stickiness = hit->unshared.stickiness});
     if (range.from == range.to) {
         exchange_respond(exchange, &response->head, NULL);
     } else if (response->wanting && range.to <= HELD_BODY_LIMIT && !cache_body_is_whole(body)) {

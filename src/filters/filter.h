@@ -24,10 +24,10 @@ struct filter_state {
 struct outgoing {
     struct response *response;
     enum response_origin origin;
-    struct arena *arena; /* for whatever is added to it */
-    struct slice server; /* the one that sent it, if it is the upstream's */
-    bool is_stored;      /* it is the upstream's, but comes from the cache and not from a fetch */
-    bool wants_body;     /* a filter sets this to have its `on_body` called */
+    struct arena *arena;          /* for whatever is added to it */
+    struct slice server;          /* the one that sent it, if it is the upstream's */
+    struct stickiness stickiness; /* as the balancer left it, if it was fetched for this request */
+    bool wants_body;              /* a filter sets this to have its `on_body` called */
 };
 
 /* Which filters want a response's body: one bit for each of a pipeline's head filters. */

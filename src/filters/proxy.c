@@ -98,11 +98,13 @@ void proxy_subrequest(struct exchange *exchange, const struct subrequest *subreq
 enum delivery proxy_filter_head(const struct exchange *exchange, struct response *response,
                                 struct arena *arena)
 {
-    const filter_set wanting = pipeline_filter_head(
-        exchange, (struct outgoing){.response = response,
-                                    .origin = FROM_UPSTREAM,
-                                    .arena = arena,
-                                    .server = context_of(exchange)->fetch->fetch->server});
+    const struct fetch *fetch = context_of(exchange)->fetch->fetch;
+    const filter_set wanting =
+        pipeline_filter_head(exchange, (struct outgoing){.response = response,
+                                                         .origin = FROM_UPSTREAM,
+                                                         .arena = arena,
+                                                         .server = fetch->server,
+                                                         .stickiness = fetch->stickiness});
     context_of(exchange)->body_filters = wanting;
     if (!wanting)
         return DELIVER_TO_CLIENT;

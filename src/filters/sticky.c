@@ -13,6 +13,9 @@
 #define COOKIE_PREFIX "linkd_"
 enum { KEY_DIGITS = 16, SALT_DIGITS = 4 };
 
+/* The salt of a client that has a key, and so a side of a split, but has yet to reach a server. */
+enum { NOT_BEGUN = UINT16_MAX };
+
 static bool parse_hex(struct slice text, uint64_t *value)
 {
     *value = 0;
@@ -35,7 +38,8 @@ static bool parse_cookie(struct parameter cookie, struct slice *upstream,
         !parse_hex(slice_from(value, KEY_DIGITS), &salt))
         return false;
     *upstream = slice_from(name, strlen(COOKIE_PREFIX));
-    *session = (struct stickiness){key, (uint16_t)salt, SESSION_OLD};
+    *session = salt == NOT_BEGUN ? (struct stickiness){key, 0, SESSION_NEW}
+                                 : (struct stickiness){key, (uint16_t)salt, SESSION_OLD};
     return true;
 }
 
@@ -117,13 +121,12 @@ static void set_cookie(const struct exchange *exchange, struct filter_state stat
 {
     (void)state;
     const struct request_context *context = context_of(exchange);
-    if (head->origin != FROM_UPSTREAM || !(context->fetch || head->is_stored))
+    if (head->origin != FROM_UPSTREAM)
         return;
     const struct upstream_settings *upstream = context->destination.upstream->settings;
-    struct stickiness session =
-        head->is_stored ? (struct stickiness){0} : context->fetch->fetch->stickiness;
+    struct stickiness session = head->stickiness;
     if (!has_cookies(upstream) || session.session != SESSION_MOVED)
-        session = (struct stickiness){context->new_sticky_key, 0, SESSION_NONE};
+        session = (struct stickiness){context->new_sticky_key, NOT_BEGUN, SESSION_NONE};
     if (session.session == SESSION_MOVED || context->new_sticky_key)
         headers_add(&head->response->headers, head->arena, HEADER_SET_COOKIE,
                     arena_printf(head->arena,

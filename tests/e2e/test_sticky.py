@@ -60,6 +60,43 @@ def test_a_draining_server_keeps_its_sessions_and_begins_none(gateway, apps):
     assert revisit(client, old | new) == old | new
 
 
+def cached_route(listed, **route):
+    config = one_route(listed, route={"cache": True, **route}, upstream={"sticky": "cookie"})
+    if "split" in route:
+        del config["routes"][0]["upstream"]
+    return config
+
+
+@pytest.fixture
+def sites(upstream):
+    """Like `apps`, but what is under /kept may be stored."""
+    def start(n):
+        return upstream(lambda request: request.respond(200, str(n), {
+            "Cache-Control": "public, max-age=600" if "/kept" in request.target else "no-store"}))
+    return [start(n) for n in range(3)]
+
+
+def cookie_of(response):
+    return response.headers["Set-Cookie"].split(";")[0]
+
+
+def test_a_response_that_is_stored_begins_a_session_on_its_own_server(gateway, sites):
+    listed = [{"url": sites[0].url, "state": "draining"}, *sites[1:]]
+    client = gateway(config=cached_route(listed)).connect()
+    misses = [client.get(f"/kept/{n}") for n in range(60)]
+    sessions = {cookie_of(each): each.text for each in misses}
+    assert "0" not in sessions.values() and revisit(client, sessions) == sessions
+
+
+def test_a_hit_keeps_a_client_on_its_side_of_a_split_and_begins_no_session(gateway, sites):
+    config = cached_route([{"url": sites[0].url, "state": "draining"}, sites[1]],
+                          split={"app": 1, "canary": 1})
+    config["upstreams"]["canary"] = {"servers": sites[2].url}
+    client = gateway(config=config).connect()
+    sides = {cookie_of(each): each.text for each in (client.get("/kept") for _ in range(60))}
+    assert set(sides.values()) == {"1", "2"} and revisit(client, sides) == sides
+
+
 def test_a_session_whose_server_is_down_moves_for_good(gateway, upstream, free_port):
     port, live = free_port(), upstream(lambda request: request.respond(200, "live"))
     urls, sticky = [f"http://127.0.0.1:{port}", live], {"sticky": "cookie"}

@@ -54,6 +54,12 @@ enum fill_outcome {
     FILL_FAILED,
 };
 
+/* What comes with a response for the request that was sent, and for no other. */
+struct unshared {
+    struct headers cookies; /* in its fetch's memory */
+    struct stickiness stickiness;
+};
+
 struct fill_waiter {
     /* Its owner sets these. The mail comes with the outcome. */
     struct loop *loop;
@@ -61,7 +67,7 @@ struct fill_waiter {
 
     /* These are set once there is an outcome, and last until it leaves. */
     struct cache_entry *response; /* or NULL; a reader can be opened on its body */
-    struct headers cookies;       /* for the request that was sent, in its fetch's memory */
+    struct unshared unshared;     /* empty for a follower */
 
     /* The rest is the wait list's own. */
     struct cache_entry *pending;
