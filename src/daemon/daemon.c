@@ -42,7 +42,6 @@ static bool start(struct daemon *daemon, struct setup *first, struct error *erro
  */
 static void take_over(struct daemon *daemon)
 {
-    listeners_divert(&daemon->handed_over, &daemon->setup.listeners);
     handover_finish();
     listeners_close(&daemon->handed_over, &daemon->setup.listeners);
 }

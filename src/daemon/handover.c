@@ -70,13 +70,24 @@ bool handover_take_sockets(struct listeners *own, struct inherited_sockets *inhe
     return true;
 }
 
+static void await_close(void)
+{
+    char nothing;
+    recv(channel, &nothing, sizeof nothing, 0);
+}
+
+/* A predecessor that will not hear it has died, or is about to kill this process. */
+void handover_announce(void)
+{
+    if (channel >= 0 && send(channel, HANDOVER_READY, strlen(HANDOVER_READY), 0) < 0)
+        await_close();
+}
+
 void handover_finish(void)
 {
     if (channel < 0)
         return;
-    send(channel, HANDOVER_READY, strlen(HANDOVER_READY), 0);
-    char nothing;
-    recv(channel, &nothing, sizeof nothing, 0);
+    await_close();
     close(channel);
     channel = -1;
     service_set_muted(false);

@@ -6,7 +6,7 @@
  * marks one that belongs to the service manager.
  *
  *     predecessor                         successor
- *                  <--- "ready" ---       it is accepting; or "failed: WHY", or the channel closes
+ *                  <--- "ready" ---       it now accepts; or "failed: WHY", or the channel closes
  *     MAINPID=     ---- closes --->       it may now talk to systemd
  *     drains
  *
@@ -30,6 +30,9 @@ void handover_begin(void);
 /* Takes up the predecessor's own sockets, and adds the service manager's to `inherited`. */
 bool handover_take_sockets(struct listeners *own, struct inherited_sockets *inherited,
                            struct error *error);
+
+/* Says that it is ready. No client may be accepted sooner, since until then it may be killed. */
+void handover_announce(void);
 
 /* Returns once the predecessor has stepped down. */
 void handover_finish(void);

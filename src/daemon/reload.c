@@ -1,6 +1,7 @@
 /* Putting a configuration in force. All that can fail comes first, and none of it is seen by a
  * client, so a failure changes nothing. */
 #include "daemon.h"
+#include "handover.h"
 #include "pid_file.h"
 #include "service.h"
 #include "signals.h"
@@ -71,7 +72,9 @@ bool reload_apply(struct daemon *daemon, struct setup *next, const char *origin,
     acme_configure(daemon->acme, daemon->setup.config, daemon->setup.managed_hosts);
     if (!before.config) /* the first request may be for /stats */
         report_publish(daemon);
-    listeners_divert(&before.listeners, &daemon->setup.listeners);
+    listeners_divert(before.config ? &before.listeners : &daemon->handed_over,
+                     &daemon->setup.listeners);
+    handover_announce();
     frontend_configure(&daemon->frontend, daemon->setup.config, &daemon->setup.listeners);
     announce(daemon, &before, origin);
     listeners_close(&before.listeners, &daemon->setup.listeners);

@@ -105,12 +105,18 @@ static void report_failure(struct daemon *daemon)
     report_status(daemon, "");
 }
 
+/* A successor may have got as far as writing it. */
+static void reclaim_pid_file(const struct daemon *daemon)
+{
+    struct error error;
+    if (pid_file_draft(daemon->setup.config->pid_file, &error))
+        pid_file_commit(daemon->setup.config->pid_file);
+}
+
 static void carry_on(struct daemon *daemon)
 {
     const unsigned commands = stop_waiting(&daemon->upgrade);
-    struct error error;
-    if (pid_file_draft(daemon->setup.config->pid_file, &error)) /* it may have got that far */
-        pid_file_commit(daemon->setup.config->pid_file);
+    reclaim_pid_file(daemon);
     report_failure(daemon);
     if (commands & COMMAND_RELOAD)
         reload_file(daemon);
@@ -158,10 +164,27 @@ static void on_message(struct watch *watch, short events)
         carry_on(daemon);
 }
 
+/* One that has said that it is ready has clients, so it takes over after all. Once the channel is
+ * shut, it can no longer say so. Returns whether it was killed. */
+static bool kill_unless_ready(struct daemon *daemon)
+{
+    const struct upgrade *upgrade = &daemon->upgrade;
+    char text[sizeof HANDOVER_READY];
+    shutdown(upgrade->channel.fd, SHUT_RD);
+    const ssize_t len = recv(upgrade->channel.fd, text, sizeof text, MSG_DONTWAIT);
+    if (slice_equal((struct slice){text, (size_t)MAX(len, 0)}, SLICE(HANDOVER_READY))) {
+        step_down(daemon);
+        return false;
+    }
+    kill(upgrade->successor, SIGKILL);
+    return true;
+}
+
 static void on_timeout(struct timer *timer)
 {
     struct daemon *daemon = CONTAINER_OF(timer, struct daemon, upgrade.timeout);
-    kill(daemon->upgrade.successor, SIGKILL);
+    if (!kill_unless_ready(daemon))
+        return;
     error_set(&daemon->upgrade.error, "the new process was not ready after %gs",
               in_seconds(START_TIMEOUT));
     carry_on(daemon);
@@ -222,11 +245,9 @@ bool upgrade_defers(struct daemon *daemon, unsigned command)
 
 void upgrade_cancel(struct daemon *daemon)
 {
-    if (daemon->upgrade.successor) /* one that is ready has clients, and must drain */
-        on_message(&daemon->upgrade.channel, EV_READ);
-    if (!daemon->upgrade.successor)
+    if (!daemon->upgrade.successor || !kill_unless_ready(daemon))
         return;
-    kill(daemon->upgrade.successor, SIGKILL);
     stop_waiting(&daemon->upgrade);
+    reclaim_pid_file(daemon);
     log_info("the upgrade is called off");
 }

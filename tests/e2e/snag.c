@@ -1,5 +1,5 @@
-/* Preloaded by test_stalls.py, to stop one of linkd's threads as a hung system call would: each of
- * these functions waits while the working folder has a file named after it. */
+/* Preloaded into linkd, it stops a thread as a hung system call would: each of these functions
+ * waits while the working folder has a file named after it. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <netdb.h>
@@ -16,18 +16,19 @@ static void *after_snag(const char *name)
     return dlsym(RTLD_NEXT, name);
 }
 
-#define SNAG(name, parameters, arguments)                       \
-    int name parameters                                         \
-    {                                                           \
-        return ((int(*) parameters)after_snag(#name))arguments; \
+#define SNAG(type, name, parameters, arguments)                  \
+    type name parameters                                         \
+    {                                                            \
+        return ((type(*) parameters)after_snag(#name))arguments; \
     }
 
 int deflate(void *stream, int flush);
 
-SNAG(accept4, (int fd, __SOCKADDR_ARG addr, socklen_t *addr_len, int flags),
+SNAG(int, accept4, (int fd, __SOCKADDR_ARG addr, socklen_t *addr_len, int flags),
      (fd, addr, addr_len, flags))
-SNAG(connect, (int fd, __CONST_SOCKADDR_ARG addr, socklen_t len), (fd, addr, len))
-SNAG(getaddrinfo,
+SNAG(int, connect, (int fd, __CONST_SOCKADDR_ARG addr, socklen_t len), (fd, addr, len))
+SNAG(int, getaddrinfo,
      (const char *name, const char *service, const struct addrinfo *req, struct addrinfo **pai),
      (name, service, req, pai))
-SNAG(deflate, (void *stream, int flush), (stream, flush))
+SNAG(ssize_t, send, (int fd, const void *buf, size_t n, int flags), (fd, buf, n, flags))
+SNAG(int, deflate, (void *stream, int flush), (stream, flush))

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import LINKD, ROOT, echo, hold, one_route, wait_until
-from harness.programs import inheriting, run
+from harness.programs import inheriting, preload, run
 from harness.upgrades import Orphan
 
 OFFER = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13",
@@ -190,6 +190,26 @@ def test_a_stop_meanwhile_leaves_no_process(gateway, upstream, upgrade, binary):
     successor = Orphan(int(gw.wait_for_stderr(r"as process (\d+)")[1]))
     gw.stop()
     assert exit_code(successor) == -signal.SIGKILL
+
+
+def test_a_stop_just_before_the_new_one_is_ready_loses_no_request(gateway, upstream, upgrade,
+                                                                  binary, tmp_path):
+    gw = gateway(upstream(), program=binary.path, pid_file="linkd.pid")
+    variables = " ".join(f"{name}={value}" for name, value in preload("snag", tmp_path).items())
+    binary.replace(f'touch send; {variables} exec {LINKD} "$@"')
+    gw.signal(signal.SIGUSR2)
+    successor = Orphan(int(gw.wait_for_stderr(r"as process (\d+)")[1]))
+    wait_until((gw.folder / "snagged").exists, "the new process to be about to say ready")
+    gw.signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, gw.pid, os.WSTOPPED)
+    calls = [gw.start("GET", "/", {"Connection": "close"}) for _ in range(20)]
+
+    gw.signal(signal.SIGTERM)
+    gw.signal(signal.SIGCONT)
+    assert exit_code(successor) == -signal.SIGKILL
+    assert [call.response().text for call in calls] == ["ok"] * len(calls)
+    gw.wait_exit()
+    assert not (gw.folder / "linkd.pid").exists()
 
 
 @pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
