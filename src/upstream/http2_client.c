@@ -17,8 +17,11 @@
 /* So that one fast upload cannot keep the loop to itself. */
 #define BYTES_PER_TURN (256 * KIB)
 
-/* A server that has said nothing for this long, to a stream that then gave up, may be gone. */
+/* A server that has said nothing for this long, while its streams give up, may be gone. */
 #define SUSPECT_SILENCE SECOND
+
+/* One frame's worth. */
+#define LEAST_WINDOW_TO_SHARE ((int32_t)(16 * KIB))
 
 /* Shared by all loops, and never changed once made. */
 static nghttp2_session_callbacks *callbacks;
@@ -111,7 +114,7 @@ static void receive(struct client_session *session)
     connection->early_input.len = 0;
     if (bytes.len == 0)
         return;
-    session->heard_at = loop_now();
+    session->silent_since = NEVER;
     const ssize_t result =
         nghttp2_session_mem_recv(session->nghttp2, (const uint8_t *)bytes.at, bytes.len);
     if (result < 0)
@@ -178,11 +181,11 @@ static void join(struct client_session *session, struct attempt *attempt)
     struct client_stream *stream = ARENA_NEW(attempt->arena, struct client_stream);
     stream->attempt = attempt;
     stream->session = session;
-    stream->joined_at = loop_now();
     stream->upload.store = stream->download.store = attempt->arena->store;
     attempt->state = stream;
     list_append(&session->streams, &stream->in_streams);
     session->stream_count++;
+    session->silent_since = MIN(session->silent_since, loop_now());
     share(session, attempt);
     if (session->has_settings) {
         stream_mark_changed(stream);
@@ -337,6 +340,7 @@ static struct client_session *open_session(struct attempt *attempt)
     }
     const uint32_t last_limit = attempt->local ? attempt->local->stream_limit : 0;
     session->stream_limit = last_limit ? last_limit : USUAL_STREAM_LIMIT;
+    session->silent_since = NEVER;
     session->connection.user = session;
     session->connection.ready = run;
     session->turn = (struct mail){.name = "speaking HTTP/2 to an upstream", .deliver = on_turn};
@@ -348,6 +352,15 @@ static struct client_session *open_session(struct attempt *attempt)
     return session;
 }
 
+/* Some servers reopen the connection's window only as their handlers read, so one upload that is
+ * left unread keeps it shut. */
+static bool has_window_for(const struct client_session *session, const struct attempt *attempt)
+{
+    const int64_t length = attempt->request->body_length;
+    return length == BODY_ABSENT || length == 0 ||
+           nghttp2_session_get_remote_window_size(session->nghttp2) >= LEAST_WINDOW_TO_SHARE;
+}
+
 /* One that is still connecting is as good as new. */
 static struct client_session *find_shared(const struct attempt *attempt)
 {
@@ -357,7 +370,8 @@ static struct client_session *find_shared(const struct attempt *attempt)
         if (session->has_settings && age >= attempt->policy->max_lifetime) {
             session->is_retired = true;
             link_remove(link);
-        } else if (attempt->reuse != REUSE_NONE || !session->has_settings) {
+        } else if (!session->has_settings ||
+                   (attempt->reuse != REUSE_NONE && has_window_for(session, attempt))) {
             return session;
         }
     }
@@ -401,8 +415,7 @@ static void stop(struct attempt *attempt)
         link_remove(&stream->in_streams); /* it was among the ended */
         return;
     }
-    session->is_retired |=
-        session->heard_at < stream->joined_at && loop_now() - stream->joined_at >= SUSPECT_SILENCE;
+    session->is_retired |= loop_now() - session->silent_since >= SUSPECT_SILENCE;
     leave(stream);
     ask_for_turn(session);
     if (session->stream_count == 0)

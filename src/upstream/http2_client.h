@@ -17,7 +17,7 @@ struct client_session {
     size_t stream_count;
     struct link in_shared;
     struct mail turn;
-    nanos heard_at;
+    nanos silent_since; /* when the first stream joined since the server last spoke, or NEVER */
     uint32_t stream_limit;
     bool has_settings; /* the server's first SETTINGS are in, and no request goes before them */
     bool is_retired;   /* it takes no more streams */
@@ -29,7 +29,6 @@ struct client_stream {
     struct attempt *attempt;
     struct client_session *session; /* NULL once it has left */
     struct link in_streams, in_changed;
-    nanos joined_at;
     int32_t id;   /* 0 until it is submitted, and again once nghttp2 has closed it */
     bool is_over; /* the response is whole, or the attempt has failed */
 

@@ -94,6 +94,21 @@ def test_a_stalled_upload_holds_up_no_other(http2_gateway, upstream):
     assert call.response().body == hashlib.sha256(body).digest()
 
 
+@pytest.mark.parametrize("extra_window", [0, 100])
+def test_a_stalled_upload_that_has_used_the_connections_window_holds_up_no_other(
+        http2_gateway, upstream, extra_window):
+    """Some servers reopen that window only as their handlers read."""
+    app = upstream(lambda request: (hold if request.method == "PUT" else echo)(request),
+                   read_body=False, extra_window=extra_window)
+    gw = http2_gateway(app, route={"deadline": "5s"})
+    gw.start("PUT", "/", body=bytes(100_000))
+    stalled = app.next_request()
+    stalled.session.wait(lambda: sum(map(len, stalled.data)) == 65_535)
+    assert gw.get("/").status == 200 and app.connections == 1
+    assert gw.request("POST", "/", body=bytes(1000)).body == bytes(1000)
+    stalled.respond(403)
+
+
 @pytest.mark.parametrize("how", ["refusal", "goaway"])
 @pytest.mark.parametrize("size", [5, 300_000])
 def test_a_post_that_the_server_declined_is_sent_again(http2_gateway, upstream, how, size):
@@ -218,6 +233,12 @@ def test_a_connection_that_has_gone_silent_gets_no_more_streams(http2_gateway, u
     app.next_request().wait_closed()
     gw.start("GET", "/next")
     assert app.next_request().connection == 2
+
+
+def test_short_deadlines_do_not_hide_that_a_connection_has_gone_silent(http2_gateway, upstream):
+    app = upstream(lambda request: (hold if request.connection == 1 else ok)(request))
+    gw = http2_gateway(app, route={"deadline": "300ms"})
+    wait_until(lambda: gw.get().status == 200, "another connection to be tried")
 
 
 def test_an_upgrade_goes_by_http1(http2_gateway, upstream):

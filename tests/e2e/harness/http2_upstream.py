@@ -12,7 +12,7 @@ import h2.events
 import h2.settings
 import hyperframe.frame
 
-from .http2 import CONNECTION_WINDOW, bytes_of, text_of
+from .http2 import bytes_of, text_of
 from .request import Request
 from .waiting import PATIENCE
 from .wire import Headers, to_bytes
@@ -117,7 +117,7 @@ class Http2Request(Request):
 
 
 class Http2Session:
-    def __init__(self, wire, number, max_streams):
+    def __init__(self, wire, number, max_streams, extra_window):
         self.wire, self.number = wire, number
         self.changed = threading.Condition()  # its lock guards the wire and `h2`
         self.closed = False
@@ -129,7 +129,8 @@ class Http2Session:
             client=False, initial_values={h2.settings.SettingCodes.MAX_CONCURRENT_STREAMS:
                                           max_streams})
         self.h2.initiate_connection()
-        self.h2.increment_flow_control_window(CONNECTION_WINDOW)
+        if extra_window:
+            self.h2.increment_flow_control_window(extra_window)
 
     def wait(self, condition):
         with self.changed:

@@ -5,6 +5,7 @@ import socket
 import ssl
 import threading
 
+from .http2 import CONNECTION_WINDOW
 from .http2_upstream import Http2Session
 from .request import Request
 from .waiting import PATIENCE, wait_until
@@ -50,11 +51,12 @@ class Gate:
 
 class Upstream:
     """`handler` may be replaced at any time. An exception in it fails the test. It speaks HTTP/2
-    to a client that does, with `max_streams` on a connection; with None, it answers 400."""
+    to a client that does, with `max_streams` on a connection; with None, it answers 400. That
+    connection's window is opened once, by `extra_window`."""
 
     def __init__(self, handler=ok, *, host="127.0.0.1", port=0, unix=None, tls=None,
-                 read_body=True, max_streams=100, client_ca=None):
-        self.max_streams = max_streams
+                 read_body=True, max_streams=100, extra_window=CONNECTION_WINDOW, client_ca=None):
+        self.max_streams, self.extra_window = max_streams, extra_window
         self.handler = handler
         self.read_body = read_body
         self.requests = []
@@ -153,8 +155,8 @@ class Upstream:
         if self.max_streams is None:
             preface.respond(400)
         else:
-            Http2Session(preface.wire, preface.connection, self.max_streams).serve(
-                preface.head, handle)
+            Http2Session(preface.wire, preface.connection, self.max_streams,
+                         self.extra_window).serve(preface.head, handle)
 
     @staticmethod
     def _receive(wire, connection):
