@@ -164,8 +164,7 @@ static void empty_backlog(struct acceptor *acceptor)
 
 /* A client that showed a certificate to other authorities finishes its requests, and comes again.
  * So does one whose listener is gone, since this one may have taken its place. */
-static void dismiss_unverified(struct server *server, const struct listener_plan *listener,
-                               const struct server_plan *plan)
+static void dismiss_unverified(struct server *server, const struct listener_plan *listener)
 {
     const uint32_t authorities = tls_context_authorities(listener->tls);
     if (!authorities)
@@ -177,8 +176,18 @@ static void dismiss_unverified(struct server *server, const struct listener_plan
             continue;
         if (is_its_own && !connection->authorities)
             connection_abandon(connection, REASON_CERTIFICATE_REQUIRED);
-        else if (is_its_own || !is_planned(connection->listener_fd, plan))
+        else if (is_its_own || connection->listener_fd < 0)
             connection_drain(connection);
+    }
+}
+
+/* A later listener may get the same descriptor, and must not take these for its own. */
+static void disown_connections(struct server *server, const struct server_plan *plan)
+{
+    LIST_FOR_EACH (link, &server->all) {
+        struct connection *connection = CONTAINER_OF(link, struct connection, in_all);
+        if (!is_planned(connection->listener_fd, plan))
+            connection->listener_fd = -1;
     }
 }
 
@@ -194,8 +203,9 @@ void server_listen(struct server *server, const struct server_plan *plan)
     for (size_t i = 0; i < plan->listener_count; i++)
         if (plan->listeners[i].is_admin || server->index % LOOPS_PER_ACCEPTOR == 0)
             add_acceptor(server, &plan->listeners[i]);
+    disown_connections(server, plan);
     for (size_t i = 0; i < plan->listener_count; i++)
-        dismiss_unverified(server, &plan->listeners[i], plan);
+        dismiss_unverified(server, &plan->listeners[i]);
     set_accepting(server, true);
 }
 

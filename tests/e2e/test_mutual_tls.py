@@ -13,8 +13,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from harness import (Authority, Certificate, Closed, Http1Client, Http2Client, Wire, one_route,
-                     wait_until)
+from harness import (Authority, Certificate, Closed, Http1Client, Http2Client, Wire, hold,
+                     one_route, wait_until)
 
 TURNED_AWAY = (ssl.SSLError, ConnectionError, Closed)
 PEM = serialization.Encoding.PEM
@@ -207,6 +207,21 @@ def test_a_listener_that_is_gone_leaves_no_way_round_its_successor(site, clients
          "client_ca": certificates.ca}]))
     with pytest.raises(TURNED_AWAY):
         wait_until(lambda: not old.get(), "the connection to be closed")
+
+
+def test_a_request_outlives_its_listener_and_a_later_one_with_client_ca(gateway, upstream, clients,
+                                                                        certificates, free_port):
+    """The later one gets the descriptor that the first had."""
+    app = upstream(hold)
+    kept, dropped, added = (f"127.0.0.1:{free_port()}" for _ in range(3))
+    gw = gateway(app, listen=[kept, dropped])
+    call = gw.connect(address=dropped).start("GET", "/")
+    held = app.next_request()
+    gw.reload(one_route(app, listen=[kept]))
+    gw.reload(one_route(app, listen=[
+        kept, {"address": added, "tls": certificates.issue().config, "client_ca": clients.ca}]))
+    held.respond(200)
+    assert call.response().status == 200
 
 
 def test_an_upstream_is_shown_tls_cert_as_it_is_after_each_reload(gateway, upstream, certificates,
