@@ -26,6 +26,10 @@
 #define LINGER_QUIET (2 * SECOND)
 #define LINGER_LIMIT (30 * SECOND)
 
+/* More than the frames and alerts that end a connection. A client that has vanished leaves those
+ * unacknowledged, and is not worth waiting for. */
+#define FAREWELL_SIZE 512
+
 /* A client that reads steadily opens its window in steps, which may be seconds apart. */
 #define LEAST_READER_PATIENCE (5 * SECOND)
 
@@ -61,6 +65,12 @@ bool connection_has_room(const struct connection *connection)
     const size_t unsent = wire_unsent(connection);
     return unsent < BLOCK_SMALL ||
            (unsent < OUTPUT_BOUND && unsent < block_store_share(connection->loop_context->store));
+}
+
+bool connection_is_delivering(const struct connection *connection)
+{
+    const size_t in_kernel = connection->peer.is_unix ? 0 : wire_unacknowledged(connection);
+    return wire_unsent(connection) + in_kernel > FAREWELL_SIZE;
 }
 
 nanos connection_idle_due(const struct connection *connection, nanos since, nanos timeout)
@@ -297,10 +307,29 @@ bool connection_has_stalled(struct connection *connection, nanos patience, nanos
            has_stopped_reading(connection, for_readers, now);
 }
 
+static bool has_begun_handshake(const struct connection *connection)
+{
+    return wire_is_in_handshake(connection) &&
+           (connection->tls || link_is_listed(&connection->in_handshakes));
+}
+
+/* For one with no session. A drain's grace and a linger's quiet are for clients that are idle, and
+ * one that is only slow, in its handshake or in taking its response, gets longer. */
+static nanos extended_due(const struct connection *connection, nanos now)
+{
+    if (connection->linger_until && connection_is_delivering(connection))
+        return MIN(now + LINGER_QUIET, connection->linger_until);
+    if (!connection->ending && connection->server->drain_began && has_begun_handshake(connection))
+        return connection->evictable_since + connection->limits->handshake_timeout;
+    return connection->due;
+}
+
 static void on_timer(struct timer *timer)
 {
     struct connection *connection = CONTAINER_OF(timer, struct connection, timer);
     const nanos now = loop_now();
+    if (now >= connection->due && !connection->session)
+        connection->due = extended_due(connection, now);
     if (has_stopped_reading(connection, connection->limits->body_timeout, now)) {
         connection_end(connection, ENDING_RESET, REASON_CLIENT_TIMEOUT);
     } else if (now >= connection->due && connection->session) {

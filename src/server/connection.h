@@ -71,8 +71,8 @@ struct connection {
     struct tls_context *tls_context; /* until the handshake is done */
     struct tls_session *tls;
     struct proxy_header *proxy_header; /* until it is whole */
-    int listener_fd;
-    uint32_t authorities; /* that its certificate had to come from */
+    int listener_fd;                   /* -1 once that listener is gone */
+    uint32_t authorities;              /* that its certificate had to come from */
     struct affinity *affinity;
     struct chain records;
     struct watch watch;
@@ -102,6 +102,10 @@ void connection_limit_unsent(struct connection *connection);
 nanos connection_idle_due(const struct connection *connection, nanos since, nanos timeout);
 
 bool connection_has_room(const struct connection *connection);
+
+/* Whether some of a response has yet to reach the client. Were the socket closed, anything that the
+ * client then sent would reset it, and that part would be lost. */
+bool connection_is_delivering(const struct connection *connection);
 
 /* Whether the socket would not take all that there was to send. */
 static inline bool connection_is_behind(const struct connection *connection)

@@ -240,6 +240,7 @@ static bool has_work_left(struct h2_session *session)
 static void finish(struct h2_session *session)
 {
     session->phase = H2_FINAL;
+    session->must_linger |= connection_is_delivering(session->connection);
     write_frames(session);
     nghttp2_session_terminate_session(session->nghttp2, session->error_code);
     write_frames(session);

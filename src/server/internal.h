@@ -120,5 +120,6 @@ void wire_release_kept_byte(struct connection *connection);
 void wire_discard(struct connection *connection);
 void wire_check_peer(struct connection *connection);
 size_t wire_unsent(const struct connection *connection);
+size_t wire_unacknowledged(const struct connection *connection);
 bool wire_has_unread(const struct connection *connection);
 bool wire_is_in_handshake(const struct connection *connection);

@@ -203,7 +203,7 @@ static bool encrypt_records(struct connection *connection)
 }
 
 /* What the kernel has taken, and the peer has yet to acknowledge. */
-static size_t unacknowledged(const struct connection *connection)
+size_t wire_unacknowledged(const struct connection *connection)
 {
     int queued = 0;
     ioctl(connection->watch.fd, SIOCOUTQ, &queued);
@@ -214,7 +214,7 @@ static size_t unacknowledged(const struct connection *connection)
 void wire_count_progress(struct connection *connection)
 {
     const size_t before = connection->unacknowledged;
-    connection->unacknowledged = unacknowledged(connection);
+    connection->unacknowledged = wire_unacknowledged(connection);
     const size_t acknowledged = before - MIN(connection->unacknowledged, before);
     pace_count(&connection->send_pace, acknowledged, connection->limits, loop_now());
 }

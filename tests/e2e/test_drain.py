@@ -2,11 +2,13 @@
 
 import os
 import signal
+import socket
+import ssl
 import time
 
 import pytest
 
-from harness import hold, wait_until
+from harness import Http2Client, Wire, hold, wait_until
 
 LONG = {"shutdown_timeout": "10m"}
 ONE_SLOT = {"threads": 1, "requests_per_thread": 1}
@@ -109,6 +111,58 @@ def test_a_request_that_is_on_its_way_is_served(gateway, upstream):
     assert (response.status, response.headers["Connection"]) == (200, "close")
     assert [request.path for request in app.requests] == ["/early", "/late"]
     wire.close()
+    gw.wait_exit(0)
+
+
+@pytest.mark.parametrize("begins_in_drain", [False, True])
+def test_a_tls_handshake_that_is_under_way_may_finish(gateway, upstream, certificates,
+                                                      begins_in_drain):
+    gw = gateway(upstream(), protocol="tls", loops=1, **LONG)
+    wire, silent = gw.raw(address=gw.tls_address), gw.raw(address=gw.tls_address)
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    tls = certificates.client_context().wrap_bio(incoming, outgoing, server_hostname="localhost")
+
+    def converse(step):
+        while True:
+            try:
+                return step()
+            except ssl.SSLWantReadError:
+                wire.send(outgoing.read())
+                assert (records := wire.read()), "linkd closed the connection"
+                incoming.write(records)
+
+    if begins_in_drain:
+        begin_drain(gw)
+    converse(tls.do_handshake)  # whose last message is still to be sent
+    if not begins_in_drain:
+        begin_drain(gw)
+    silent.wait_closed()
+    tls.write(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+    assert converse(tls.read).startswith(b"HTTP/1.1 200")
+    wire.close()
+    gw.wait_exit(0)
+
+
+@pytest.mark.extended
+def test_a_slow_http2_client_gets_the_end_that_the_kernel_still_holds(gateway, upstream, free_port):
+    """It sends window updates as it reads, and a closed socket would answer those with a reset."""
+    app = upstream(hold)
+    gw = gateway(app, admin_listen=f"127.0.0.1:{free_port()}", loops=1, **LONG)
+    with socket.socket() as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
+        sock.connect(("127.0.0.1", int(gw.address.rpartition(":")[2])))
+        slow = Http2Client(Wire(sock), gw.address, "http").start("GET", "/")
+        app.next_request().respond(200, bytes(20_000))
+        gw.wait_for_stats(completed=1)
+
+        gw.connect("h2c").start("GET", "/")  # it never closes, so linkd waits its longest for it
+        last = app.next_request()
+        open_before = gw.stats()["clients"]["open"]
+        begin_drain(gw)
+        last.respond(200)
+        wait_until(lambda: gw.process.poll() is not None
+                   or gw.stats()["clients"]["open"] < open_before)
+        assert slow.response().body == bytes(20_000)
     gw.wait_exit(0)
 
 
