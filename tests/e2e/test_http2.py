@@ -291,7 +291,8 @@ def test_a_client_that_sends_all_before_it_reads_may_finish_after_a_refusal(gate
     client = Frames(gw)
     client.send(client.head(1, method="PUT", flags=["END_HEADERS"]))
     assert client.outcome() == 401
-    window = client.next(frames.WindowUpdateFrame, frames.RstStreamFrame)
+    while (window := client.next(frames.WindowUpdateFrame, frames.RstStreamFrame)).stream_id == 0:
+        pass  # the connection's own may come first
     assert isinstance(window, frames.WindowUpdateFrame) and window.stream_id == 1
 
     # One that falls silent is reset, while the first keeps sending.
