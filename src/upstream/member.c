@@ -173,6 +173,15 @@ enum health_change member_judge_check(struct member *member, bool passed, nanos 
     return change;
 }
 
+void member_inherit_checks(struct member *member, const struct member *former)
+{
+    member->failed_checks = former->failed_checks;
+    if (former->health == MEMBER_UNHEALTHY) {
+        member->health = MEMBER_UNHEALTHY;
+        member->is_calm = false;
+    }
+}
+
 double member_share_cap(const struct member *member, nanos now)
 {
     double cap = 1;

@@ -69,6 +69,10 @@ enum health_change member_judge_check(struct member *member, bool passed, nanos 
 /* For when health checks are turned off: nothing else would bring an unhealthy member back. */
 enum health_change member_forget_checks(struct member *member, nanos now);
 
+/* For a new member that stands for the same server. It is out until it passes a check, if that one
+ * was. An ejection is not kept, since what has changed may be its cure. */
+void member_inherit_checks(struct member *member, const struct member *former);
+
 bool member_is_up(const struct member *member);
 bool member_is_failing(const struct member *member); /* often enough to be held back */
 const char *member_state(const struct member *member, nanos now);

@@ -217,7 +217,8 @@ static void set_tls(struct server_entry *entry, const struct upstream_plan *plan
     text_replace(&entry->tls_name, plan->settings->tls_name);
 }
 
-/* What was verified in another way must not be reused or resumed, but the addresses still hold. */
+/* What was verified in another way must not be reused or resumed, but the addresses and the checks
+ * still hold. */
 static void follow_tls(struct server_entry *entry, const struct upstream_plan *plan)
 {
     if (!entry->settings.tls ||
@@ -228,6 +229,10 @@ static void follow_tls(struct server_entry *entry, const struct upstream_plan *p
     list_take_all(&former, &entry->endpoints);
     LIST_FOR_EACH (link, &former) {
         add_found(entry, &endpoint_at(link)->finding);
+        pthread_mutex_lock(&entry->upstream->lock);
+        member_inherit_checks(&endpoint_at(list_last(&entry->endpoints))->member,
+                              &endpoint_at(link)->member);
+        pthread_mutex_unlock(&entry->upstream->lock);
         dismiss(endpoint_at(link));
     }
 }

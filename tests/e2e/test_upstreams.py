@@ -174,6 +174,25 @@ def test_health_checks_take_a_server_out_and_put_it_back(gateway, upstream, cert
     assert states(gw)[0] == "returning"
 
 
+def test_a_server_that_fails_its_checks_stays_out_when_tls_cert_is_renewed(gateway, upstream,
+                                                                           certificates):
+    sick = upstream(lambda request: request.respond(503), tls=certificates.issue())
+    well = upstream(tls=certificates.issue())
+
+    def showing(name):
+        own = certificates.issue(name)
+        return one_route([sick, well], upstream={
+            "ca_file": certificates.ca, "tls_cert": own.cert, "tls_key": own.key,
+            "health_check": {"path": "/healthz", "interval": "200ms"}})
+
+    gw = gateway(config=showing("first"))
+    wait_until(lambda: states(gw) == ["unhealthy", "healthy"])
+    gw.reload(showing("second"))
+    assert [gw.get().status for _ in range(4)] == [200] * 4
+    sick.handler = ok
+    wait_until(lambda: states(gw)[0] == "returning")
+
+
 @pytest.mark.parametrize("handler", [hold, hang_up, lambda request: (
     request.send(b"HTTP/1.1 200 OK\r\n"), request.close())], ids=["silent", "closed", "cut"])
 def test_a_check_needs_a_whole_answer_in_time(gateway, upstream, handler):
