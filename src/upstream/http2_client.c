@@ -302,10 +302,17 @@ static void on_turn(struct mail *mail, unsigned bits)
 
 /* A session's life */
 
+static bool has_window(const struct client_session *session)
+{
+    return nghttp2_session_get_remote_window_size(session->nghttp2) >= LEAST_WINDOW_TO_SHARE;
+}
+
+/* Tomcat may never give back the window that a cancelled upload took. */
 static bool is_clean(struct pooled_connection *pooled)
 {
     const struct client_session *session = session_of(pooled);
-    return has_room(session) && socket_is_quiet(session->connection.watch.fd);
+    return has_room(session) && has_window(session) &&
+           socket_is_quiet(session->connection.watch.fd);
 }
 
 static void close_session(struct pooled_connection *pooled)
@@ -357,8 +364,7 @@ static struct client_session *open_session(struct attempt *attempt)
 static bool has_window_for(const struct client_session *session, const struct attempt *attempt)
 {
     const int64_t length = attempt->request->body_length;
-    return length == BODY_ABSENT || length == 0 ||
-           nghttp2_session_get_remote_window_size(session->nghttp2) >= LEAST_WINDOW_TO_SHARE;
+    return length == BODY_ABSENT || length == 0 || has_window(session);
 }
 
 /* One that is still connecting is as good as new. */

@@ -213,6 +213,18 @@ def test_an_early_answer_reaches_a_client_that_is_still_uploading(http2_gateway,
     assert request.read_body() == b"a" and request.whole is False
 
 
+def test_a_connection_whose_window_a_refused_upload_kept_is_not_reused(http2_gateway, upstream):
+    app = upstream(hold, read_body=False, extra_window=0)
+    gw = http2_gateway(app, {"max_idle_time": "10m"})
+    call, refused = gw.start("POST", "/", body=bytes(65535)), app.next_request()
+    refused.session.wait(lambda: sum(map(len, refused.data)) == 65535)
+    refused.respond(404)
+    assert call.response().status == 404
+
+    app.handler = lambda request: request.respond(200, request.read_body())
+    assert gw.request("POST", "/", body="next").text == "next"
+
+
 def test_an_idle_connection_is_closed_in_time(http2_gateway, upstream):
     app, kept = upstream(), upstream()
     assert http2_gateway(kept, {"max_idle_time": "10m"}).get().status == 200
