@@ -54,8 +54,8 @@ static struct slice host_for(const struct live_upstream *upstream, struct slice 
 static enum delivery hold(const struct exchange *exchange, struct response *response,
                           struct arena *arena)
 {
-    (void)exchange, (void)response, (void)arena;
-    return DELIVER_TO_HANDLER;
+    (void)exchange, (void)arena;
+    return response->status / 100 == 2 ? DELIVER_NOWHERE : DELIVER_TO_HANDLER;
 }
 
 static void subrequest_is_back(struct stage *stage)

@@ -14,7 +14,7 @@ struct subrequest {
     struct slice target;
     struct slice host; /* in place of the client's, where the upstream is to be given that */
     struct headers headers;
-    size_t max_body;
+    size_t max_body; /* of any response but a 2xx, whose body is dropped as it comes */
 
     /* Only with a whole response; the lack of one fails the exchange. The head lasts as long as the
      * exchange, and bytes that are left in `body` are dropped. */

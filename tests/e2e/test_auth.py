@@ -201,6 +201,12 @@ def test_it_fails_closed_and_only_the_admitted_get_the_fallback(gateway, upstrea
     assert gw.get().status == 502
 
 
+@pytest.mark.parametrize("status, outcome", [(200, 200), (403, 502)])
+def test_only_a_refusal_has_a_limit_on_its_body(gateway, upstream, backend, status, outcome):
+    service = upstream(lambda request: request.respond(status, "x" * (256 * 1024 + 1)))
+    assert gateway(config=asking(upstream(), service)).get().status == outcome
+
+
 def test_both_calls_share_one_deadline(gateway, upstream):
     app, service = upstream(), upstream(hold)
     gw = gateway(config=asking(app, service))
