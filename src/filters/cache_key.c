@@ -40,6 +40,16 @@ static void put(struct chain *key, struct slice part)
     at[part.len] = '\n';
 }
 
+/* A reload may give its name to a route with other conditions, since their values are in no name.
+ */
+static void put_route(struct chain *key, const struct route_settings *route)
+{
+    struct digits digits;
+    put(key, slice_of(route->name));
+    put(key, route->when ? slice_from_u64(&digits, slice_hash(slice_of(route->when->text)), 16)
+                         : SLICE(""));
+}
+
 static void put_field(struct chain *key, const struct header *header)
 {
     put(key, header->name);
@@ -203,7 +213,7 @@ struct cache_query cache_query_for(struct exchange *exchange, const struct upstr
     const struct request *request = &exchange->request;
     struct arena *arena = &exchange->arena;
     struct chain variant = {.store = arena->store}, audience = {.store = arena->store};
-    put(&variant, slice_of(context->route->settings->name));
+    put_route(&variant, context->route->settings);
     put(&variant, slice_of(context->destination.upstream->settings->name));
     put(&variant, request->host);
     put(&variant, sent->host);

@@ -50,6 +50,20 @@ def test_it_survives_a_reload_and_exists_only_while_a_route_caches(gateway, upst
     assert gw.get("/").text == "v2" and not gw.stats().get("cache")
 
 
+def test_routes_that_swap_names_in_a_reload_keep_their_own_responses(gateway, upstream):
+    """Routes that differ only in a condition's value are numbered in the order of the file."""
+    app = upstream(lambda request: request.respond(200, request.headers["X-Plan"], FRESH))
+
+    def routes_for(*plans):
+        return one_route(app) | {"routes": [
+            {"path": "/*", "when": {"headers": {"X-Plan": plan}}, "upstream": "app", **CACHE}
+            for plan in plans]}
+    gw = gateway(config=routes_for("paid", "free"))
+    assert gw.get("/", {"X-Plan": "paid"}).text == "paid"
+    gw.reload(routes_for("free", "paid"))
+    assert gw.get("/", {"X-Plan": "free"}).text == "free"
+
+
 def test_a_route_takes_its_groups_cache_or_turns_it_off(gateway, upstream, linkd):
     config = one_route(upstream(Site()))
     config["routes"] = [{"upstream": "app", "cache": True,
