@@ -153,5 +153,5 @@ def test_a_check_counts_the_threads_that_a_route_brings(linkd, users):
         return int(re.search(r"threads +(\d+) =", result.stdout + result.stderr)[1])
     plain = threads()
     assert threads(auth={"basic": users}) == plain + 3
-    assert threads(auth={"jwt": "http://127.0.0.1:1/keys"}) == plain + 1
+    assert threads(auth={"jwt": "http://127.0.0.1:1/keys"}) == plain
     assert threads(buffer_request="auto") == plain + 4
