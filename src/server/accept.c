@@ -174,10 +174,12 @@ static void dismiss_unverified(struct server *server, const struct listener_plan
         const bool is_its_own = connection->listener_fd == listener->fd;
         if (connection->authorities == authorities)
             continue;
-        if (is_its_own && !connection->authorities)
+        if (is_its_own && !connection->authorities) {
             connection_abandon(connection, REASON_CERTIFICATE_REQUIRED);
-        else if (is_its_own || connection->listener_fd < 0)
+        } else if (is_its_own || connection->listener_fd < 0) {
+            connection->is_distrusted = true;
             connection_drain(connection);
+        }
     }
 }
 

@@ -51,6 +51,7 @@ struct connection {
     const struct limit_settings *limits; /* a reload changes them in place */
     struct peer peer;
     bool is_draining;    /* finish the requests in hand, then end */
+    bool is_distrusted;  /* and take no other, not even one that is on its way */
     bool peer_has_ended; /* it will send no more, though some may be unread */
     bool input_has_ended;
     bool lacks_tls; /* it spoke plain HTTP to a TLS port */

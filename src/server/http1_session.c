@@ -190,7 +190,8 @@ static bool can_keep_alive(const struct session *session)
         session->framing == FRAMING_TUNNEL)
         return false;
     /* In a drain, requests that have already come are still owed their responses. */
-    if (session->connection->is_draining && session->input.len == 0)
+    const struct connection *connection = session->connection;
+    if (connection->is_draining && (session->input.len == 0 || connection->is_distrusted))
         return false;
     if (session->reading == READING_BODY)
         return !request->expects_continue && request->body_length >= 0 &&
@@ -262,6 +263,7 @@ static bool send_response(struct session *session)
     if (flow == FLOW_OPEN)
         return false;
 
+    session->keep_alive &= !connection->is_distrusted;
     connection_end(connection, ending_after(session, flow), REASON_NONE);
     session->exchange = NULL;
     exchange_release(exchange, REASON_NONE);

@@ -164,7 +164,9 @@ static void announce_drain(struct h2_session *session)
  * when it has shown that it is reading, or with the end of its next answer. */
 static void handle_drain(struct h2_session *session)
 {
-    if (session->phase <= H2_OPEN && session->stream_count == 0) {
+    if (session->connection->is_distrusted) {
+        stop_taking_streams(session, NGHTTP2_NO_ERROR);
+    } else if (session->phase <= H2_OPEN && session->stream_count == 0) {
         session->phase = H2_PROBING;
         nghttp2_submit_ping(session->nghttp2, NGHTTP2_FLAG_NONE, PROBE);
     } else if (session->phase <= H2_OPEN ||

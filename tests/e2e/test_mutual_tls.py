@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from harness import (Authority, Certificate, Closed, Http1Client, Http2Client, Wire, hold,
-                     one_route, wait_until)
+                     ok, one_route, wait_until)
 
 TURNED_AWAY = (ssl.SSLError, ConnectionError, Closed)
 PEM = serialization.Encoding.PEM
@@ -169,6 +169,27 @@ def test_a_session_does_not_outlast_its_authority(site, clients, certificates, v
         old.wire.wait_closed()
     with pytest.raises(TURNED_AWAY):
         site.visit(context, session=session)
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+@pytest.mark.parametrize("alpn", ["http/1.1", "h2"])
+def test_a_busy_connection_does_not_outlast_its_authority(site, clients, certificates, alpn,
+                                                          has_begun):
+    """It always has a request in hand, and reads no GOAWAY."""
+    site.app.handler = hold
+    with site.connect(site.context(clients.issue("billing"), alpn)) as old:
+        first, held = old.start("GET", "/first"), site.app.next_request()
+        if has_begun:
+            held.start()
+            first.head()
+        site.app.handler = ok
+        site.gw.reload(site.config(certificates.ca))
+        old.start("GET", "/late")
+        assert site.visit(site.context(), address=site.open)[0] == 404  # so it has come by now
+        held.end() if has_begun else held.respond(200)
+        assert first.response().whole
+        old.wire.read_to_end()
+    assert [request.path for request in site.app.requests] == ["/first"]
 
 
 @pytest.mark.extended
