@@ -6,12 +6,14 @@
 
 #define PEM_MAX_BYTES (16 * MIB)
 
-static size_t unindent(char *text, size_t len)
+static size_t tidy_lines(char *text, size_t len)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < len; i++)
+    for (size_t i = 0; i < len; i++) {
+        const bool is_lone_cr = text[i] == '\r' && (i + 1 == len || text[i + 1] != '\n');
         if ((text[i] != ' ' && text[i] != '\t') || (kept && text[kept - 1] != '\n'))
-            text[kept++] = text[i];
+            text[kept++] = is_lone_cr ? '\n' : text[i];
+    }
     OPENSSL_cleanse(text + kept, len - kept);
     return kept;
 }
@@ -33,7 +35,7 @@ bool pem_open(struct pem *pem, const char *path, struct error *error)
         free(text);
         return false;
     }
-    pem->text = (struct slice){text, unindent(text, len)};
+    pem->text = (struct slice){text, tidy_lines(text, len)};
     pem->input = BIO_new_mem_buf(text, (int)pem->text.len);
     ASSERT(pem->input);
     return true;

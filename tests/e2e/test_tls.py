@@ -128,6 +128,7 @@ def test_every_form_of_pem_is_served_leaf_first(gateway, upstream, certificates,
         (openssl("x509", "-text", "-pubkey", text=cert) + root, openssl("pkey", "-text", text=key)),
         (root + with_parameters + cert,) * 2,
         ["\ufeff" + each.replace("\n", "\r\n").rstrip() for each in (cert + root, key)],
+        [each.replace("\n", "\r") for each in (cert + root, key)],
         (cert + textwrap.indent(root, "    "), textwrap.indent(key, "\t")),
     ]
     for number, texts in enumerate(forms):

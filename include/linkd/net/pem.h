@@ -6,7 +6,7 @@
 #include <openssl/bio.h>
 
 struct pem {
-    struct slice text; /* without indentation, since OpenSSL would pass over an indented block */
+    struct slice text; /* without the indents and lone CRs that would hide a block from OpenSSL */
     BIO *input;        /* reads `text` */
 };
 
