@@ -12,6 +12,10 @@
 /* A client is not read while this many frames, beyond one for each stream, wait for it to read. */
 #define SPARE_FRAMES 256
 
+/* httpx copies what is left of an upload for each frame, so small ones slow it down. nghttp2 holds
+ * a GOAWAY whole, which is why they are no larger than this. */
+#define LARGEST_FRAME (64 * KIB)
+
 #define PREFACE_SIZE NGHTTP2_CLIENT_MAGIC_LEN
 
 /* What HTTP/2 adds for each field, when it measures a head. */
@@ -60,6 +64,7 @@ static void *create(struct connection *connection)
     const nghttp2_settings_entry settings[] = {
         {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, limits->http2_streams},
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, (uint32_t)MIN(head_size, UINT32_MAX)},
+        {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, LARGEST_FRAME},
         {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
     };
     ASSERT(nghttp2_submit_settings(session->nghttp2, 0, settings, COUNT_OF(settings)) == 0);

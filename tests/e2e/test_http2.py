@@ -170,6 +170,16 @@ def test_a_body_must_have_its_declared_length(gateway, upstream, declared):
     assert all(request.body == b"" for request in app.requests)
 
 
+def test_one_frame_may_fill_a_streams_first_window(gateway, upstream):
+    app = upstream()
+    client = Frames(gateway(app))
+    assert client.next(frames.SettingsFrame).settings[frames.SettingsFrame.MAX_FRAME_SIZE] >= 65535
+    client.send(frames.SettingsFrame(0, flags=["ACK"]),
+                client.head(1, method="POST", flags=["END_HEADERS"]),
+                frames.DataFrame(1, bytes(65535), flags=["END_STREAM"]))
+    assert client.outcome() == 200 and app.next_request().body == bytes(65535)
+
+
 def test_padding_is_dropped_and_trailers_stay_apart(gateway, upstream):
     app = upstream()
     client = Frames(gateway(app))
