@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define CATCH_UP_INTERVAL (2 * MILLISECOND)
+
 static int channel = -1;
 static struct slice sockets; /* the rest of the variable */
 
@@ -68,6 +70,36 @@ bool handover_take_sockets(struct listeners *own, struct inherited_sockets *inhe
             return false;
     }
     return true;
+}
+
+struct pause {
+    struct timer timer;
+    struct loop *loop;
+};
+
+static void end_pause(struct timer *timer)
+{
+    loop_stop(CONTAINER_OF(timer, struct pause, timer)->loop);
+}
+
+/* The predecessor bounds the wait. */
+bool handover_catch_up(const struct gateway *gateway, struct loop *control, struct error *error)
+{
+    uint64_t allowed;
+    if (channel < 0 || !slice_to_u64(slice_of(getenv(HANDOVER_EMPTY_SOURCES)), &allowed))
+        return true;
+    struct pause pause = {.loop = control};
+    timer_init(&pause.timer, control, "awaiting servers and keys", end_pause);
+    for (;;) {
+        const struct empty_sources empty = gateway_count_empty_sources(gateway);
+        if (empty.all <= allowed)
+            return true;
+        if (empty.failed > allowed)
+            return error_set(error, "a source gave the new process no servers or no keys; a "
+                                    "warning in the log names it");
+        timer_set(&pause.timer, clock_now() + CATCH_UP_INTERVAL);
+        loop_run(control);
+    }
 }
 
 static void await_close(void)

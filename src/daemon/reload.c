@@ -35,7 +35,7 @@ static void announce(const struct daemon *daemon, const struct setup *before, co
     log_set_level(config->log_level);
 }
 
-/* The last step of this is the point of no return. */
+/* For a reload, gateway_apply() is the point of no return. Only a start has a step after it. */
 static bool prepare(struct daemon *daemon, struct setup *next, const char *new_pid_file,
                     struct error *error)
 {
@@ -44,7 +44,8 @@ static bool prepare(struct daemon *daemon, struct setup *next, const char *new_p
     if (listeners_open(&next->listeners, current, &daemon->inherited, error) &&
         acme_prepare(&daemon->acme, daemon->control, next->config, next->managed_hosts, error) &&
         pid_file_draft(new_pid_file, error) &&
-        gateway_apply(daemon->gateway, next->generation, error))
+        gateway_apply(daemon->gateway, next->generation, error) &&
+        handover_catch_up(daemon->gateway, daemon->control, error))
         return true;
     pid_file_discard(new_pid_file);
     listeners_close(&next->listeners, current);

@@ -25,24 +25,25 @@ static bool is_assignment_of(const char *assignment, const char *name)
 /* Those that speak of this process would mislead the next. It takes over our watchdog, if any. */
 static bool is_passed_on(const char *assignment)
 {
-    static const char *const ours[] = {HANDOVER_VARIABLE, "LISTEN_PID", "LISTEN_FDS",
-                                       "LISTEN_FDNAMES", "WATCHDOG_PID"};
+    static const char *const ours[] = {HANDOVER_VARIABLE, HANDOVER_EMPTY_SOURCES, "LISTEN_PID",
+                                       "LISTEN_FDS",      "LISTEN_FDNAMES",       "WATCHDOG_PID"};
     for (size_t i = 0; i < COUNT_OF(ours); i++)
         if (is_assignment_of(assignment, ours[i]))
             return false;
     return !is_assignment_of(assignment, "WATCHDOG_USEC") || service_watchdog_interval() != NEVER;
 }
 
-static char **environment_with(const char *added, struct arena *arena)
+static char **environment_with(const char *first, const char *second, struct arena *arena)
 {
     size_t count = 0;
     while (environ[count])
         count++;
-    char **list = ARENA_ARRAY(arena, char *, count + 2), **next = list;
+    char **list = ARENA_ARRAY(arena, char *, count + 3), **next = list;
     for (size_t i = 0; i < count; i++)
         if (is_passed_on(environ[i]))
             *next++ = environ[i];
-    *next = (char *)added;
+    next[0] = (char *)first;
+    next[1] = (char *)second;
     return list;
 }
 
@@ -76,7 +77,10 @@ static pid_t start_successor(const struct daemon *daemon, int channel, struct er
 {
     struct arena arena = {0};
     struct spawn_plan plan = {.path = own_path(), .arguments = daemon->arguments};
-    plan.environment = environment_with(list_descriptors(daemon, channel, &plan, &arena), &arena);
+    const struct empty_sources empty = gateway_count_empty_sources(daemon->gateway);
+    plan.environment =
+        environment_with(list_descriptors(daemon, channel, &plan, &arena),
+                         arena_printf(&arena, HANDOVER_EMPTY_SOURCES "=%zu", empty.all).at, &arena);
     const pid_t successor = spawn_orphan(&plan, error);
     arena_free(&arena);
     return successor;

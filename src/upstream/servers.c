@@ -174,6 +174,16 @@ void servers_configure(struct upstream *upstream, const struct upstream_plan *pl
     publish(upstream);
 }
 
+void upstream_count_empty_sources(const struct upstream *upstream, struct empty_sources *counts)
+{
+    LIST_FOR_EACH (link, &upstream->servers) {
+        const struct server_entry *entry = server_entry_at(link);
+        const bool is_empty = list_is_empty(&entry->endpoints);
+        counts->all += is_empty;
+        counts->failed += is_empty && entry->has_heard;
+    }
+}
+
 void servers_clear(struct upstream *upstream)
 {
     destroy_all(&upstream->servers);

@@ -1,6 +1,7 @@
 """USR2: a new process takes over the sockets, and the old one finishes its work."""
 
 import ctypes
+import json
 import os
 import signal
 import socket
@@ -10,7 +11,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from harness import LINKD, ROOT, echo, hold, one_route, wait_until
 from harness.programs import inheriting, preload, run
@@ -164,6 +167,58 @@ def test_a_broken_binary_changes_nothing(gateway, upstream, upgrade, binary, scr
 
     binary.path.unlink(missing_ok=True)
     binary.path.symlink_to(LINKD)
+    assert exit_code(upgrade(gw)) == 0
+
+
+def with_source(kind, source, app):
+    """A configuration, what its source answers when it is well, and a request's headers."""
+    if kind == "consul":
+        instance = {"Service": {"Address": "127.0.0.1", "Port": app.port}}
+        return one_route("consul://app", consul=source.url), json.dumps([instance]), {}
+    key = rsa.generate_private_key(65537, 2048)
+    token = jwt.encode({"sub": "alice", "exp": 2**32}, key, "RS256")
+    return (one_route(app, {"auth": {"jwt": {"jwks": source.url}}}),
+            f'{{"keys": [{jwt.algorithms.RSAAlgorithm.to_jwk(key.public_key())}]}}',
+            {"Authorization": f"Bearer {token}"})
+
+
+@pytest.mark.parametrize("kind", ["consul", "jwks"])
+def test_the_old_one_serves_until_the_new_has_its_servers_and_keys(gateway, upstream, upgrade,
+                                                                   kind):
+    def answer(request):
+        request.respond(200, listing, {"X-Consul-Index": 1})
+
+    def first_queries_only(handler):
+        return lambda request: (hold if "index=1" in request.target else handler)(request)
+
+    def is_served():
+        return gw.get("/", headers).status == 200
+
+    source = upstream(first_queries_only(answer))
+    config, listing, headers = with_source(kind, source, upstream())
+    gw = gateway(config=config)
+    assert is_served()
+
+    source.handler = first_queries_only(lambda request: request.respond(500))
+    assert "no servers or no keys" in failure(gw) and is_served()
+
+    def meanwhile():
+        wait_until(lambda: held)
+        assert is_served() and not any("MAINPID" in notice for notice in gw.notices)
+        answer(held[0])
+
+    held = []
+    source.handler = first_queries_only(lambda request: (held.append(request), hold(request)))
+    upgrade(gw, meanwhile)
+    assert is_served()
+
+
+@pytest.mark.parametrize("kind", ["consul", "jwks"])
+@pytest.mark.parametrize("handler", [hold, lambda request: request.respond(500)],
+                         ids=["silent", "failing"])
+def test_a_source_that_gave_the_old_one_nothing_bars_no_upgrade(gateway, upstream, upgrade, kind,
+                                                                handler):
+    gw = gateway(config=with_source(kind, upstream(handler), upstream())[0])
     assert exit_code(upgrade(gw)) == 0
 
 

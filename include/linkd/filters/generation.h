@@ -41,6 +41,7 @@ enum dependency_kind { DEPENDENCY_JWKS, DEPENDENCY_STORE, DEPENDENCY_KINDS };
 struct dependency {
     atomic_bool is_failing;
     _Atomic uint64_t failures;
+    bool has_ever_answered;
 };
 
 struct dependency_list {
@@ -52,6 +53,7 @@ static inline void dependency_note(struct dependency *dependency, bool has_answe
 {
     dependency->is_failing = !has_answered;
     dependency->failures += !has_answered;
+    dependency->has_ever_answered |= has_answered;
 }
 
 struct generation {

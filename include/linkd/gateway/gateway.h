@@ -5,6 +5,7 @@
 #pragma once
 
 #include "linkd/admin/admin.h"
+#include "linkd/upstream/upstream.h"
 
 #include <stdio.h>
 
@@ -46,6 +47,9 @@ struct gateway_loop *gateway_add_loop(struct gateway *gateway, struct loop *loop
 /* Makes `generation` the one that new requests get, on every client loop, which must be running.
  * It takes a reference of its own. If it fails, nothing has changed. */
 bool gateway_apply(struct gateway *gateway, struct generation *generation, struct error *error);
+
+/* Of the current generation's sources of servers and of JWT keys. */
+struct empty_sources gateway_count_empty_sources(const struct gateway *gateway);
 
 /* About once a second. */
 void gateway_maintain(struct gateway *gateway, nanos now);

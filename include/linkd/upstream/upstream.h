@@ -29,6 +29,15 @@ void upstream_configure(struct upstream *upstream, const struct upstream_plan *p
 /* Once no fetch is yet to start with it. Those that have started go on. */
 void upstream_destroy(struct upstream *upstream);
 
+/* Counts of the sources that have left linkd with nothing to serve by. */
+struct empty_sources {
+    size_t all;
+    size_t failed; /* the others have yet to answer */
+};
+
+/* For the control thread. Adds its sources that list no server. */
+void upstream_count_empty_sources(const struct upstream *upstream, struct empty_sources *counts);
+
 /* Any thread. The endpoints go in `arena`. */
 void upstream_stats(struct upstream *upstream, struct upstream_stats *stats, struct arena *arena);
 
