@@ -45,17 +45,16 @@ static bool has_address_rules_of(const struct route *own, const struct route *gu
     return true;
 }
 
-bool route_lets_past(const struct route *own, const struct route *guard)
-{
-    return route_is_guard(guard) && !route_refuses(own) &&
-           (!has_address_rules_of(own, guard) || (guard->settings->auth && !own->settings->auth));
-}
-
 /* Whether `own` keeps out whomever `guard` does, at whatever rate it lets the others in. */
 static bool keeps_out_as_many(const struct route *own, const struct route *guard)
 {
     return has_address_rules_of(own, guard) &&
            checks_cover(own->settings, &(struct route_settings){.auth = guard->settings->auth});
+}
+
+bool route_lets_past(const struct route *own, const struct route *guard)
+{
+    return route_is_guard(guard) && !route_refuses(own) && !keeps_out_as_many(own, guard);
 }
 
 /* A client chooses its own headers, cookies and query, so it can fail a condition on them at will.

@@ -21,7 +21,7 @@ bool route_bypasses(const struct route *own, const struct route *guard);
  * specific about the method. */
 bool route_hides(const struct route *own, const struct route *guard, struct slice method);
 
-/* Whether `own` serves addresses that `guard` refuses, or asks for no login where that does. */
+/* Whether `own` serves addresses that `guard` refuses, or lacks the login that it asks for. */
 bool route_lets_past(const struct route *own, const struct route *guard);
 
 /* What decides which of a pattern's guards are in force for one lookup. */

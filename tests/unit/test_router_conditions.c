@@ -212,6 +212,20 @@ START_TEST(a_guard_for_every_host_lets_nobody_past_a_hosts_own)
 }
 END_TEST
 
+START_TEST(one_login_does_not_stand_for_another)
+{
+#define GATE "upstream: app, auth: {forward: gate}"
+#define OTHER_GATE "upstream: app, auth: {forward: {upstream: gate, path: /other}}"
+#define ACCOUNT "- {name: account, path: /account/*, " GATE "}\n"
+    ROUTES(ACCOUNT HOST(OTHER_GATE), {"/account/x", "guards_conflict"}, {"/x", "host"});
+    ROUTES(ACCOUNT HOST(GATE), {"/account/x", "account"});
+    ROUTES(ACCOUNT HOST(OTHER_GATE) "- {name: own, host: shop, path: /account/*, " GATE "}\n",
+           {"/account/x", "own"});
+    ROUTES(ACCOUNT "- {name: read, path: /account/x, methods: GET, " OTHER_GATE "}\n",
+           {"/account/x", "read"}, {"/account/x", "bad_request", "X-HTTP-Method-Override:DELETE"});
+}
+END_TEST
+
 START_TEST(a_groups_checks_bar_no_spelling_among_its_own_routes)
 {
 #define SITE(keys)                                                                          \
@@ -314,7 +328,7 @@ UNIT_MAIN(a_path_has_only_so_many_conditional_routes, the_most_conditions_win_an
           a_dot_segment_may_be_a_name_but_is_no_dotfile, a_doubtful_condition_does_not_pass_a_guard,
           failing_a_condition_does_not_pass_a_guard, an_exception_opens_a_guard_to_no_other_route,
           many_readings_leave_no_pile_of_memory, overrides_share_one_budget_of_readings,
-          a_guard_for_every_host_lets_nobody_past_a_hosts_own,
+          one_login_does_not_stand_for_another, a_guard_for_every_host_lets_nobody_past_a_hosts_own,
           a_groups_checks_bar_no_spelling_among_its_own_routes,
           a_pattern_that_takes_too_long_fails_closed,
           a_rewrite_or_a_split_does_not_lead_round_a_guard, what_is_expanded_stays_in_its_place,
