@@ -3,6 +3,10 @@
 
 #include "wording.h"
 
+#include "linkd/base/random.h"
+
+#include <inttypes.h>
+
 /* Leaves room for a number, within what a name may be. */
 enum { DEFAULT_NAME_MAX = 240 };
 
@@ -51,7 +55,7 @@ static void give_name(struct reader *reader, struct table *taken, struct route_s
                       struct slice name)
 {
     name = arena_copy(&reader->config->arena, name);
-    route->name = name.at;
+    route->name = route->access.owner = name.at;
     table_put(taken, name, route);
 }
 
@@ -83,8 +87,42 @@ static void name_distinct(struct reader *reader, struct table *taken, struct rou
     table_free(&counts);
 }
 
+static uint64_t digest_of_set(struct strings texts)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < texts.count; i++)
+        sum += random_mix(slice_hash_stable(slice_of(texts.items[i])));
+    return sum;
+}
+
+/* Of the requests that it takes, which no other route shares. It is the same on every replica. */
+static uint64_t digest_of_route(const struct route_settings *route)
+{
+    const char *const texts[] = {route->path, route->listener,
+                                 route->when ? route->when->text : NULL};
+    uint64_t digest = random_mix(digest_of_set(route->host)) ^ digest_of_set(route->methods);
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        digest = random_mix(digest) ^ slice_hash_stable(slice_of(texts[i]));
+    return digest;
+}
+
+/* A group goes by just one of its routes, so that most edits to them leave it the same. */
+static void digest_all(const struct config *config, uint64_t *routes, uint64_t *groups)
+{
+    for (size_t i = 0; i < config->routes.count; i++) {
+        const struct route_settings *route = &config->routes.items[i];
+        uint64_t digest = routes[i] = digest_of_route(route);
+        for (const struct route_settings *group = route->group; group; group = group->group) {
+            uint64_t *greatest = &groups[group - config->groups.items];
+            digest = random_mix(digest);
+            *greatest = MAX(*greatest, digest);
+        }
+    }
+}
+
+/* A reload may give a number to another route, so a digest stands for it in a budget's owner. */
 static void number_the_rest(struct reader *reader, struct table *taken,
-                            struct route_settings *routes, size_t count)
+                            struct route_settings *routes, size_t count, const uint64_t *digests)
 {
     struct table counts = {0};
     for (size_t i = 0; i < count; i++) {
@@ -96,6 +134,9 @@ static void number_the_rest(struct reader *reader, struct table *taken,
         for (size_t *number = counter_of(reader, &counts, stem); table_get(taken, name);)
             name = arena_printf(&reader->scratch, "%.*s #%zu", SLICE_ARG(stem), ++*number + 1);
         give_name(reader, taken, route, name);
+        route->access.owner =
+            arena_printf(&reader->config->arena, "%.*s #%016" PRIx64, SLICE_ARG(stem), digests[i])
+                .at;
     }
     table_free(&counts);
 }
@@ -115,17 +156,18 @@ static bool take_given_names(struct reader *reader, struct table *taken,
                              "%s already names the route on %s; each needs a name of its own",
                              written_at(reader, origin),
                              position_describe(other->position, route->position, &line));
+        route->access.owner = route->name;
         table_put(taken, slice_of(route->name), route);
     }
     return true;
 }
 
 static void name_the_rest(struct reader *reader, struct table *taken, struct route_settings *routes,
-                          size_t count)
+                          size_t count, const uint64_t *digests)
 {
     for (enum detail detail = 0; detail < DETAIL_COUNT; detail++)
         name_distinct(reader, taken, routes, count, detail);
-    number_the_rest(reader, taken, routes, count);
+    number_the_rest(reader, taken, routes, count, digests);
 }
 
 bool name_routes(struct reader *reader)
@@ -136,10 +178,11 @@ bool name_routes(struct reader *reader)
         take_given_names(reader, &taken, config->groups.items, config->groups.count) &&
         take_given_names(reader, &taken, config->routes.items, config->routes.count);
     if (unique) {
-        name_the_rest(reader, &taken, config->routes.items, config->routes.count);
-        name_the_rest(reader, &taken, config->groups.items, config->groups.count);
-        for (size_t i = 0; i < config->groups.count; i++)
-            config->groups.items[i].access.name = config->groups.items[i].name;
+        uint64_t *routes = ARENA_ARRAY(&reader->scratch, uint64_t, config->routes.count);
+        uint64_t *groups = ARENA_ARRAY(&reader->scratch, uint64_t, config->groups.count);
+        digest_all(config, routes, groups);
+        name_the_rest(reader, &taken, config->routes.items, config->routes.count, routes);
+        name_the_rest(reader, &taken, config->groups.items, config->groups.count, groups);
     }
     table_free(&taken);
     return unique;

@@ -62,7 +62,7 @@ static void *compile(struct generation *generation, const struct route_settings 
         if (settings)
             limits->items[limits->count++] = (struct limit){
                 .settings = settings,
-                .name = name_limit(rules->name ? rules->name : route->name, settings, arena),
+                .name = name_limit(rules->owner, settings, arena),
                 .turn = turn_of(route, settings),
             };
     }

@@ -136,6 +136,32 @@ def test_a_limit_survives_a_reload_unless_its_rate_changes(gateway):
     assert gw.get("/").status == 200
 
 
+def plan_route(plan):
+    return {"when": {"headers": {"Plan": plan}}, "rate_limit": "1/h"}
+
+
+def plan_group(plan):
+    return {"rate_limit": "1/h", "routes": [{"when": {"headers": {"Plan": plan}}}]}
+
+
+@pytest.mark.parametrize("entry", [plan_route, plan_group])
+def test_a_budget_does_not_follow_the_number_in_a_name(gateway, entry):
+    gw = gateway(config=site(*map(entry, "ab")))
+    assert status(gw, "::1", Plan="a") == 200
+    gw.reload(site(*map(entry, "ba")))
+    assert [status(gw, "::1", Plan=plan) for plan in "ab"] == [429, 200]
+    gw.reload(site(*map(entry, "cab")))
+    assert [status(gw, "::1", Plan=plan) for plan in "abc"] == [429, 429, 200]
+    gw.reload(site(entry("d")))
+    assert status(gw, "::1", Plan="d") == 200
+
+
+def test_nested_groups_without_names_have_a_budget_each(gateway):
+    inner = {"rate_limit": "2/h", "routes": [{"path": "/a", "respond": OK}]}
+    gw = gateway(config={"routes": [{"rate_limit": "2/h", "routes": [inner]}]})
+    assert [gw.get("/a").status for _ in range(3)] == [200, 200, 429]
+
+
 def test_whose_requests_count_together(gateway):
     gw = gateway(config=site(
         {"rate_limit": "1/h"},

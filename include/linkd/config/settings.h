@@ -262,7 +262,7 @@ struct rate_limit_settings {
 struct access_rules {
     struct strings allow, deny; /* networks, files, and `unix` */
     const struct rate_limit_settings *rate_limit;
-    const char *name;                 /* of a group, whose routes share its `rate_limit` */
+    const char *owner;                /* names the budget of `rate_limit`, from reload to reload */
     const struct access_rules *outer; /* those of the group around it, or NULL */
 };
 
