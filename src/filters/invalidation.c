@@ -4,6 +4,7 @@
 
 #include "linkd/cache/store.h"
 #include "linkd/filters/cache.h"
+#include "linkd/router/path.h"
 
 static bool may_change_the_cached(const struct generation *generation,
                                   const struct route_settings *route)
@@ -12,13 +13,17 @@ static bool may_change_the_cached(const struct generation *generation,
 }
 
 /* The URL that a reference names, if it is on the same host as `base`: one site may not purge
- * another's. */
-static struct slice resolve(struct slice reference, struct slice base, struct arena *arena)
+ * another's. Behind a proxy, clients know that host as `public_host`. */
+static struct slice resolve(struct slice reference, struct slice base, struct slice public_host,
+                            struct arena *arena)
 {
     const struct slice host = slice_before(base, '/');
     const struct slice url = cache_url_of_reference(reference, host, arena);
+    const struct slice named = slice_before(url, '/');
     if (url.len)
-        return slice_equal(slice_before(url, '/'), host) ? url : SLICE("");
+        return slice_equal(named, host) || slice_equal_nocase(named, host_name(public_host))
+                   ? ARENA_JOIN(arena, host, slice_from(url, named.len))
+                   : SLICE("");
     struct slice folder = slice_before(base, '?');
     while (folder.len && folder.at[folder.len - 1] != '/')
         folder.len--;
@@ -34,16 +39,17 @@ static void invalidate(const struct exchange *exchange, struct filter_state stat
         method_is_safe(request->method))
         return;
     struct cache *cache = context_of(exchange)->generation->cache;
+    const struct slice public_host = context_of(exchange)->public_host;
     const struct slice url = cache_url(request->host, request->target, head->arena);
     cache_purge_url(cache, url);
     HEADERS_FOR_EACH (header, &head->response->headers)
         if (header->id == HEADER_LOCATION || header->id == HEADER_CONTENT_LOCATION)
-            cache_purge_url(cache, resolve(header->value, url, head->arena));
+            cache_purge_url(cache, resolve(header->value, url, public_host, head->arena));
 
     /* WebDAV's clients often save a file by moving another over it. */
     const struct header *destination = headers_find_named(&request->headers, SLICE("Destination"));
     if (destination)
-        cache_purge_url(cache, resolve(destination->value, url, head->arena));
+        cache_purge_url(cache, resolve(destination->value, url, public_host, head->arena));
 }
 
 const struct filter invalidation_filter = {.applies = may_change_the_cached, .on_head = invalidate};

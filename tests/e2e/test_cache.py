@@ -249,6 +249,18 @@ def test_a_write_on_any_route_invalidates(gateway, upstream):
     assert gw.get("/x/c").text == "v9"
 
 
+@pytest.mark.parametrize("named, after", [("public", "v3"), ("upstream", "v3"), ("other", "v1")])
+def test_a_write_through_a_proxy_purges_its_location(gateway, upstream, named, after):
+    app = upstream(site := Site())
+    gw = gateway(app, route=CACHE, trusted_proxies=["127.0.0.1"])
+    proxied = {"Host": "gateway.internal", "X-Forwarded-Host": "Shop.test:8443"}
+    origins = {"public": "https://shop.test:8443", "upstream": app.url, "other": "http://b.test"}
+    assert gw.get("/book", proxied).text == "v1"
+    site.headers = FRESH | {"Location": f"{origins[named]}/book"}
+    gw.request("POST", "/edit", proxied, "new")
+    assert gw.get("/book", proxied).text == after
+
+
 def test_what_was_fetched_before_a_write_is_not_stored_after_it(gateway, upstream):
     app = upstream(hold)
     gw = gateway(app, route=CACHE)
