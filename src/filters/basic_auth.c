@@ -21,7 +21,7 @@ enum { MAX_ENCODED = 1024, MAX_WAITING = 4096 };
 
 struct user {
     struct slice name;
-    const char *hash;
+    const char *hash; /* NULL if locked out */
     unsigned line;
 };
 
@@ -57,21 +57,22 @@ static bool add_user(void *object, struct slice line, unsigned number, struct er
         return error_set(error, "expected NAME:HASH, as `htpasswd -B FILE NAME` writes it");
     if (!utf8_is_valid(name))
         return error_set(error, "the name is not UTF-8, which is what browsers send");
-    if (hash.at[0] == '!' || hash.at[0] == '*')
-        return true;
 
     const struct user *earlier = table_get(&users->by_name, name);
     if (earlier)
         return error_set(error, "%.*s is on line %u too; a user has one password", SLICE_ARG(name),
                          earlier->line);
     struct user *user = ARENA_NEW(&users->arena, struct user);
-    *user = (struct user){name, arena_copy(&users->arena, hash).at, number};
+    *user = (struct user){name, .line = number};
+    table_put(&users->by_name, name, user);
+    if (hash.at[0] == '!' || hash.at[0] == '*')
+        return true;
+
+    user->hash = arena_copy(&users->arena, hash).at;
     struct error why;
     if (!password_hash_is_usable(users->schemes, user->hash, &why))
         return error_set(error, "%.*s %s; set it again with `htpasswd -B`", SLICE_ARG(name),
                          why.text);
-
-    table_put(&users->by_name, name, user);
     users->hashes.items =
         xgrow(users->hashes.items, users->hashes.count, &users->capacity, sizeof user->hash);
     users->hashes.items[users->hashes.count++] = user->hash;
@@ -167,6 +168,12 @@ static void take_verdict(struct stage *stage)
     pipeline_resume(stage->exchange);
 }
 
+static const struct user *find_unlocked(const struct users *users, struct slice name)
+{
+    const struct user *user = table_get(&users->by_name, name);
+    return user && user->hash ? user : NULL;
+}
+
 static enum filter_result check_password(struct exchange *exchange, struct filter_state state)
 {
     static const struct job_ops ops = {.start = hash_password, .done = job_stage_done};
@@ -179,7 +186,7 @@ static enum filter_result check_password(struct exchange *exchange, struct filte
 
     /* An unknown name is held against some user's hash, so that it takes as long to refuse. */
     const struct slice name = slice_before(credentials, ':');
-    const struct user *user = table_get(&users->by_name, name);
+    const struct user *user = find_unlocked(users, name);
     const char *hash =
         user ? user->hash : users->hashes.items[slice_hash(name) % users->hashes.count];
     const struct credential_digest digest =

@@ -42,6 +42,13 @@ def test_every_format_works(gateway, upstream, users):
     assert gw.get("/", login("locked", "pw")).status == 401
 
 
+@pytest.mark.parametrize("hashes", [("!", "{PLAIN}pw"), ("{PLAIN}pw", "*")])
+def test_a_user_cannot_be_both_locked_out_and_let_in(linkd, users, hashes):
+    users.write_text("".join(f"alice:{each}\n" for each in hashes))
+    result = linkd("-t", config=one_route("http://127.0.0.1:1", route={"auth": {"basic": users}}))
+    assert result.returncode != 0 and "alice is on line 1 too" in result.stderr
+
+
 def test_a_login_becomes_an_identity_and_its_body_follows(gateway, upstream, users, protocol):
     app = upstream(echo)
     gw = gateway(app, route={"auth": {"basic": users}})
