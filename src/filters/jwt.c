@@ -205,7 +205,8 @@ static void admit(struct exchange *exchange, const json_t *claims,
     struct headers *headers = ARENA_NEW(arena, struct headers);
     for (size_t i = 0; i < settings->claim_headers.count; i++) {
         const struct name_value *wanted = &settings->claim_headers.items[i];
-        const struct slice text = claim_text(find_claim(claims, wanted->value), arena);
+        /* HTTP/2 refuses a value with spaces around it. */
+        const struct slice text = slice_trim(claim_text(find_claim(claims, wanted->value), arena));
         if (text.len && is_field_value(text))
             headers_add_named(headers, arena, arena_copy(arena, slice_of(wanted->name)), text);
     }

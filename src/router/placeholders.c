@@ -135,7 +135,7 @@ struct slice expand_field(struct slice value, const struct bindings *bindings, s
     if (!slice_has(value, '{'))
         return arena_copy(arena, value);
     struct chain out = {.store = arena->store};
-    return take_result(&out, expand(&out, value, IN_FIELD, bindings), arena);
+    return slice_trim(take_result(&out, expand(&out, value, IN_FIELD, bindings), arena));
 }
 
 struct slice expand_host(struct slice host, const struct bindings *bindings, struct arena *arena)

@@ -33,6 +33,13 @@ def test_everything_goes_by_http2(http2_gateway, upstream, certificates, secure)
     assert 0 < int(request.headers["X-Request-Timeout-Ms"])
 
 
+def test_an_empty_placeholder_leaves_no_space_around_a_value(http2_gateway, upstream):
+    edits = {"request_headers": {"set": {"X-Site": "at {host}"}}}
+    gw = http2_gateway(app := upstream(), route=edits)
+    assert gw.raw(b"GET / HTTP/1.0\r\n\r\n").response().status == 200
+    assert app.next_request().headers["X-Site"] == "at"
+
+
 @pytest.mark.parametrize("limit", [1, 5, 100])
 def test_streams_share_connections_up_to_the_servers_limit(http2_gateway, upstream, limit):
     app = upstream(hold, max_streams=limit)

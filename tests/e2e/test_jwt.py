@@ -185,6 +185,14 @@ def test_claims_reach_the_upstream_and_cannot_be_forged(gateway, upstream, jwks)
     assert "root" not in f"{headers}{app.next_request().headers}"
 
 
+@pytest.mark.parametrize("spoken", ["http1", "http2"])
+def test_a_claim_with_spaces_around_it_is_a_valid_header(gateway, upstream, jwks, spoken):
+    route = guarded(jwks(public(SECRET)), claim_headers={"X-Name": "name"})
+    gw = gateway(app := upstream(), route=route, upstream={"protocol": spoken})
+    assert ask(gw, token(SECRET, "HS256", name=" Alice Smith ")).status == 200
+    assert app.next_request().headers["X-Name"] == "Alice Smith"
+
+
 def test_the_first_request_waits_for_the_keys(gateway, upstream, protocol):
     key = new_key()
     gate = Gate(Issuer([public(key)]))
