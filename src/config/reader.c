@@ -118,6 +118,21 @@ static const char *folder_for(const struct reader *reader, const struct node *no
     return node->source && node->source->folder ? node->source->folder : reader->folder;
 }
 
+/* A value with `${NAME}` is shown as it was written. If it is a relative path in an included file,
+ * it needs that file's folder, or the output of -T would name another file. */
+static void show_folder(struct reader *reader, struct origin *origin, struct slice folder,
+                        struct slice expanded, struct slice actual)
+{
+    const struct slice written = origin->written;
+    const size_t at = slice_starts_with_nocase(written, SLICE("unix:")) ? strlen("unix:") : 0;
+    if (!slice_equal(folder, slice_of(reader->folder)) &&
+        !slice_starts_with(slice_from(expanded, at), SLICE("/")) &&
+        slice_starts_with(slice_from(actual, at), folder))
+        origin->written =
+            ARENA_JOIN(&reader->config->arena, slice_upto(written, at),
+                       environment_escape(folder, &reader->scratch), slice_from(written, at));
+}
+
 static bool read_scalar(struct reader *reader, const struct key *key, const struct node *node,
                         struct origin *origin)
 {
@@ -136,11 +151,15 @@ static bool read_scalar(struct reader *reader, const struct key *key, const stru
         origin->written = arena_copy(&reader->config->arena, written);
         origin->from_environment = node->source->uses_environment && environment_is_used(written);
     }
+    const struct slice expanded = slice_trim(in.text);
     void *value = (void *)origin->place.at;
     const fault found = value_parse(key, &in, &reader->config->arena, value);
     if (found)
         return refuse_at(reader, origin, "%s %s; expected %s", written_at(reader, origin), found,
                          value_expected(key, &reader->scratch));
+    if (origin->from_environment)
+        show_folder(reader, origin, slice_of(in.folder), expanded,
+                    slice_of(value_format(key, value, &reader->scratch)));
     if (key->type->is_watched && reader->files && names_a_file(*(const char **)value))
         config_files_note(reader->files, *(const char **)value);
     origin->is_auto = value_is_auto(key, in.text);

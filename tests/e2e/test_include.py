@@ -62,6 +62,25 @@ def test_the_files_print_as_one_that_loads(load, linkd, tmp_path):
     assert linkd("-T", config=result.stdout).stdout == result.stdout
 
 
+def test_a_printed_path_with_a_variable_names_the_same_file(linkd, tmp_path):
+    put(tmp_path / "sites/a.conf", """
+        upstreams: {shop: 'unix:${SITE}.sock'}
+        routes:
+          - {path: /a, respond: {file: '${SITE}.html'}}
+          - {path: /b, respond: {file: '${PAGE}'}}
+          - {path: /c, respond: {body: '${SITE}'}}""")
+    put(page := tmp_path / "sites/shop.html", "hello")
+    env = {"SITE": "shop", "PAGE": str(page)}
+    printed = linkd("-T", config=MAIN, env=env).stdout
+    assert linkd("-T", config=printed, env=env).stdout == printed
+    whole = yaml.safe_load(printed)
+    a, b, c = (route["respond"] for route in whole["routes"][1:])
+    assert (a["file"], b["file"], c["body"]) == (
+        f"{tmp_path}/sites/${{SITE}}.html", "${PAGE}", "${SITE}")
+    assert whole["upstreams"]["shop"]["servers"][0]["url"] == (
+        f"unix:{tmp_path}/sites/${{SITE}}.sock")
+
+
 def test_a_pattern_may_match_nothing_but_is_mentioned(load):
     result = load({})
     assert result.returncode == 0 and "no file matches" in result.stderr
