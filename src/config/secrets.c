@@ -103,9 +103,16 @@ struct slice without_value(struct slice key)
     return slice_upto(key, MIN(slice_find(key, ':'), slice_find(key, '=')));
 }
 
+static bool is_placeholder(struct slice text)
+{
+    return slice_starts_with(text, SLICE("{")) && text.at[text.len - 1] == '}' &&
+           is_variable_name(slice_from(slice_upto(text, text.len - 1), 1));
+}
+
 static void append_secret(struct chain *out, struct slice secret)
 {
-    chain_append(out, secret.len == 0 || environment_is_used(secret) ? secret : SLICE(HIDDEN));
+    const bool is_elsewhere = environment_is_used(secret) || is_placeholder(secret);
+    chain_append(out, secret.len == 0 || is_elsewhere ? secret : SLICE(HIDDEN));
 }
 
 /* Returns the rest of the URL. */

@@ -282,7 +282,8 @@ const struct type prefix_type = {TEXT_TYPE(normalise_prefix, "a path, such as /a
 const struct type target_type = {TEXT_TYPE(normalise_target, "a path, perhaps with a query"),
                                  .is_url = true};
 const struct type rewrite_type = {
-    TEXT_TYPE(normalise_rewrite, "a path, perhaps with a query, such as /v2/books/{id}")};
+    TEXT_TYPE(normalise_rewrite, "a path, perhaps with a query, such as /v2/books/{id}"),
+    .is_url = true};
 const struct type redirect_target_type = {
     TEXT_TYPE(normalise_redirect_target, "a URL or a path, such as https://{host}")};
 const struct type login_url_type = {

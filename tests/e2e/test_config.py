@@ -137,3 +137,9 @@ def test_an_endless_list_is_refused_before_its_items_are_read(linkd):
     result = linkd("-t", config="listen: [" + "x," * 100001 + "]\n")
     assert result.returncode == 78
     assert "the limit is 100000 entries" in result.stderr
+
+
+def test_a_secret_that_a_rewrite_adds_is_not_printed(linkd):
+    route = {"path": "/{id}", "upstream": "app", "rewrite": "/v2?key={id}&api_key=hunter2"}
+    result = linkd("-T", config={"upstreams": {"app": "127.0.0.1:1"}, "routes": [route]})
+    assert '"/v2?key={id}&api_key=REDACTED"' in result.stdout
