@@ -88,7 +88,7 @@ static uint64_t filter_threads(const struct config *config)
         const struct route_settings *route = &config->routes.items[i];
         const struct auth_settings *auth = route->auth;
         hashes |= auth && auth->basic;
-        spools |= route->upstream && route->spools_body;
+        spools |= route->upstream && (route->buffer_is_auto || route->spool);
     }
     return (hashes ? demand_password_threads(config) : 0) + (spools ? SPOOL_MAX_THREADS : 0);
 }

@@ -577,6 +577,10 @@ static const struct key route_keys[] = {
         "A body up to this size is read before it takes a slot. `auto` is 64KiB, and also gathers "
         "a body of unknown length up to 1GiB, to send it with a length.",
         .flags = AUTO, RANGE(0, 1024 * MIB), .only = &proxying),
+    KEY(spool, boolean, "false",
+        "Keep up to 1GiB of each upload and response on disk, so that a slow client holds up no "
+        "server.",
+        .only = &proxying),
     KEY(max_body, size, "off", "A larger request body gets 413.",
         .flags = MAY_BE_OFF, RANGE(1, (uint64_t)MIB * MIB), .only = &proxying),
     KEY(long_poll, boolean, "false", "A request gives up its slot as soon as it is sent.",
@@ -674,7 +678,7 @@ static const struct key config_keys[] = {
         "Reload within 2s of a change to this file, or to one that it includes or names."),
     KEY(acme, acme, NULL, "Where automatic certificates come from.", .only = &with_acme),
     KEY(limits, limits, NULL, "Bounds on what peers may do."),
-    KEY(spool, spool, NULL, "The files that hold large bodies of unknown length."),
+    KEY(spool, spool, NULL, "The files in which large bodies wait."),
     KEY(cache, cache, NULL, "The memory that routes with `cache` share."),
     KEY(compression, compression, NULL, "The pool that serves routes with `compress`."),
     KEY(pools_from, pools_from, "off",

@@ -146,8 +146,8 @@ bool finish_route(struct reader *reader, const struct origin *origin, void *sect
         return true;
 
     const struct origin *buffer = ORIGIN(reader, route->buffer_request);
-    route->spools_body = !buffer || buffer->is_auto;
-    if (route->spools_body)
+    route->buffer_is_auto = !buffer || buffer->is_auto;
+    if (route->buffer_is_auto)
         route->buffer_request = 64 * KIB;
     if (!route->pool)
         route->pool = route->upstream;

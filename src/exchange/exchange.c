@@ -43,6 +43,8 @@ void exchange_advance(struct exchange *exchange)
 {
     if (exchange->spool)
         exchange_advance_spool(exchange);
+    if (exchange->read_ahead)
+        exchange_read_ahead(exchange);
     if (exchange->client)
         exchange->client_ops->notify(exchange->client);
     else if (!exchange->stage_is_out)

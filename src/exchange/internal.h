@@ -35,3 +35,6 @@ void exchange_signal(struct exchange *exchange, unsigned bits);
 
 /* For an exchange that has a spool: does what the body can do next. It may fail the exchange. */
 void exchange_advance_spool(struct exchange *exchange);
+
+/* For one that has a `read_ahead`. */
+void exchange_read_ahead(struct exchange *exchange);

@@ -3,9 +3,6 @@
 
 #include "linkd/exchange/spool.h"
 
-/* A longer body of unknown length streams, since it may have no end. */
-#define SPOOL_LIMIT ((uint64_t)1024 * MIB)
-
 static void write_upload(struct exchange *exchange, struct chain *bytes)
 {
     bool wake;
@@ -124,7 +121,8 @@ void exchange_spool_body(struct exchange *exchange, const struct spool_settings 
                          void (*then)(struct exchange *))
 {
     exchange->on_body = then;
-    if (exchange->body_state != BODY_STREAMING || exchange->request.body_length != BODY_UNSIZED) {
+    if (exchange->body_state != BODY_STREAMING ||
+        exchange->request.body_length > (int64_t)SPOOL_LIMIT) {
         then(exchange);
         return;
     }

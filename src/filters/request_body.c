@@ -1,5 +1,5 @@
 /* The two filters that take in a request's body. The first buffers its start, and the second spools
- * the rest of one that has no length. */
+ * the rest of one that has no length, or both bodies on a route with `spool`. */
 #include "request_body.h"
 
 #include "filter.h"
@@ -16,9 +16,14 @@ static enum filter_result read_body(struct exchange *exchange, struct filter_sta
 
 const struct filter request_body_filter = {.applies = route_has_upstream, .on_request = read_body};
 
+static bool spools_unsized(const struct route_settings *route)
+{
+    return route->buffer_is_auto || route->spool;
+}
+
 static bool route_spools(const struct generation *generation, const struct route_settings *route)
 {
-    return route_has_upstream(generation, route) && route->spools_body;
+    return route_has_upstream(generation, route) && spools_unsized(route);
 }
 
 /* Many applications, such as those behind WSGI, take a request with no length for an empty one. */
@@ -33,16 +38,22 @@ bool request_keeps_length(const struct exchange *exchange)
     const struct route_settings *route = context_of(exchange)->route->settings;
     const bool is_buffered = exchange->has_whole_body && route->buffer_request > 0 &&
                              exchange->bytes_in <= route->buffer_request;
-    return may_need_length(exchange) && (route->spools_body || is_buffered);
+    return may_need_length(exchange) && (spools_unsized(route) || is_buffered);
 }
 
 static enum filter_result spool_body(struct exchange *exchange, struct filter_state state)
 {
     (void)state;
-    if (exchange->has_whole_body || !may_need_length(exchange))
+    const struct request_context *context = context_of(exchange);
+    const struct spool_settings *settings = &context->generation->config->spool;
+    const bool spools_both = context->route->settings->spool && !exchange->request.is_grpc;
+    const bool lacks_length =
+        exchange->request.body_length == BODY_UNSIZED && may_need_length(exchange);
+    if (spools_both)
+        exchange_spool_response(exchange, settings);
+    if (exchange->has_whole_body || !(spools_both || lacks_length))
         return FILTER_PASS;
-    exchange_spool_body(exchange, &context_of(exchange)->generation->config->spool,
-                        pipeline_resume);
+    exchange_spool_body(exchange, settings, pipeline_resume);
     return FILTER_STOP;
 }
 

@@ -1,6 +1,6 @@
 #include "stored_body.h"
 
-#include "backlog.h"
+#include "linkd/exchange/backlog.h"
 
 /* The most that a client holds at a time. It keeps those bytes alive, even past their eviction. */
 #define LARGEST_PIECE (4 * BLOCK_LARGE)
@@ -32,20 +32,6 @@ static void on_backlog_changed(void *owner)
     struct reading *reading = owner;
     give_way(reading);
     exchange_advance(reading->exchange);
-}
-
-/* It leaves half of the disk's allowance to uploads, which can't do without. */
-static void prepare_backlog(struct reading *reading)
-{
-    struct exchange *exchange = reading->exchange;
-    const struct spool_settings *spool = &context_of(exchange)->generation->config->spool;
-    reading->backlog = (struct backlog){
-        .loop_context = exchange->loop_context,
-        .settings = {.folder = arena_strdup(&exchange->arena, spool->folder),
-                     .max_size = spool->max_size / 2},
-        .changed = on_backlog_changed,
-        .owner = reading,
-    };
 }
 
 static enum flow pull(struct body_stream *stream, struct chain *out)
@@ -100,7 +86,8 @@ static struct reading *start_reading(struct exchange *exchange, struct cache_bod
     };
     if (!cache_reader_open(&reading->reader, body))
         return NULL;
-    prepare_backlog(reading);
+    backlog_init(&reading->backlog, exchange, &context_of(exchange)->generation->config->spool,
+                 on_backlog_changed, reading);
     exchange_attach(exchange, &reading->attachment, dispose);
     return reading;
 }

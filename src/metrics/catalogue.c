@@ -46,7 +46,7 @@ static const struct field memory_fields[] = {
     FIELD(COUNTER, memory.allocated, "allocated", "linkd_memory_blocks_allocated_total",
           "Blocks taken from malloc."),
     FIELD(GAUGE, spool_bytes, "spool_bytes", "linkd_spool_bytes",
-          "Disk space in the files that hold bodies of unknown length."),
+          "Disk space in the files in which large bodies wait."),
 };
 
 static const struct field reload_fields[] = {

@@ -1,5 +1,7 @@
-"""A request body of unknown length is spooled, on disk if it is large, and sent with a length."""
+"""A request body of unknown length is spooled, on disk if it is large, and sent with a length.
+With a route's `spool`, so is any other body, in both directions."""
 
+import gzip
 import hashlib
 import os
 import random
@@ -9,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SANITIZED, echo, hold, one_route, wait_until
+from harness import PATIENCE, SANITIZED, echo, hold, one_route, wait_until
 from harness.programs import gunicorn, preload
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -210,6 +212,69 @@ def test_a_body_that_waits_for_its_upstream_stays_on_disk(gateway, upstream, pro
     request.respond(413)  # without reading the rest
     assert call.response().status == 413
     wait_for_disk(gw, lambda used: used == 0)
+
+
+def test_with_spool_no_server_waits_for_an_upload(gateway, upstream, protocol):
+    app = upstream(echo)
+    gw = gateway(app, route={"spool": True}, pool={"max_in_flight": 1, "queue": 0})
+    call = gw.start("POST", "/", {"Content-Length": str(len(DATA))}, DATA[:MIB], stream=True)
+    wait_for_disk(gw, lambda used: used > 0)
+    assert gw.get().status == 200
+    gw.wait_for_stats("app", active=0, streams=0, submitted=1)
+    call.send(DATA[MIB:])
+    call.finish()
+    assert call.response().body == DATA
+
+
+def start_download(gw, app, body):
+    """The client reads nothing yet. The event is set once the server has written all of `body`."""
+    call = gw.start("GET", "/", {"Accept-Encoding": "gzip"})
+    request, written = app.next_request(), threading.Event()
+    request.start(200, {"Content-Type": "text/plain"})
+    threading.Thread(target=lambda: request.write(body) and written.set(), daemon=True).start()
+    return call, request, written
+
+
+@pytest.mark.parametrize("pool", [None, {"threads": 1}], ids=["default", "workers"])
+@pytest.mark.parametrize("compress", [False, True])
+def test_with_spool_no_server_waits_for_a_reader(gateway, upstream, protocol, pool, compress):
+    app = upstream(hold)
+    gw = gateway(app, route={"spool": True, "compress": compress}, pool=pool)
+    call, request, written = start_download(gw, app, 8 * DATA)
+    assert written.wait(PATIENCE)
+    request.end()
+    gw.wait_for_stats("app", active=0, streams=0)
+    response = call.response()
+    assert response.whole and (gzip.decompress if compress else bytes)(response.body) == 8 * DATA
+    wait_for_disk(gw, lambda used: used == 0)
+
+
+def test_a_spooled_response_that_breaks_off_does_not_look_whole(gateway, upstream, protocol):
+    app = upstream(hold)
+    call, request, written = start_download(gateway(app, route={"spool": True}), app, 8 * DATA)
+    assert written.wait(PATIENCE)
+    request.close()
+    assert not call.response().whole
+
+
+def test_a_spooled_response_goes_when_its_client_does(gateway, upstream, protocol):
+    app = upstream(hold)
+    gw = gateway(app, route={"spool": True})
+    call, request, written = start_download(gw, app, 8 * DATA)
+    assert written.wait(PATIENCE)
+    wait_for_disk(gw, lambda used: used > 0)
+    call.abort()
+    wait_for_disk(gw, lambda used: used == 0)
+
+
+def test_a_response_streams_once_the_spool_is_full(gateway, upstream, protocol):
+    app = upstream(hold)
+    gw = gateway(app, route={"spool": True}, spool={"max_size": "4MiB"})
+    call, request, written = start_download(gw, app, 8 * DATA)
+    gw.wait_for_stderr(r"spool\.max_size")
+    threading.Thread(target=lambda: written.wait(PATIENCE) and request.end(), daemon=True).start()
+    response = call.response()
+    assert response.whole and response.body == 8 * DATA
 
 
 @pytest.mark.extended

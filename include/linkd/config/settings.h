@@ -309,7 +309,7 @@ struct route_settings {
     size_t upstream_index, pool_index;
     nanos deadline, idle_timeout;
     uint64_t buffer_request, max_body;
-    bool spools_body; /* `buffer_request` is auto */
+    bool buffer_is_auto, spool;
     bool is_group;
     bool long_poll, compress, rewrite_location;
     enum cancel_on_close cancel_on_close;

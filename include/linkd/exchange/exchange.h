@@ -14,6 +14,7 @@
 #include "linkd/upstream/affinity.h"
 
 struct exchange;
+struct read_ahead;
 struct spool;
 
 /* Who sent a request, and where to. */
@@ -145,8 +146,9 @@ struct exchange {
         BODY_SPOOLING,
         BODY_STREAMING,
     } body_state;
-    struct spool *spool; /* the body passes through it, on its way to the upload pipe */
-    nanos time_left;     /* of the deadline, while the body is spooled */
+    struct spool *spool;           /* the body passes through it, on its way to the upload pipe */
+    nanos time_left;               /* of the deadline, while the body is spooled */
+    struct read_ahead *read_ahead; /* NULL unless the response may be spooled */
     bool body_has_ended;
     bool stage_is_out, stage_expired, stage_knows_input_ended;
     bool has_deadline, owes_continue, is_cut;
@@ -162,11 +164,14 @@ struct exchange {
 void exchange_read_body(struct exchange *exchange, struct body_rules rules,
                         void (*then)(struct exchange *));
 
-/* After exchange_read_body(), with no stage out. If the body streams and has no length, this takes
- * in the rest, on disk, and gives the request its length. Past 1 GiB it gives up, and the body
- * streams after all. The deadline stands still until it calls `then`, which may be at once. */
+/* After exchange_read_body(), with no stage out. If the body streams, this takes in the rest, on
+ * disk, and gives the request its length. Past 1 GiB it gives up, and the body streams after all.
+ * The deadline stands still until it calls `then`, which may be at once. */
 void exchange_spool_body(struct exchange *exchange, const struct spool_settings *settings,
                          void (*then)(struct exchange *));
+
+/* From now on, up to 1 GiB of a response that streams is read ahead of its client, on disk. */
+void exchange_spool_response(struct exchange *exchange, const struct spool_settings *settings);
 
 /* Starts the one deadline that covers the stages to come; NEVER lifts it. */
 void exchange_set_deadline(struct exchange *exchange, nanos budget);

@@ -7,6 +7,9 @@
 #include "linkd/config/settings.h"
 #include "linkd/exchange/exchange.h"
 
+/* The most that is spooled of one body, since it may have no end. */
+#define SPOOL_LIMIT ((uint64_t)1024 * MIB)
+
 struct spool;
 
 /* `changed` runs when the disk has done something, and never inside one of these calls. */

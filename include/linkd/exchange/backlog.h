@@ -13,6 +13,9 @@ struct backlog {
     struct spool *reading, *writing; /* either may be NULL */
 };
 
+void backlog_init(struct backlog *backlog, struct exchange *exchange,
+                  const struct spool_settings *settings, void (*changed)(void *owner), void *owner);
+
 /* False while the disk is busy, and for as long as it takes no more. */
 bool backlog_has_room(const struct backlog *backlog);
 void backlog_write(struct backlog *backlog, struct chain *bytes);

@@ -1,4 +1,17 @@
-#include "backlog.h"
+#include "linkd/exchange/backlog.h"
+
+/* It leaves half of the disk's allowance to uploads, which can't do without. */
+void backlog_init(struct backlog *backlog, struct exchange *exchange,
+                  const struct spool_settings *settings, void (*changed)(void *owner), void *owner)
+{
+    *backlog = (struct backlog){
+        .loop_context = exchange->loop_context,
+        .settings = {.folder = arena_strdup(&exchange->arena, settings->folder),
+                     .max_size = settings->max_size / 2},
+        .changed = changed,
+        .owner = owner,
+    };
+}
 
 bool backlog_has_room(const struct backlog *backlog)
 {
