@@ -30,6 +30,15 @@ static struct slice resolve(struct slice reference, struct slice base, struct sl
     return ARENA_JOIN(arena, folder, slice_before(reference, '#'));
 }
 
+/* WebDAV's clients often save a file by moving another over it. With any other method the server
+ * ignores the field, and a client could purge what it may not change. */
+static const struct header *webdav_destination(const struct request *request)
+{
+    const bool has_one =
+        slice_equal(request->method, SLICE("MOVE")) || slice_equal(request->method, SLICE("COPY"));
+    return has_one ? headers_find_named(&request->headers, SLICE("Destination")) : NULL;
+}
+
 static void invalidate(const struct exchange *exchange, struct filter_state state,
                        struct outgoing *head)
 {
@@ -46,8 +55,7 @@ static void invalidate(const struct exchange *exchange, struct filter_state stat
         if (header->id == HEADER_LOCATION || header->id == HEADER_CONTENT_LOCATION)
             cache_purge_url(cache, resolve(header->value, url, public_host, head->arena));
 
-    /* WebDAV's clients often save a file by moving another over it. */
-    const struct header *destination = headers_find_named(&request->headers, SLICE("Destination"));
+    const struct header *destination = webdav_destination(request);
     if (destination)
         cache_purge_url(cache, resolve(destination->value, url, public_host, head->arena));
 }

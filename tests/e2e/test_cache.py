@@ -249,6 +249,15 @@ def test_a_write_on_any_route_invalidates(gateway, upstream):
     assert gw.get("/x/c").text == "v9"
 
 
+@pytest.mark.parametrize("method, after", [("COPY", "v3"), ("POST", "v1"), ("PUT", "v1")])
+def test_only_webdav_purges_by_destination(gateway, upstream, method, after):
+    """Else whoever may post a comment could keep any page out of the cache."""
+    gw = gateway(upstream(Site()), route=CACHE)
+    assert gw.get("/home").text == "v1"
+    gw.request(method, "/comments", {"Destination": "/home"})
+    assert gw.get("/home").text == after
+
+
 @pytest.mark.parametrize("named, after", [("public", "v3"), ("upstream", "v3"), ("other", "v1")])
 def test_a_write_through_a_proxy_purges_its_location(gateway, upstream, named, after):
     app = upstream(site := Site())
