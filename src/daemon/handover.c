@@ -3,6 +3,8 @@
 
 #include "service.h"
 
+#include "linkd/base/table.h"
+
 #include <dirent.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -82,24 +84,60 @@ static void end_pause(struct timer *timer)
     loop_stop(CONTAINER_OF(timer, struct pause, timer)->loop);
 }
 
-/* The predecessor bounds the wait. */
-bool handover_catch_up(const struct gateway *gateway, struct loop *control, struct error *error)
+struct survey {
+    struct table needed; /* by URL */
+    bool is_waiting, has_failed;
+};
+
+static void read_needed(struct table *needed, int fd, struct arena *arena)
 {
-    uint64_t allowed;
-    if (channel < 0 || !slice_to_u64(slice_of(getenv(HANDOVER_EMPTY_SOURCES)), &allowed))
-        return true;
+    const size_t size = (size_t)MAX(lseek(fd, 0, SEEK_END), 0);
+    char *text = arena_text(arena, size);
+    const ssize_t len = pread(fd, text, size, 0);
+    close(fd);
+    for (struct slice rest = {text, (size_t)MAX(len, 0)}, url; slice_next(&rest, '\n', &url);)
+        table_put(needed, url, text);
+}
+
+static void note_supply(void *context, struct supply supply)
+{
+    struct survey *survey = context;
+    if (!table_get(&survey->needed, slice_of(supply.url)))
+        return;
+    survey->is_waiting |= supply.state == SUPPLY_AWAITED;
+    survey->has_failed |= supply.state == SUPPLY_FAILED;
+}
+
+/* The predecessor bounds the wait. */
+static void await_supplies(const struct gateway *gateway, struct loop *control,
+                           struct survey *survey)
+{
     struct pause pause = {.loop = control};
     timer_init(&pause.timer, control, "awaiting servers and keys", end_pause);
     for (;;) {
-        const struct empty_sources empty = gateway_count_empty_sources(gateway);
-        if (empty.all <= allowed)
-            return true;
-        if (empty.failed > allowed)
-            return error_set(error, "a source gave the new process no servers or no keys; a "
-                                    "warning in the log names it");
+        survey->is_waiting = false;
+        gateway_visit_supplies(gateway, note_supply, survey);
+        if (survey->has_failed || !survey->is_waiting)
+            return;
         timer_set(&pause.timer, clock_now() + CATCH_UP_INTERVAL);
         loop_run(control);
     }
+}
+
+bool handover_catch_up(const struct gateway *gateway, struct loop *control, struct error *error)
+{
+    const int list = descriptor_of(slice_of(getenv(HANDOVER_SOURCES)));
+    if (channel < 0 || list < 0)
+        return true;
+    struct arena arena = {0};
+    struct survey survey = {0};
+    read_needed(&survey.needed, list, &arena);
+    await_supplies(gateway, control, &survey);
+    table_free(&survey.needed);
+    arena_free(&arena);
+    return !survey.has_failed ||
+           error_set(error, "a source gave the new process no servers or no keys; a warning in the "
+                            "log names it");
 }
 
 static void await_close(void)

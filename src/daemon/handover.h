@@ -3,8 +3,8 @@
  *
  * The successor starts with HANDOVER_VARIABLE set to a list of open descriptors, such as
  * `7,8,9,m3`. The first is a SOCK_SEQPACKET channel. The others are listening sockets, and an `m`
- * marks one that belongs to the service manager. HANDOVER_EMPTY_SOURCES says from how many sources
- * the predecessor has no servers or keys.
+ * marks one that belongs to the service manager. HANDOVER_SOURCES is the descriptor of a file
+ * that lists the URL of each source from which the predecessor has servers or keys, one to a line.
  *
  *     predecessor                         successor
  *                  <--- "ready" ---       it now accepts; or "failed: WHY", or the channel closes
@@ -20,7 +20,7 @@
 #include "linkd/gateway/gateway.h"
 
 #define HANDOVER_VARIABLE "LINKD_UPGRADE"
-#define HANDOVER_EMPTY_SOURCES "LINKD_UPGRADE_EMPTY_SOURCES"
+#define HANDOVER_SOURCES "LINKD_UPGRADE_SOURCES"
 #define HANDOVER_MANAGED 'm'
 #define HANDOVER_READY "ready"
 #define HANDOVER_FAILED "failed: "
@@ -35,9 +35,8 @@ void handover_begin(void);
 bool handover_take_sockets(struct listeners *own, struct inherited_sockets *inherited,
                            struct error *error);
 
-/* Runs `control` until the gateway has as many lists of servers and keys as the predecessor's.
- * False if it can't have, since the predecessor serves by its last good ones while a source is
- * down. */
+/* Runs `control` until the gateway has servers and keys from each of its sources that gave the
+ * predecessor some. False if one is down, since the predecessor serves by its last good answer. */
 bool handover_catch_up(const struct gateway *gateway, struct loop *control, struct error *error);
 
 /* Says that it is ready. No client may be accepted sooner, since until then it may be killed. */

@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define START_TIMEOUT MINUTE
@@ -25,8 +26,8 @@ static bool is_assignment_of(const char *assignment, const char *name)
 /* Those that speak of this process would mislead the next. It takes over our watchdog, if any. */
 static bool is_passed_on(const char *assignment)
 {
-    static const char *const ours[] = {HANDOVER_VARIABLE, HANDOVER_EMPTY_SOURCES, "LISTEN_PID",
-                                       "LISTEN_FDS",      "LISTEN_FDNAMES",       "WATCHDOG_PID"};
+    static const char *const ours[] = {HANDOVER_VARIABLE, HANDOVER_SOURCES, "LISTEN_PID",
+                                       "LISTEN_FDS",      "LISTEN_FDNAMES", "WATCHDOG_PID"};
     for (size_t i = 0; i < COUNT_OF(ours); i++)
         if (is_assignment_of(assignment, ours[i]))
             return false;
@@ -47,12 +48,12 @@ static char **environment_with(const char *first, const char *second, struct are
     return list;
 }
 
-/* Fills in the plan's descriptors, and returns the assignment that lists them. */
-static const char *list_descriptors(const struct daemon *daemon, int channel,
+/* Fills in the plan's descriptors, and returns the assignment that lists the sockets. */
+static const char *list_descriptors(const struct daemon *daemon, int channel, int sources,
                                     struct spawn_plan *plan, struct arena *arena)
 {
     const struct listeners *listeners = &daemon->setup.listeners;
-    int *fds = ARENA_ARRAY(arena, int, 1 + listeners->count + daemon->inherited.count);
+    int *fds = ARENA_ARRAY(arena, int, 2 + listeners->count + daemon->inherited.count);
     size_t count = 0;
     struct chain text = {0};
     chain_printf(&text, HANDOVER_VARIABLE "=%d", fds[count++] = channel);
@@ -62,6 +63,7 @@ static const char *list_descriptors(const struct daemon *daemon, int channel,
     for (size_t i = 0; i < daemon->inherited.count; i++)
         chain_printf(&text, ",%c%d", HANDOVER_MANAGED,
                      fds[count++] = daemon->inherited.items[i].fd);
+    fds[count++] = sources;
     plan->descriptors.items = fds;
     plan->descriptors.count = count;
     return chain_take_text(&text, arena).at;
@@ -73,15 +75,42 @@ static const char *own_path(void)
     return (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-static pid_t start_successor(const struct daemon *daemon, int channel, struct error *error)
+static void list_source(void *list, struct supply supply)
+{
+    if (supply.state == SUPPLY_IN_HAND)
+        chain_printf(list, "%s\n", supply.url);
+}
+
+/* A file, since the list may be too long for a variable. Returns its descriptor, or -1. */
+static int write_sources(const struct gateway *gateway, struct error *error)
 {
     struct arena arena = {0};
+    struct chain list = {0};
+    gateway_visit_supplies(gateway, list_source, &list);
+    const struct slice text = chain_take_text(&list, &arena);
+    int fd = memfd_create("sources", MFD_CLOEXEC);
+    if (fd < 0 || write(fd, text.at, text.len) != (ssize_t)text.len) {
+        error_set(error, "cannot list the sources for the new process: %m");
+        if (fd >= 0)
+            close(fd);
+        fd = -1;
+    }
+    arena_free(&arena);
+    return fd;
+}
+
+static pid_t start_successor(const struct daemon *daemon, int channel, struct error *error)
+{
+    const int sources = write_sources(daemon->gateway, error);
+    if (sources < 0)
+        return -1;
+    struct arena arena = {0};
     struct spawn_plan plan = {.path = own_path(), .arguments = daemon->arguments};
-    const struct empty_sources empty = gateway_count_empty_sources(daemon->gateway);
     plan.environment =
-        environment_with(list_descriptors(daemon, channel, &plan, &arena),
-                         arena_printf(&arena, HANDOVER_EMPTY_SOURCES "=%zu", empty.all).at, &arena);
+        environment_with(list_descriptors(daemon, channel, sources, &plan, &arena),
+                         arena_printf(&arena, HANDOVER_SOURCES "=%d", sources).at, &arena);
     const pid_t successor = spawn_orphan(&plan, error);
+    close(sources);
     arena_free(&arena);
     return successor;
 }

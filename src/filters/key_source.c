@@ -135,6 +135,7 @@ static void init(struct key_source *source, struct loop *control,
                  const struct jwt_settings *settings)
 {
     source->url = xstrdup(settings->jwks);
+    source->dependency.url = source->url;
     source->ca_file = settings->ca_file ? xstrdup(settings->ca_file) : NULL;
     source->control = control;
     source->demand = (struct mail){.name = "fetching a key set", .deliver = on_demand};

@@ -162,19 +162,18 @@ bool gateway_apply(struct gateway *gateway, struct generation *generation, struc
     return true;
 }
 
-struct empty_sources gateway_count_empty_sources(const struct gateway *gateway)
+void gateway_visit_supplies(const struct gateway *gateway, supply_visitor *visit, void *context)
 {
     const struct generation *generation = gateway->current;
-    struct empty_sources counts = {0};
     for (size_t i = 0; i < generation->upstreams.count; i++)
-        upstream_count_empty_sources(generation->upstreams.items[i].upstream, &counts);
+        upstream_visit_supplies(generation->upstreams.items[i].upstream, visit, context);
     for (const struct dependency_list *list = generation->dependencies[DEPENDENCY_JWKS]; list;
          list = list->rest) {
-        const bool is_empty = !list->first->has_ever_answered;
-        counts.all += is_empty;
-        counts.failed += is_empty && list->first->is_failing;
+        struct supply supply = {list->first->url, SUPPLY_IN_HAND};
+        if (!list->first->has_ever_answered)
+            supply.state = list->first->is_failing ? SUPPLY_FAILED : SUPPLY_AWAITED;
+        visit(context, supply);
     }
-    return counts;
 }
 
 void gateway_maintain(struct gateway *gateway, nanos now)

@@ -174,13 +174,15 @@ void servers_configure(struct upstream *upstream, const struct upstream_plan *pl
     publish(upstream);
 }
 
-void upstream_count_empty_sources(const struct upstream *upstream, struct empty_sources *counts)
+void upstream_visit_supplies(const struct upstream *upstream, supply_visitor *visit, void *context)
 {
     LIST_FOR_EACH (link, &upstream->servers) {
         const struct server_entry *entry = server_entry_at(link);
-        const bool is_empty = list_is_empty(&entry->endpoints);
-        counts->all += is_empty;
-        counts->failed += is_empty && entry->has_heard;
+        struct supply supply = {entry->settings.url, SUPPLY_IN_HAND};
+        if (list_is_empty(&entry->endpoints))
+            supply.state = entry->has_heard ? SUPPLY_FAILED : SUPPLY_AWAITED;
+        if (entry->discovery)
+            visit(context, supply);
     }
 }
 

@@ -222,6 +222,30 @@ def test_a_source_that_gave_the_old_one_nothing_bars_no_upgrade(gateway, upstrea
     assert exit_code(upgrade(gw)) == 0
 
 
+@pytest.mark.parametrize("kind", ["consul", "jwks"])
+def test_a_source_that_only_the_new_file_names_bars_no_upgrade(gateway, upstream, upgrade, kind):
+    gw = gateway(app := upstream())
+    gw.write_config(with_source(kind, upstream(lambda request: request.respond(500)), app)[0])
+    assert exit_code(upgrade(gw)) == 0
+
+
+@pytest.mark.parametrize("kind", ["consul", "jwks"])
+def test_one_source_that_gave_nothing_excuses_no_other(gateway, upstream, upgrade, kind):
+    def fail(request):
+        request.respond(500)
+
+    source = upstream(lambda request: hold(request) if "index=1" in request.target
+                      else request.respond(200, listing, {"X-Consul-Index": 1}))
+    config, listing, headers = with_source(kind, source, upstream())
+    keyless = {"path": "/old", "upstream": "app", "auth": {"jwt": {"jwks": upstream(fail).url}}}
+    gw = gateway(config=config | {"routes": [*config["routes"], keyless]})
+    assert gw.get("/", headers).status == 200
+
+    source.handler = fail
+    gw.write_config(config)
+    assert "no servers or no keys" in failure(gw) and gw.get("/", headers).status == 200
+
+
 def test_signals_meanwhile_are_passed_on(gateway, upstream, upgrade, binary):
     gw = gateway(upstream(), program=binary.path)
     binary.hold()

@@ -42,6 +42,7 @@ struct dependency {
     atomic_bool is_failing;
     _Atomic uint64_t failures;
     bool has_ever_answered;
+    const char *url; /* of a key set */
 };
 
 struct dependency_list {

@@ -49,7 +49,7 @@ struct gateway_loop *gateway_add_loop(struct gateway *gateway, struct loop *loop
 bool gateway_apply(struct gateway *gateway, struct generation *generation, struct error *error);
 
 /* Of the current generation's sources of servers and of JWT keys. */
-struct empty_sources gateway_count_empty_sources(const struct gateway *gateway);
+void gateway_visit_supplies(const struct gateway *gateway, supply_visitor *visit, void *context);
 
 /* About once a second. */
 void gateway_maintain(struct gateway *gateway, nanos now);

@@ -29,14 +29,16 @@ void upstream_configure(struct upstream *upstream, const struct upstream_plan *p
 /* Once no fetch is yet to start with it. Those that have started go on. */
 void upstream_destroy(struct upstream *upstream);
 
-/* Counts of the sources that have left linkd with nothing to serve by. */
-struct empty_sources {
-    size_t all;
-    size_t failed; /* the others have yet to answer */
+/* What a source of servers or keys has given linkd to serve by. */
+struct supply {
+    const char *url;
+    enum { SUPPLY_AWAITED, SUPPLY_FAILED, SUPPLY_IN_HAND } state;
 };
 
-/* For the control thread. Adds its sources that list no server. */
-void upstream_count_empty_sources(const struct upstream *upstream, struct empty_sources *counts);
+typedef void supply_visitor(void *context, struct supply supply);
+
+/* For the control thread. Visits each entry of its `servers` that is not a plain address. */
+void upstream_visit_supplies(const struct upstream *upstream, supply_visitor *visit, void *context);
 
 /* Any thread. The endpoints go in `arena`. */
 void upstream_stats(struct upstream *upstream, struct upstream_stats *stats, struct arena *arena);
