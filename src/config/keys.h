@@ -39,9 +39,10 @@ struct type {
 
     /* KIND_TEXT: checks the text, and gives it its one spelling. */
     fault (*normalise)(struct scalar *in);
-    bool is_url;      /* parts of it may be secret */
-    bool keeps_lines; /* in any other, the lines of a block are joined with spaces */
-    bool is_watched;  /* a file that linkd reads, and so `watch` follows */
+    bool is_url;           /* parts of it may be secret */
+    bool has_placeholders; /* so a `{name}` in that URL is no secret */
+    bool keeps_lines;      /* in any other, the lines of a block are joined with spaces */
+    bool is_watched;       /* a file that linkd reads, and so `watch` follows */
 
     /* KIND_SECTION. `finish` may be NULL: it checks the keys against each other. */
     const struct key *keys;

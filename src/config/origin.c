@@ -55,7 +55,7 @@ struct spelling spell(const struct config *config, const struct key *key, const 
     }
 
     if (key->type->is_url) {
-        spelling.shown = url_without_secrets(spelling.shown, arena);
+        spelling.shown = url_without_secrets(spelling.shown, key->type->has_placeholders, arena);
         spelling.is_hidden = strstr(spelling.shown.at, HIDDEN) != NULL;
     }
     return spelling;

@@ -42,7 +42,7 @@ const char *written_at(struct reader *reader, const struct origin *origin)
     if ((origin->is_secret && !origin->from_environment) || slice_has(origin->written, '@'))
         return "the value";
     const char *text =
-        quoted(&reader->scratch, url_without_secrets(origin->written, &reader->scratch));
+        quoted(&reader->scratch, url_without_secrets(origin->written, false, &reader->scratch));
     return origin->from_environment ? arena_printf(&reader->scratch, "the value of %s", text).at
                                     : text;
 }

@@ -111,8 +111,7 @@ static bool is_placeholder(struct slice text)
 
 static void append_secret(struct chain *out, struct slice secret)
 {
-    const bool is_elsewhere = environment_is_used(secret) || is_placeholder(secret);
-    chain_append(out, secret.len == 0 || is_elsewhere ? secret : SLICE(HIDDEN));
+    chain_append(out, secret.len == 0 || environment_is_used(secret) ? secret : SLICE(HIDDEN));
 }
 
 /* Returns the rest of the URL. */
@@ -136,7 +135,7 @@ static struct slice append_userinfo(struct chain *out, struct slice url)
     return slice_from(rest, userinfo.len);
 }
 
-struct slice url_without_secrets(struct slice url, struct arena *arena)
+struct slice url_without_secrets(struct slice url, bool has_placeholders, struct arena *arena)
 {
     struct chain out = {0};
     struct slice rest = append_userinfo(&out, url);
@@ -148,7 +147,9 @@ struct slice url_without_secrets(struct slice url, struct arena *arena)
         const struct slice name = slice_upto(parameter, slice_find(parameter, '=') + 1);
         const struct slice value = slice_from(parameter, name.len);
         chain_append(&out, name);
-        (is_credential_name(name) ? append_secret : chain_append)(&out, value);
+        const bool is_secret =
+            is_credential_name(name) && !(has_placeholders && is_placeholder(value));
+        (is_secret ? append_secret : chain_append)(&out, value);
         chain_append(&out, slice_upto(slice_from(rest, parameter.len), 1));
         rest = slice_from(rest, parameter.len + 1);
     }

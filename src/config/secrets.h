@@ -21,5 +21,6 @@ bool is_credential_name(struct slice name);
 /* In `{a:b}` the value is part of the key, and it might be a secret. */
 struct slice without_value(struct slice key);
 
-/* Without the user, the password and the query's credentials, unless they are a `${NAME}`. */
-struct slice url_without_secrets(struct slice url, struct arena *arena);
+/* Without the user, the password and the query's credentials, unless they are a `${NAME}` or, in
+ * the query of a URL that has placeholders, a `{name}`. */
+struct slice url_without_secrets(struct slice url, bool has_placeholders, struct arena *arena);

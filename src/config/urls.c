@@ -283,9 +283,9 @@ const struct type target_type = {TEXT_TYPE(normalise_target, "a path, perhaps wi
                                  .is_url = true};
 const struct type rewrite_type = {
     TEXT_TYPE(normalise_rewrite, "a path, perhaps with a query, such as /v2/books/{id}"),
-    .is_url = true};
+    .is_url = true, .has_placeholders = true};
 const struct type redirect_target_type = {
     TEXT_TYPE(normalise_redirect_target, "a URL or a path, such as https://{host}")};
 const struct type login_url_type = {
     TEXT_TYPE(normalise_login_url, "a URL or a path, such as /oauth2/start?rd={path}"),
-    .is_url = true};
+    .is_url = true, .has_placeholders = true};

@@ -143,3 +143,10 @@ def test_a_secret_that_a_rewrite_adds_is_not_printed(linkd):
     route = {"path": "/{id}", "upstream": "app", "rewrite": "/v2?key={id}&api_key=hunter2"}
     result = linkd("-T", config={"upstreams": {"app": "127.0.0.1:1"}, "routes": [route]})
     assert '"/v2?key={id}&api_key=REDACTED"' in result.stdout
+
+
+def test_braces_make_a_secret_no_placeholder_where_a_url_has_none(linkd):
+    jwks = "https://user:{hunter2}@127.0.0.1:1/keys?token={hunter2}"
+    route = {"path": "/*", "upstream": "app", "auth": {"jwt": {"jwks": jwks}}}
+    result = linkd("-T", config={"upstreams": {"app": "127.0.0.1:1"}, "routes": [route]})
+    assert "token=REDACTED" in result.stdout and "hunter2" not in result.stdout
