@@ -235,11 +235,20 @@ static enum flow send_body(struct session *session)
     return flow;
 }
 
+/* An HTTP/2 upstream can break off after the last byte of its length. The client can't be told, and
+ * may already have sent its next request. */
+static bool has_sent_length(const struct session *session)
+{
+    const struct exchange *exchange = session->exchange;
+    return session->framing == FRAMING_LENGTH &&
+           (int64_t)exchange->bytes_out == exchange->response->head.body_length;
+}
+
 static enum ending ending_after(const struct session *session, enum flow flow)
 {
     if (flow == FLOW_CUT && session->framing == FRAMING_CLOSE)
         return ENDING_RESET; /* a close would say that the body was whole */
-    if (flow == FLOW_ENDED && session->keep_alive)
+    if (session->keep_alive && (flow == FLOW_ENDED || has_sent_length(session)))
         return ENDING_NONE;
     const bool is_quiet = session->reading == READING_DONE && session->input.len == 0;
     return is_quiet ? ENDING_CLOSE : ENDING_LINGER;

@@ -303,6 +303,20 @@ def test_a_status_below_100_is_no_response(http2_gateway, upstream, last):
     assert http2_gateway(app).get().reason == "upstream_invalid"
 
 
+@pytest.mark.parametrize("cut", ["close", "reset"])
+def test_a_break_after_the_whole_length_costs_no_later_request(http2_gateway, upstream, cut):
+    app = upstream(hold)
+    client = http2_gateway(app).connect()
+    call, request = client.start("GET", "/"), app.next_request()
+    request.start(200, {"Content-Length": 100_000})
+    request.write(bytes(100_000))
+    assert call.response().whole
+    app.handler = ok
+    later = client.start("POST", "/", body="x")
+    getattr(request, cut)()
+    assert later.response().status == 200
+
+
 def test_requests_that_break_their_connection_are_not_sent_over_and_over(http2_gateway, upstream):
     app = upstream(hold)
     gw = http2_gateway(app)
