@@ -16,6 +16,7 @@ GUARDS = ["open", "listed", "limited", "api_keys", "basic", "jwt", "forward"]
 FILTERS = {
     "plain": {},
     "streamed": {"buffer_request": 0, "cancel_on_close": True},
+    "spooled": {"spool": True},
     "compressed": {"compress": True},
     "rewritten": {"replace_prefix": "/v2", "cors": "https://shop.test"},
     "cached": {"cache": True},
