@@ -175,12 +175,25 @@ static bool is_part_of_a_storable_whole(const struct fill *fill, const struct re
            response_assess(&whole, &provenance, &freshness) && freshness_allows_sharing(&freshness);
 }
 
-/* Whether the response will reach its request through the wait list. An error, or a response to the
- * request's own conditions, says nothing of whether the URL can be cached. */
+static bool is_error_status(uint16_t status)
+{
+    return status >= 500 || status == 429;
+}
+
+/* Whether a response that can't be stored shows that waiting for the next is no use either. One
+ * error does not, and nor does a response to the request's own conditions. */
+static bool calls_for_pass(const struct fill *fill, uint16_t status)
+{
+    if (is_error_status(status))
+        return fill->params.is_retry && !fill->params.stale;
+    return status != 304 && status != 206 && status != 416;
+}
+
+/* Whether the response will reach its request through the wait list. */
 static bool take(struct fill *fill, const struct response *response)
 {
     const uint16_t status = response->status;
-    const bool is_error = status >= 500 || status == 429;
+    const bool is_error = is_error_status(status);
     if (fill->params.is_head) {
         update_from_head(fill, response);
     } else if (status == 304 && fill->params.stale) {
@@ -191,7 +204,7 @@ static bool take(struct fill *fill, const struct response *response)
         resolve(fill, FILL_PARTIAL, NULL);
     } else if (!(is_error && fill->params.stale) && begin_entry(fill, response)) {
         return true;
-    } else if (!is_error && status != 304 && status != 206 && status != 416) {
+    } else if (calls_for_pass(fill, status)) {
         mark_pass(fill);
     }
     give_up(fill, is_error ? FILL_FAILED : FILL_PRIVATE);

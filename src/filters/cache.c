@@ -224,7 +224,9 @@ static bool join_wait_list(struct cache_context *caching, const struct cache_ent
         request_revalidate(&caching->params.request.headers,
                            caching->stale ? &caching->stale->head : NULL,
                            &caching->exchange->arena);
-        ask_upstream(caching, (struct fill_params){.pending = pending, .stale = caching->stale});
+        ask_upstream(caching, (struct fill_params){.pending = pending,
+                                                   .stale = caching->stale,
+                                                   .is_retry = caching->waits > 0});
     } else if (pending) {
         caching->waits++;
         fill_wait(&caching->waiter, pending, true);

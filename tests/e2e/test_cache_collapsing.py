@@ -112,6 +112,26 @@ def test_requests_for_what_is_private_never_wait_in_line(gateway, upstream):
     assert [call.response().text for call in calls] == list("01234567")
 
 
+@pytest.mark.parametrize("status", [429, 500, 503])
+def test_requests_stop_waiting_for_a_url_that_keeps_failing(gateway, upstream, status):
+    app = upstream(hold)
+    gw = gateway(app, route=CACHE)
+    (first, *others), request = collapse(gw, app, 3)
+    request.respond(status)
+    request = app.next_request()
+    assert first.response().status == status
+    wait_until(lambda: gw.stats()["cache"]["waiting"] == 1)  # one failure causes no stampede
+    request.respond(status)
+    app.next_request().respond(status)
+    assert {call.response().status for call in others} == {status}
+
+    calls = [gw.start("GET", "/") for _ in range(3)]
+    for request in [app.next_request() for _ in calls]:
+        request.respond(200, "well", STALE)
+    assert {call.response().text for call in calls} == {"well"}
+    collapse(gw, app)
+
+
 def test_one_users_long_poll_does_not_keep_another_waiting(gateway, upstream):
     app = upstream(hold)
     gw = gateway(app, route=CACHE)

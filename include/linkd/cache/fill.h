@@ -35,6 +35,7 @@ struct fill_params {
     nanos default_ttl;
     bool is_alone; /* so it does not keep the fetch from being cancelled */
     bool is_head;  /* so it can only update `stale` */
+    bool is_retry; /* its request has waited in vain for another fill */
 };
 
 /* Subscribes last, so that it has each head before the others do. Submit the fetch, and then say
