@@ -215,9 +215,10 @@ def test_linkd_does_not_spin_while_it_cannot_accept(gateway, upstream):
 def test_stalled_uploads_cannot_keep_the_buffers_from_others(gateway, upstream):
     gw = gateway(upstream(echo), limits={"buffer_memory": "4MiB"})
 
-    hoarders = [gw.raw(post(65000) + bytes(60000)) for _ in range(100)]
+    for _ in range(100):
+        gw.raw(post(65000) + bytes(60000))
 
-    assert hoarders[-1].response().reason == "buffers_full"
+    assert gw.access_log(1)[0]["reason"] == "buffers_full"  # the loops read them in no set order
     assert gw.request("POST", "/", body="small").text == "small"
     wait_until(lambda: gw.request("POST", "/", body=bytes(60000)).status == 200, "room")
 
