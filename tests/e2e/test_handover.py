@@ -291,17 +291,24 @@ def test_a_stop_just_before_the_new_one_is_ready_loses_no_request(gateway, upstr
     assert not (gw.folder / "linkd.pid").exists()
 
 
-@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
-def test_a_signal_as_the_new_one_is_ready_is_passed_on(gateway, upstream, upgrade, binary, sent):
-    gw = gateway(upstream(), program=binary.path)
+def ready_while_the_old_is_paused(gw, binary, script):
+    """Gives a successor that says that it is ready, and then runs `script`."""
     os.mkfifo(binary.gate)
-    binary.replace(f"read < {binary.gate}; printf ready >&${{LINKD_UPGRADE%%,*}}; touch ready\n"
-                   f"exec {sys.executable} -c 'import signal as s; exit(s.sigwait([{sent:d}]))'")
+    binary.replace(f"read < {binary.gate}; printf ready >&${{LINKD_UPGRADE%%,*}}\n{script}")
     gw.signal(signal.SIGUSR2)
     successor = Orphan(int(gw.wait_for_stderr(r"as process (\d+)")[1]))
     gw.signal(signal.SIGSTOP)
     os.waitid(os.P_PID, gw.pid, os.WSTOPPED)
     binary.release()
+    return successor
+
+
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
+def test_a_signal_as_the_new_one_is_ready_is_passed_on(gateway, upstream, upgrade, binary, sent):
+    gw = gateway(upstream(), program=binary.path)
+    successor = ready_while_the_old_is_paused(
+        gw, binary,
+        f"touch ready; exec {sys.executable} -c 'import signal as s; exit(s.sigwait([{sent:d}]))'")
     wait_until((gw.folder / "ready").exists)
     # To the control thread, which then wakes to both the message and the signal.
     ctypes.CDLL(None).tgkill(gw.pid, gw.pid, sent)
@@ -315,14 +322,7 @@ def test_a_stop_sent_to_both_lets_the_new_one_drain(gateway, upstream, upgrade, 
                                                     new_is_first):
     """As from systemd or a terminal, which signal every process of the service."""
     gw = gateway(app := upstream(hold), program=binary.path)
-    os.mkfifo(binary.gate)
-    binary.replace(f"read < {binary.gate}; printf ready >&${{LINKD_UPGRADE%%,*}}\n"
-                   f'exec {LINKD} "$@"')
-    gw.signal(signal.SIGUSR2)
-    successor = Orphan(int(gw.wait_for_stderr(r"as process (\d+)")[1]))
-    gw.signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, gw.pid, os.WSTOPPED)
-    binary.release()
+    successor = ready_while_the_old_is_paused(gw, binary, f'exec {LINKD} "$@"')
     call, held = gw.start("GET", "/", {"Connection": "close"}), app.next_request()
 
     if new_is_first:
