@@ -22,9 +22,8 @@
 /* Handshakes take a millisecond each. They get this much of a turn, and then wait for the next. */
 #define HANDSHAKE_TIME_PER_TURN MILLISECOND
 
-/* While lingering: the longest silence, and the longest time in all. */
+/* The longest silence while lingering. */
 #define LINGER_QUIET (2 * SECOND)
-#define LINGER_LIMIT (30 * SECOND)
 
 /* More than the frames and alerts that end a connection. A client that has vanished leaves those
  * unacknowledged, and is not worth waiting for. */

@@ -10,6 +10,9 @@
 #include "linkd/exchange/client.h"
 #include "linkd/server/server.h"
 
+/* The longest that a connection or a stream lingers, dropping what its client still sends. */
+#define LINGER_LIMIT (30 * SECOND)
+
 struct connection;
 
 struct session_ops {

@@ -8,7 +8,6 @@
 
 #include <stdlib.h>
 
-#define LINGER_LIMIT (30 * SECOND)
 #define MOMENT (500 * MILLISECOND)
 
 struct lingering_stream {
